@@ -1,0 +1,6 @@
+_base_ = [
+    "../_base_/models/plainnet.py",
+    "../_base_/datasets/lfw_split.py",
+    "../_base_/schedules/adamw_one-cycle.py",
+    "../_base_/default_runtime.py",
+]

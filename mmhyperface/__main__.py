@@ -1,0 +1,3 @@
+from mmhyperface.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,5 @@
+"""The ``mmhyperface`` command."""
+
+from mmhyperface.cli.main import main
+
+__all__ = ["main"]

@@ -1,0 +1,63 @@
+"""Arguments that several subcommands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+Result = tuple[dict[str, Any], str]
+"""What a subcommand found: for ``--json``, and for people."""
+
+
+def add_command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], Result], example: str
+) -> argparse.ArgumentParser:
+    """Add a subcommand that is described by the docstring of ``run``."""
+    parser = commands.add_parser(
+        name,
+        help=run.__doc__,
+        description=run.__doc__,
+        epilog=f"example:\n  mmhyperface {name} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
+
+
+class _Options(argparse.Action):
+    """MMEngine's ``DictAction``, imported only when it is used, and safe to repeat."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        from mmengine.config import DictAction
+
+        for value in values:
+            if "=" not in value:
+                parser.error(f"{option_string} takes KEY=VALUE, not {value!r}")
+        DictAction(self.option_strings, self.dest)(parser, namespace, values)
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action=_Options,
+        default={},
+        metavar="KEY=VALUE",
+        help='change settings, as in data_root=faces or "model.teacher.members=[a.pth,b.pth]"',
+    )
+
+
+def add_launcher(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--launcher",
+        choices=["none", "pytorch", "slurm", "mpi"],
+        default="none",
+        help="what started the processes; the scripts in tools/ set it",
+    )
+    parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)

@@ -1,0 +1,62 @@
+"""Dispatch, and the rules that hold for every subcommand.
+
+Standard output carries only the result: text, or one JSON object with ``--json``. Logs and
+progress go to standard error. Nothing heavy is imported until a subcommand runs.
+"""
+
+import argparse
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import mmhyperface
+from mmhyperface.cli import data, runs
+from mmhyperface.errors import InputError, InputWarning
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mmhyperface", description=mmhyperface.__doc__)
+    parser.add_argument("--version", action="version", version=mmhyperface.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    runs.add_commands(commands)
+    data.add_commands(commands)
+    return parser
+
+
+def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
+    plain = issubclass(category, InputWarning)
+    text = f"warning: {message}\n" if plain else warnings.formatwarning(message, category, filename, lineno)
+    sys.stderr.write(text)
+
+
+def _message(error: Exception) -> str:
+    # A loader worker's error arrives with its traceback pasted before the message.
+    return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand and return the exit status."""
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        for upstream in ("Fail to import ``MultiScaleDeformable", "pkg_resources is deprecated"):
+            warnings.filterwarnings("ignore", upstream)
+        warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|torch")
+        try:
+            with redirect_stdout(sys.stderr):
+                result, text = args.run(args)
+        except (InputError, OSError) as error:
+            if os.getenv("MMHYPERFACE_DEBUG"):
+                raise
+            print(f"error: {_message(error)}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            print("\ninterrupted", file=sys.stderr)
+            return 130
+    if os.getenv("RANK", "0") == "0":
+        print(json.dumps(result) if args.json else text)
+    return 0

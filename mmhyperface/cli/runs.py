@@ -1,0 +1,103 @@
+"""The subcommands that run configs."""
+
+import argparse
+from typing import Any
+
+from mmhyperface.cli.arguments import Result, add_cfg_options, add_command, add_launcher
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "quickstart", quickstart, "--data my_faces")
+    parser.add_argument("--data", help="one folder a person, or a list (default: the AT&T faces)")
+    parser.add_argument("--work-dir", default="work_dirs/quickstart", help="default: %(default)s")
+    add_cfg_options(parser)
+
+    parser = add_command(commands, "train", train, "configs/bea_kd/bea-kd_quickstart.py --amp")
+    _add_config(parser)
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="go on from this checkpoint, or from the work folder's latest",
+    )
+    parser.add_argument("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
+    parser.add_argument("--no-validate", action="store_true", help="do not validate while training")
+    parser.add_argument(
+        "--auto-scale-lr",
+        action="store_true",
+        help="scale the learning rate by the batch size over auto_scale_lr.base_batch_size",
+    )
+
+    parser = add_command(commands, "test", test, "configs/bea_kd/bea-kd_quickstart.py student.pth")
+    _add_config(parser)
+    parser.add_argument("model", nargs="+", help="a checkpoint, or several to fuse by BEA")
+    parser.add_argument("--out", help="also write the figures to this JSON file")
+
+    example = "configs/bea_kd/pipeline_lfw.py --cfg-options data_root=data/lfw"
+    _add_config(add_command(commands, "pipeline", pipeline, example))
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, or a shipped one as mmhyperface::FOLDER/FILE")
+    parser.add_argument("--work-dir", help="for logs and checkpoints (default: under work_dirs/)")
+    add_cfg_options(parser)
+    add_launcher(parser)
+
+
+def _config(args: argparse.Namespace) -> Any:
+    from mmhyperface.engine.configs import load_config
+
+    cfg = load_config(args.config, {"launcher": args.launcher, **args.cfg_options})
+    if args.work_dir:
+        cfg.work_dir = args.work_dir
+    return cfg
+
+
+def quickstart(args: argparse.Namespace) -> Result:
+    """Train an ensemble, distil a student and score both, in minutes on a CPU."""
+    from mmhyperface.apis.quickstart import run_quickstart
+    from mmhyperface.visualization.tables import results_text
+
+    results = run_quickstart(args.data, args.work_dir, args.cfg_options)
+    files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
+    return results, f"{results_text(results)}\n\n{files}"
+
+
+def train(args: argparse.Namespace) -> Result:
+    """Train the model of a config."""
+    from mmhyperface.engine import jobs
+
+    cfg = _config(args)
+    jobs.apply_training_flags(cfg, args.resume, args.amp, not args.no_validate, args.auto_scale_lr)
+    with jobs.process_group():
+        runner = jobs.build_trainer(cfg)
+        runner.train()
+    checkpoint = jobs.latest_checkpoint(runner.work_dir)
+    return dict(checkpoint=checkpoint), f"Checkpoint: {checkpoint}"
+
+
+def test(args: argparse.Namespace) -> Result:
+    """Score a checkpoint, or an ensemble, on the test set of a config."""
+    from mmengine.dist import is_main_process
+
+    from mmhyperface.engine import jobs
+    from mmhyperface.formats.files import write_json
+
+    with jobs.process_group():
+        figures = jobs.evaluate(_config(args), jobs.load_model(args.model))
+        if args.out and is_main_process():
+            write_json(args.out, figures)
+    return figures, "\n".join(f"{key:<26}{value:.4f}" for key, value in figures.items())
+
+
+def pipeline(args: argparse.Namespace) -> Result:
+    """Run members, κ heads, distillation and evaluation in order, skipping what is finished."""
+    from mmhyperface.engine import jobs
+    from mmhyperface.engine.pipeline import Pipeline
+    from mmhyperface.visualization.tables import results_text
+
+    options = {"launcher": args.launcher, **args.cfg_options}
+    with jobs.process_group():
+        results = Pipeline(args.config, args.work_dir, options).run()
+    return results, results_text(results)

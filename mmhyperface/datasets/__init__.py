@@ -1,0 +1,15 @@
+"""Registered datasets, samplers and transforms."""
+
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.degradations import RandomDegrade
+from mmhyperface.datasets.sampler import FaceSampler
+from mmhyperface.datasets.transforms import RandomLighting, RandomMirror, RandomWarp
+
+__all__ = [
+    "FaceDataset",
+    "FaceSampler",
+    "RandomDegrade",
+    "RandomLighting",
+    "RandomMirror",
+    "RandomWarp",
+]

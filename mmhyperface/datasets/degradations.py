@@ -1,0 +1,86 @@
+"""The damage that κ learns from. Each kind takes a severity from 0 (mild) to 1 (severe)."""
+
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+from mmhyperface.datasets.transforms import RandomTransform
+from mmhyperface.errors import InputError
+from mmhyperface.formats.images import decode_image
+from mmhyperface.registry import TRANSFORMS
+
+
+def _between(mild: float, severe: float, severity: float) -> float:
+    """Interpolate by ratio, which is how these strengths are perceived."""
+    return mild * (severe / mild) ** severity
+
+
+def low_resolution(image: np.ndarray, severity: float) -> np.ndarray:
+    """Shrink by 3 to 12 times, and enlarge again."""
+    size = image.shape[1::-1]
+    small = [max(1, round(side / _between(3, 12, severity))) for side in size]
+    return cv2.resize(cv2.resize(image, small, interpolation=cv2.INTER_AREA), size)
+
+
+def blur(image: np.ndarray, severity: float) -> np.ndarray:
+    """Blur with a Gaussian of 1.5 to 6 pixels."""
+    return cv2.GaussianBlur(image, (0, 0), _between(1.5, 6, severity))
+
+
+def occlusion(image: np.ndarray, severity: float) -> np.ndarray:
+    """Cover 6% to 36% of the image with a box of one colour."""
+    side, aspect = _between(0.25, 0.6, severity), np.exp(np.random.uniform(-0.4, 0.4))
+    height, width = round(image.shape[0] * side * aspect), round(image.shape[1] * side / aspect)
+    top = np.random.randint(image.shape[0] - height + 1)
+    left = np.random.randint(image.shape[1] - width + 1)
+    image = image.copy()
+    image[top : top + height, left : left + width] = np.random.randint(256, size=3)
+    return image
+
+
+def noise(image: np.ndarray, severity: float) -> np.ndarray:
+    """Add Gaussian noise of 10 to 70 grey levels."""
+    generator = np.random.default_rng(np.random.randint(1 << 31))
+    grain = generator.standard_normal(image.shape, dtype=np.float32) * _between(10, 70, severity)
+    return (image + grain).round().clip(0, 255).astype(np.uint8)
+
+
+def jpeg(image: np.ndarray, severity: float) -> np.ndarray:
+    """Compress at a quality of 30 down to 3."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, round(_between(30, 3, severity))]
+    encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1]
+    return decode_image(encoded.tobytes(), "A recompressed image")
+
+
+KINDS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    damage.__name__: damage for damage in (low_resolution, blur, occlusion, noise, jpeg)
+}
+
+
+@TRANSFORMS.register_module()
+class RandomDegrade(RandomTransform):
+    """Damage an image in one way, chosen at random.
+
+    Args:
+        prob: The share of images that are damaged.
+        kinds: Any of ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``.
+        severity: The range to draw from, within 0 to 1.
+    """
+
+    def __init__(
+        self,
+        prob: float = 0.5,
+        kinds: Sequence[str] = tuple(KINDS),
+        severity: Sequence[float] = (0.0, 1.0),
+    ) -> None:
+        super().__init__(prob)
+        if not kinds or not set(kinds) <= set(KINDS):
+            raise InputError(f"kinds must be a list from {list(KINDS)}, not {kinds!r}.")
+        if len(severity) != 2 or not 0 <= severity[0] <= severity[1] <= 1:
+            raise InputError(f"severity must be (low, high) within 0 to 1, not {severity}.")
+        self.kinds, self.severity = list(kinds), tuple(severity)
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        kind = self.kinds[np.random.randint(len(self.kinds))]
+        return KINDS[kind](image, np.random.uniform(self.severity[0], self.severity[1]))

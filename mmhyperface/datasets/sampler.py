@@ -1,0 +1,49 @@
+"""The order of training images."""
+
+from collections.abc import Iterator, Sized
+
+import numpy as np
+from mmengine.dist import get_dist_info, sync_random_seed
+from torch.utils.data import Sampler
+
+from mmhyperface.errors import InputError
+from mmhyperface.registry import DATA_SAMPLERS
+
+
+@DATA_SAMPLERS.register_module()
+class FaceSampler(Sampler):
+    """Deal one endless stream of shuffled passes over the data to all processes.
+
+    Each item is ``(index, view)``, and follows from the seed and its place in the stream. So
+    two processes with half the batch each see exactly what one process sees.
+
+    Args:
+        dataset: Passed by the Runner.
+        epoch_size: Images in an epoch, over all processes; by default, the whole dataset.
+        seed: Passed by the Runner.
+    """
+
+    def __init__(self, dataset: Sized, epoch_size: int | None = None, seed: int | None = None) -> None:
+        if epoch_size is not None and epoch_size < 1:
+            raise InputError(f"epoch_size must be positive, not {epoch_size}.")
+        self.rank, self.world_size = get_dist_info()
+        self.size = len(dataset)
+        self.epoch_size = epoch_size or self.size
+        self.seed = int(sync_random_seed() if seed is None else seed)
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.epoch_size // self.world_size
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        start = self.epoch * self.epoch_size + self.rank
+        shuffled, order = -1, np.empty(0, dtype=np.int64)
+        for position in range(start, start + len(self) * self.world_size, self.world_size):
+            number, place = divmod(position, self.size)
+            if number != shuffled:
+                shuffled = number
+                order = np.random.default_rng([self.seed, number]).permutation(self.size)
+            yield int(order[place]), (self.seed << 32) + number

@@ -1,0 +1,53 @@
+"""Reading configs, ours and users'."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from mmhyperface.compat import PACKAGE_DIR
+from mmhyperface.errors import InputError
+from mmhyperface.registry import MODELS
+
+SHIPPED = f"{MODELS.scope}::"
+
+
+def find_config(name: str | Path, folder: Path = Path()) -> Path:
+    """Find a config from ``folder``, or a shipped one such as ``mmhyperface::bea_kd/….py``."""
+    shipped = PACKAGE_DIR / ".mim" / "configs"
+    name = str(name)
+    path = shipped / name[len(SHIPPED) :] if name.startswith(SHIPPED) else folder / name
+    if not path.is_file():
+        raise InputError(
+            f"There is no config {name}. Correct the path, or name one of those in {shipped} "
+            f"as {SHIPPED}FOLDER/FILE.py."
+        )
+    return path
+
+
+def datasets_in(cfg: Any) -> Iterator[dict[str, Any]]:
+    """Yield the config of each dataloader's dataset."""
+    for split in ("train", "val", "test"):
+        if loader := cfg.get(f"{split}_dataloader"):
+            yield loader["dataset"]
+
+
+def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
+    """Read a config and apply ``--cfg-options``.
+
+    A new ``data_root`` also reaches each dataset that used the config's own.
+    """
+    path = find_config(name)
+    try:
+        cfg = Config.fromfile(str(path))
+    except (SyntaxError, NameError, OSError, ImportError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read the config {path}: {error}") from error
+    options = dict(options or {})
+    if "data_root" in options:
+        options["data_root"] = str(options["data_root"])
+        for dataset in datasets_in(cfg):
+            if dataset.get("data_root") == cfg.get("data_root"):
+                dataset["data_root"] = options["data_root"]
+    cfg.merge_from_dict(options)
+    return cfg

@@ -1,0 +1,198 @@
+"""Several training runs in order, then their evaluation, skipping what is finished.
+
+A stage is finished when ``<work_dir>/<name>.pth`` carries the stamp of its config, its data
+and the checkpoints that it starts from. It trains in a folder named after that stamp, so an
+interrupted stage resumes, and a changed one never resumes from the old one's state.
+"""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dist import barrier, is_main_process
+
+from mmhyperface.engine import jobs
+from mmhyperface.engine.configs import datasets_in, find_config, load_config
+from mmhyperface.engine.progress import ProgressHook
+from mmhyperface.errors import InputError
+from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
+from mmhyperface.formats.files import write_json
+from mmhyperface.registry import DATASETS
+
+RESULTS_VERSION = 1
+# Settings that cannot change a result.
+_INCIDENTAL = {
+    "data_root",
+    "launcher",
+    "log_level",
+    "num_workers",
+    "persistent_workers",
+    "pin_memory",
+    "quiet",
+    "resume",
+    "work_dir",
+}
+
+
+@cache
+def _digest_file(path: Path, version: tuple[int, int]) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _essence(value: Any) -> Any:
+    """Reduce settings to what decides a result, with files by content rather than by path."""
+    if isinstance(value, Mapping):
+        return {str(k): _essence(v) for k, v in value.items() if k not in _INCIDENTAL}
+    if isinstance(value, list | tuple):
+        return [_essence(item) for item in value]
+    if isinstance(value, str) and "." in value and os.path.isfile(value):
+        status = Path(value).stat()
+        return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
+    return value
+
+
+class Pipeline:
+    """Run a pipeline config.
+
+    Args:
+        config: A config with ``stages``, and optionally ``work_dir``, ``options`` and
+            ``evaluation``.
+        work_dir: Replaces the config's.
+        options: Applied to every stage and to the evaluation, like ``--cfg-options``. A key
+            that starts with a stage's name and a dot applies to that stage alone.
+    """
+
+    def __init__(
+        self,
+        config: str | Path,
+        work_dir: str | Path | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.path = find_config(config)
+        self.plan = load_config(self.path).to_dict()
+        default = Path("work_dirs") / self.path.stem
+        self.work_dir = Path(work_dir or self.plan.get("work_dir") or default)
+        self.options = dict(options or {})
+        self.stages: dict[str, dict[str, Any]] = self.plan.get("stages") or {}
+        if not isinstance(self.stages, dict) or not self.stages:
+            raise InputError(
+                f"{self.path} has no stages. Give it stages = dict(NAME=dict(config=...)), or, "
+                "if it is one run's config, use 'mmhyperface train'."
+            )
+        self._data_digests: dict[tuple[Any, Any], str] = {}
+
+    def checkpoint(self, stage: str) -> Path:
+        return self.work_dir / f"{stage}.pth"
+
+    def run(self) -> dict[str, Any]:
+        """Train and evaluate what is not finished; write and return the results."""
+        # Read everything first, so that a slip in the last stage does not cost the others' time.
+        names = list(self.stages)
+        configs = [self._config(self.stages[n], names[:i], n) for i, n in enumerate(names)]
+        rows = list(self._rows())
+        for number, (name, cfg) in enumerate(zip(names, configs, strict=True), 1):
+            self._train(name, cfg, f"[{number}/{len(names)}] {name}")
+        models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
+        results = dict(format_version=RESULTS_VERSION, models=models)
+        if is_main_process():
+            write_json(self.work_dir / "results.json", results)
+        return results
+
+    def _resolve(self, value: Any, known: list[str]) -> Any:
+        """Replace each ``"@stage"`` by that stage's checkpoint."""
+        if isinstance(value, Mapping):
+            return {key: self._resolve(item, known) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(self._resolve(item, known) for item in value)
+        if not isinstance(value, str) or not re.fullmatch(r"@[\w-]+", value):
+            return value
+        if value[1:] not in known:
+            raise InputError(f"{self.path}: {value} is not an earlier stage. Use one of {known}.")
+        return str(self.checkpoint(value[1:]))
+
+    def _config(self, step: Mapping[str, Any], known: list[str], name: str = "") -> Config:
+        if "config" not in step:
+            raise InputError(f"{self.path}: {name or 'evaluation'} has no config. Name one.")
+        options = {**self.plan.get("options", {}), **step.get("options", {})}
+        for key, value in self.options.items():
+            stage, dot, rest = key.partition(".")
+            if not dot or stage not in self.stages:
+                options[key] = value
+            elif stage == name:
+                options[rest] = value
+        path = find_config(step["config"], self.path.parent)
+        return load_config(path, {"quiet": True, **self._resolve(options, known)})
+
+    def _rows(self) -> Iterator[tuple[str, list[str], dict[str, Config]]]:
+        if not (evaluation := self.plan.get("evaluation")):
+            return
+        names = list(self.stages)
+        sets = {
+            name: self._config(dict(evaluation, options=options), names)
+            for name, options in evaluation.get("conditions", dict(test={})).items()
+        }
+        for label, members in evaluation.get("models", {n: f"@{n}" for n in names}).items():
+            yield label, self._resolve([members] if isinstance(members, str) else members, names), sets
+
+    def _stamp(self, settings: Mapping[str, Any]) -> str:
+        data = []
+        for dataset in datasets_in(settings):
+            key = dataset.get("data_root"), dataset.get("ann_file")
+            if key not in self._data_digests:
+                self._data_digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest()
+            data.append(self._data_digests[key])
+        text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def _train(self, name: str, cfg: Config, title: str) -> None:
+        stamp = self._stamp({k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")})
+        target = self.checkpoint(name)
+        if target.is_file() and read_checkpoint(target).get("meta", {}).get("stamp") == stamp:
+            _say(f"{title}: finished earlier, skipped")
+            return
+        cfg.work_dir = str(self.work_dir / "stages" / f"{name}-{stamp}")
+        if latest := jobs.latest_checkpoint(cfg.work_dir):
+            cfg.load_from, cfg.resume = latest, True
+        runner = jobs.build_trainer(cfg)
+        runner.register_hook(ProgressHook(title), "LOW")
+        runner.train()
+        if is_main_process():
+            if (latest := jobs.latest_checkpoint(cfg.work_dir)) is None:
+                raise InputError(f"Stage {name} saved nothing. Give it a CheckpointHook.")
+            last = read_checkpoint(latest)
+            kept = {key: last[key] for key in ("state_dict", RECORD)}
+            write_checkpoint(target, dict(kept, meta=dict(stamp=stamp)))
+        barrier()
+
+    def _evaluate(self, label: str, paths: list[str], sets: dict[str, Config]) -> dict[str, Any]:
+        model = jobs.load_model(paths)
+        figures = {}
+        for name, cfg in sets.items():
+            settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))}
+            cfg.work_dir = str(self.work_dir / "evaluation")
+            stored = Path(cfg.work_dir) / f"{self._stamp(dict(settings, model=paths))}.json"
+            if stored.is_file():
+                figures[name] = json.loads(stored.read_text())
+                continue
+            _say(f"Scoring: {label}, {name}")
+            figures[name] = jobs.evaluate(cfg, model)
+            if is_main_process():
+                write_json(stored, figures[name])
+        weights = sum(parameter.numel() for parameter in model.parameters())
+        return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)
+
+
+def _say(message: str) -> None:
+    if is_main_process():
+        print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,44 @@
+"""A progress bar in place of the training log."""
+
+import logging
+import sys
+from typing import Any
+
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from tqdm import tqdm
+
+
+def progress_bar(description: str, total: int, initial: int = 0, unit: str = "step") -> tqdm:
+    """A bar on standard error that redraws rarely if that is a file."""
+    interval = 0.2 if sys.stderr.isatty() else 15.0
+    return tqdm(desc=description, total=total, initial=initial, unit=unit, mininterval=interval)
+
+
+def quieten(logger: logging.Logger) -> None:
+    """Keep all but warnings off the console. The log file still gets everything."""
+    for handler in logger.handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.setLevel(max(handler.level, logging.WARNING))
+
+
+class ProgressHook(Hook):
+    """Show one bar for a whole training run."""
+
+    def __init__(self, description: str) -> None:
+        self.description = description
+
+    @master_only
+    def before_train(self, runner: Runner) -> None:
+        self.bar = progress_bar(self.description, runner.max_iters, runner.iter)
+
+    @master_only
+    def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
+        loss = runner.message_hub.get_scalar("train/loss").mean(20)
+        self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        self.bar.update()
+
+    @master_only
+    def after_train(self, runner: Runner) -> None:
+        self.bar.close()

@@ -1,0 +1,106 @@
+"""The hook that every run of a ``FaceRecognizer`` needs."""
+
+from typing import Any
+
+import torch
+from mmengine.hooks import Hook
+from mmengine.logging import HistoryBuffer
+from mmengine.runner import Runner
+
+from mmhyperface.engine import preparation
+from mmhyperface.errors import InputError
+from mmhyperface.formats.checkpoints import RECORD, check_record, plain
+from mmhyperface.models import BEADistiller
+from mmhyperface.models.storage import describe
+from mmhyperface.registry import HOOKS
+
+_STUDENT = "student."
+
+
+@HOOKS.register_module()
+class RecognizerHook(Hook):
+    """Check a run before its first step, and make its checkpoints self-contained.
+
+    A checkpoint gets the recogniser's own key names, the record that rebuilds it, and nothing
+    that ``torch.load(weights_only=True)`` refuses.
+    """
+
+    priority = "HIGH"
+
+    def __init__(self) -> None:
+        self._loaded: set[str] = set()
+
+    def before_run(self, runner: Runner) -> None:
+        # Only the loops that this run uses have been built.
+        for loop in (runner._val_loop, runner._test_loop):
+            for metric in getattr(getattr(loop, "evaluator", None), "metrics", ()):
+                if hasattr(metric, "bind"):
+                    metric.bind(loop.dataloader.dataset.faces)
+
+    def before_train(self, runner: Runner) -> None:
+        model = getattr(runner.model, "module", runner.model)
+        recognizer, dataset = preparation.recognizer_of(model), runner.train_dataloader.dataset
+        head, distilling = recognizer.head, isinstance(model, BEADistiller)
+        describe(recognizer)  # A model that cannot be saved should fail now.
+        if not len(runner.train_dataloader):
+            raise InputError(
+                f"{dataset.faces.source} has {len(dataset)} images, less than one batch for each "
+                "process. Lower train_dataloader.batch_size."
+            )
+        if head is None and not distilling:
+            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
+        if not recognizer.trains_mu and not self._loaded:
+            raise InputError(
+                "κ is trained on a finished recogniser, and none was loaded. Set load_from to "
+                "its checkpoint, or set model.joint=True to train μ too."
+            )
+        if head is not None:
+            preparation.check_labels(dataset.faces, head.num_classes)
+            if head.frozen and "head" not in self._loaded:
+                if not head.centers_from:
+                    raise InputError(
+                        "The classifier is frozen, and no checkpoint brought one. Set load_from "
+                        "or model.head.centers_from to a checkpoint with a classifier."
+                    )
+                own = recognizer.inherited_space
+                preparation.share_centers(recognizer, head.centers_from)
+                if (distilling or not recognizer.trains_mu) and own != recognizer.inherited_space:
+                    raise InputError(
+                        f"{head.centers_from} lives in another space than this model. Set "
+                        "centers_from to the checkpoint whose classifier it was trained against."
+                    )
+        if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
+            runner.logger.info(f"κ starts at {preparation.start_kappa(model, dataset):.1f}.")
+        recognizer.tempering = dict(scale=1.0, power=1.0)  # Training outdates a fitted one.
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        check_record(checkpoint, "the checkpoint")
+        model = getattr(runner.model, "module", runner.model)
+        recognizer = preparation.recognizer_of(model)
+        if runner._resume and "message_hub" not in checkpoint:
+            raise InputError(
+                "the checkpoint holds a finished model and no training state. Start from it "
+                "with load_from, without --resume."
+            )
+        self._loaded = preparation.fit_weights(recognizer, checkpoint, exact=runner._resume)
+        recognizer.tempering = dict(checkpoint[RECORD]["tempering"])
+        if model is recognizer:
+            recognizer.inherited_space = checkpoint[RECORD]["space_id"]
+        else:
+            student = {_STUDENT + key: value for key, value in checkpoint["state_dict"].items()}
+            checkpoint["state_dict"] = {**model.state_dict(), **student}
+        # Runner.resume would execute this key as Python.
+        checkpoint.get("meta", {}).pop("config", None)
+        scalars = checkpoint.get("message_hub", {}).get("log_scalars", {})
+        for key, history in scalars.items():
+            scalars[key] = HistoryBuffer(*(column.tolist() for column in history))
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        state = checkpoint["state_dict"]
+        if student := {k[len(_STUDENT) :]: v for k, v in state.items() if k.startswith(_STUDENT)}:
+            checkpoint["state_dict"] = student
+        checkpoint[RECORD] = describe(preparation.recognizer_of(runner.model))
+        scalars = checkpoint["message_hub"]["log_scalars"]
+        for key, history in scalars.items():
+            scalars[key] = [torch.from_numpy(column) for column in history.data]
+        checkpoint.update(plain({k: v for k, v in checkpoint.items() if k != "state_dict"}))

@@ -1,0 +1,5 @@
+"""Registered metrics."""
+
+from mmhyperface.evaluation.mls_metric import MLSMetric
+
+__all__ = ["MLSMetric"]

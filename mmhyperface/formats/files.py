@@ -1,0 +1,36 @@
+"""Writing files so that they appear whole or not at all."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def atomic_path(target: str | Path) -> Iterator[Path]:
+    """Yield a path beside ``target``, and rename it to ``target`` if the block succeeds."""
+    target = Path(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(target: str | Path, data: bytes) -> None:
+    """Write a file atomically, and leave it untouched if it already holds ``data``."""
+    if Path(target).is_file() and Path(target).read_bytes() == data:
+        return
+    with atomic_path(target) as partial:
+        partial.write_bytes(data)
+
+
+def write_json(target: str | Path, value: Any) -> None:
+    """Write strict JSON atomically."""
+    write_bytes(target, (json.dumps(value, indent=2, allow_nan=False) + "\n").encode())

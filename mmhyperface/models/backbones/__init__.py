@@ -1,0 +1,8 @@
+"""Backbones: normalised images in, the last feature map out."""
+
+from mmhyperface.models.backbones.iresnet import IResNet
+from mmhyperface.models.backbones.mobilefacenet import MobileFaceNet
+from mmhyperface.models.backbones.plain import PlainNet
+from mmhyperface.models.backbones.resnet import resnet12
+
+__all__ = ["IResNet", "MobileFaceNet", "PlainNet", "resnet12"]

@@ -1,0 +1,112 @@
+"""What a recogniser and an ensemble have in common: they turn faces into (μ, κ)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from mmengine.model import BaseDataPreprocessor, BaseModel
+from torch import Tensor, nn
+
+from mmhyperface import vmf
+from mmhyperface.errors import InputError
+
+Samples = dict[str, Tensor]
+"""The ``label`` and the ``index`` of each image of a batch."""
+
+
+class FaceEmbedding(NamedTuple):
+    """A batch of faces as distributions.
+
+    Attributes:
+        mu: Unit mean directions, ``(b, d)``.
+        kappa: Raw concentrations, ``(b,)``, or ``None`` from a model without a κ head.
+        norm: The embeddings' lengths before they were normalised, ``(b,)``.
+    """
+
+    mu: Tensor
+    kappa: Tensor | None
+    norm: Tensor
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def fuse_embeddings(parts: Sequence[FaceEmbedding], reduce: Any = "mean") -> FaceEmbedding:
+    """Fuse views or members. Without κ they count equally."""
+    kappas = [part.kappa for part in parts if part.kappa is not None]
+    weights = torch.stack(kappas, dim=-1) if kappas else 1.0
+    mu, kappa = vmf.fuse(torch.stack([part.mu for part in parts], dim=-2), weights, reduce)
+    norm = torch.stack([part.norm for part in parts]).mean(dim=0)
+    return FaceEmbedding(mu, kappa if kappas else None, norm)
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Run in eval mode without gradients, then go back to the mode before."""
+    training = module.training
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(training)
+
+
+class _ToDevice(BaseDataPreprocessor):
+    """Move a batch to the device as bytes; each network normalises it for itself."""
+
+    def forward(self, data: dict[str, Any], training: bool = False) -> Any:
+        if isinstance(data["inputs"], list):  # MMEngine's default collation stacks nothing.
+            samples = {key: torch.tensor(value) for key, value in data["data_samples"].items()}
+            data = dict(inputs=torch.stack(data["inputs"]), data_samples=samples)
+        return self.cast_data(data)
+
+
+class FaceModel(BaseModel):
+    """A model that the Runner can test. Inputs are RGB, 0 to 255, ``(b, 3, 112, 112)``.
+
+    Args:
+        flip_test: When tested, fuse each image with its mirror.
+    """
+
+    def __init__(self, flip_test: bool = True, init_cfg: Any = None) -> None:
+        super().__init__(_ToDevice(non_blocking=torch.cuda.is_available()), init_cfg)
+        self.flip_test = flip_test
+
+    def embed_once(self, images: Tensor) -> FaceEmbedding:
+        """Embed the images as they are."""
+        raise NotImplementedError
+
+    def embed(self, images: Tensor, flip: bool = False) -> FaceEmbedding:
+        """Embed the images and, with ``flip``, fuse each with its mirror by the mean."""
+        if not flip:
+            return self.embed_once(images)
+        return fuse_embeddings([self.embed_once(images), self.embed_once(images.flip(-1))])
+
+    def temper(self, kappa: Tensor) -> Tensor:
+        """Turn raw κ into the one that MLS should read."""
+        return kappa
+
+    def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
+        """Return the named losses of a batch."""
+        raise InputError(f"{type(self).__name__} cannot be trained. Train a BEADistiller from it.")
+
+    def predict(self, images: Tensor, samples: Samples) -> list[dict[str, Any]]:
+        """Return one record an image for the metrics, on the host."""
+        mu, kappa, norm = self.embed(images, self.flip_test)
+        columns = dict(samples, mu=mu, norm=norm)
+        if kappa is not None:
+            columns["kappa"] = self.temper(kappa)
+        arrays = {key: value.detach().cpu().numpy() for key, value in columns.items()}
+        return [{key: array[row] for key, array in arrays.items()} for row in range(len(mu))]
+
+    def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
+        if mode == "tensor":
+            return self.embed_once(inputs)
+        if mode == "loss":
+            return self.loss(inputs, data_samples)
+        if mode == "predict":
+            return self.predict(inputs, data_samples or {})
+        raise InputError(f"mode must be 'tensor', 'loss' or 'predict', not {mode!r}.")

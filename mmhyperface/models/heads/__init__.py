@@ -1,0 +1,6 @@
+"""Heads: the classifier that trains μ, and the regressor of κ."""
+
+from mmhyperface.models.heads.margin import MarginHead
+from mmhyperface.models.heads.rvmf import RvMFHead
+
+__all__ = ["MarginHead", "RvMFHead"]

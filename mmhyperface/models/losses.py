@@ -1,0 +1,60 @@
+"""Losses on (μ, κ). Each returns a mean over the batch, in float32 or better."""
+
+import math
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor, nn
+
+from mmhyperface import vmf
+from mmhyperface.registry import MODELS
+
+
+@MODELS.register_module()
+class KLDiracLoss(nn.Module):
+    """HypersFace's loss: κ learns how near a face lands to its class centre.
+
+    Args:
+        radius: The papers use 64. It only adds a constant to the logged loss.
+        loss_weight: Multiplies the loss.
+    """
+
+    def __init__(self, radius: float = 1.0, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.radius, self.loss_weight = radius, loss_weight
+
+    def forward(self, mu: Tensor, kappa: Tensor, center: Tensor) -> Tensor:
+        return self.loss_weight * vmf.kl_dirac(mu, kappa, center, self.radius).mean()
+
+
+@MODELS.register_module()
+class VMFKLLoss(nn.Module):
+    """BEA-KD's loss: ``KL(target ‖ student) / d``.
+
+    Its gradient in μ is about κ times a cosine loss's, and κ grows with ``d``; the division
+    keeps the usual learning rates usable.
+
+    Args:
+        loss_weight: Multiplies the loss.
+    """
+
+    def __init__(self, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.loss_weight = loss_weight
+
+    def forward(self, mu: Tensor, kappa: Tensor, target_mu: Tensor, target_kappa: Tensor) -> Tensor:
+        divergence = vmf.kl_divergence(target_mu, target_kappa, mu, kappa)
+        return self.loss_weight * divergence.mean() / mu.shape[-1]
+
+
+def likeliest_kappa(mean_cosine: float, dim: int) -> float:
+    """Solve ``A(κ) = mean_cosine``, the maximum-likelihood κ, within [1, 1e5]."""
+
+    def excess(log_kappa: float) -> float:
+        kappa = torch.tensor(math.exp(log_kappa), dtype=torch.float64)
+        return float(vmf.mean_resultant_length(kappa, dim)) - mean_cosine
+
+    low, high = 0.0, math.log(1e5)
+    if excess(low) >= 0 or excess(high) <= 0:
+        return math.exp(low if excess(low) >= 0 else high)
+    return math.exp(brentq(excess, low, high))

@@ -1,0 +1,82 @@
+"""From 112×112 RGB bytes to the input of one particular network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mmhyperface.errors import InputError
+from mmhyperface.formats.images import CROP_SIZE
+
+
+def _size(name: str, value: int | Sequence[int]) -> tuple[int, int]:
+    sides = (value, value) if isinstance(value, int) else tuple(value)
+    if len(sides) != 2 or min(sides) < 1:
+        raise InputError(f"preprocess.{name} must be a side or (height, width), not {value}.")
+    return sides[0], sides[1]
+
+
+def _channels(name: str, value: float | Sequence[float]) -> list[float]:
+    values = [value] * 3 if isinstance(value, int | float) else list(value)
+    if len(values) != 3:
+        raise InputError(f"preprocess.{name} must be one number or three, not {value}.")
+    return [float(item) for item in values]
+
+
+class Preprocess(nn.Module):
+    """Crop, resize and normalise on the device. Each member of an ensemble has its own.
+
+    Args:
+        crop: The central part to keep, as a side or ``(height, width)``.
+        size: What to resize that to; by default it is not resized.
+        channel_order: What the network takes: ``"rgb"`` or ``"bgr"``.
+        mean: Subtracted from pixels of 0 to 255, in the network's channel order.
+        std: What they are then divided by.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        crop: int | Sequence[int] = CROP_SIZE,
+        size: int | Sequence[int] | None = None,
+        channel_order: str = "rgb",
+        mean: float | Sequence[float] = 127.5,
+        std: float | Sequence[float] = 127.5,
+    ) -> None:
+        super().__init__()
+        self.crop = _size("crop", crop)
+        self.size = self.crop if size is None else _size("size", size)
+        self.channel_order = channel_order
+        means, stds = _channels("mean", mean), _channels("std", std)
+        if max(self.crop) > CROP_SIZE or min(stds) <= 0 or channel_order not in ("rgb", "bgr"):
+            raise InputError(
+                f"preprocess needs a crop of at most {CROP_SIZE}, a positive std and the "
+                f"channel_order 'rgb' or 'bgr', not {crop}, {std} and {channel_order!r}."
+            )
+        self.settings: dict[str, Any] = dict(
+            crop=self.crop, size=self.size, channel_order=channel_order, mean=means, std=stds
+        )
+        self.register_buffer("mean", torch.tensor(means).view(3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(stds).view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1:] != (3, CROP_SIZE, CROP_SIZE):
+            raise InputError(
+                f"A model takes aligned crops as (b, 3, {CROP_SIZE}, {CROP_SIZE}), not "
+                f"{tuple(images.shape)}. For a smaller network, set the model's preprocess.size."
+            )
+        height, width = self.crop
+        top, left = (CROP_SIZE - height) // 2, (CROP_SIZE - width) // 2
+        x = images[..., top : top + height, left : left + width]
+        x = x.to(self.mean.dtype, memory_format=torch.channels_last)
+        if height % self.size[0] or width % self.size[1]:
+            x = functional.interpolate(x, self.size, mode="bilinear", antialias=True)
+        elif self.size != self.crop:
+            x = functional.avg_pool2d(x, (height // self.size[0], width // self.size[1]))
+        if self.channel_order == "bgr":
+            x = x.flip(1)
+        return (x - self.mean) / self.std

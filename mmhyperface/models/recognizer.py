@@ -1,0 +1,131 @@
+"""The one recogniser that serves every stage."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mmhyperface.errors import InputError
+from mmhyperface.formats.checkpoints import digest_weights
+from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples, at_least_float32, evaluating
+from mmhyperface.models.preprocess import Preprocess
+from mmhyperface.registry import MODELS
+
+Part = dict[str, Any]
+
+
+@MODELS.register_module()
+class FaceRecognizer(FaceModel):
+    """A backbone and a neck that give μ, a classifier that trains it, and a head that gives κ.
+
+    What is trained follows from the parts. With only ``head``, μ is trained by margin softmax.
+    With ``kappa_head`` too, only κ is trained, and the rest is frozen, BatchNorm statistics
+    included, unless ``joint`` is set.
+
+    Args:
+        backbone: Any registered backbone, ours or mmpretrain's. Its last output is used.
+        neck: From the feature map to the embedding; ``FCNeck`` with 512 outputs by default.
+        head: A ``MarginHead``. Training needs it; distilling and inference do not.
+        kappa_head: An ``RvMFHead``.
+        preprocess: ``crop``, ``size``, ``channel_order``, ``mean`` and ``std``.
+        joint: Train μ together with κ.
+        flip_test: When tested, fuse each image with its mirror.
+        init_cfg: MMEngine's initialisation.
+
+    Attributes:
+        dim: The embedding's size.
+        tempering: The ``scale`` and ``power`` that turn raw κ into the one for MLS.
+    """
+
+    def __init__(
+        self,
+        backbone: Part,
+        neck: Part | None = None,
+        head: Part | None = None,
+        kappa_head: Part | None = None,
+        preprocess: Part | None = None,
+        joint: bool = False,
+        flip_test: bool = True,
+        init_cfg: Any = None,
+    ) -> None:
+        super().__init__(flip_test, init_cfg)
+        neck = neck or dict(type="FCNeck")
+        self.parts = copy.deepcopy(dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head))
+        self.joint = joint
+        self.tempering = dict(scale=1.0, power=1.0)
+        self.inherited_space: str | None = None
+
+        self.preprocess = Preprocess(**(preprocess or {}))
+        self.backbone = MODELS.build(backbone)
+        with evaluating(self.backbone):
+            features = self.extract_features(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE))
+        shape = dict(in_shape=tuple(features.shape[1:]))
+        self.neck = MODELS.build(neck, default_args=shape)
+        with evaluating(self.neck):
+            self.dim: int = self.neck(features).shape[-1]
+        self.head = MODELS.build(head, default_args=dict(in_channels=self.dim)) if head else None
+        self.kappa_head = MODELS.build(kappa_head, default_args=shape) if kappa_head else None
+        if not self.trains_mu:
+            for part in (self.backbone, self.neck, self.head):
+                if part is not None:
+                    part.requires_grad_(False)
+        self.train()
+
+    @property
+    def trains_mu(self) -> bool:
+        return self.joint or self.kappa_head is None
+
+    @property
+    def space_id(self) -> str:
+        """Names the space that μ lives in. Only models with the same one can be mixed.
+
+        A model that was loaded, distilled or trained against frozen centres has inherited its
+        space. Any other is the only one in its space, which is named after its weights.
+        """
+        if self.inherited_space is not None:
+            return self.inherited_space
+        state = self.state_dict()
+        return digest_weights({k: state[k] for k in state if k.startswith(("backbone.", "neck."))})
+
+    def train(self, mode: bool = True) -> "FaceRecognizer":
+        super().train(mode)
+        if not self.trains_mu:
+            self.backbone.eval()
+            self.neck.eval()
+        return self
+
+    def extract_features(self, images: Tensor) -> Tensor:
+        """Return the last feature map, ``(b, c, h, w)``; tokens count as a map one high."""
+        features = self.backbone(self.preprocess(images))
+        while isinstance(features, tuple | list):
+            features = features[-1]
+        if features.ndim == 2:
+            return features[:, :, None, None]
+        return features.transpose(1, 2)[:, :, None] if features.ndim == 3 else features
+
+    def embed_once(self, images: Tensor) -> FaceEmbedding:
+        features = self.extract_features(images)
+        raw = at_least_float32(self.neck(features))
+        kappa = None if self.kappa_head is None else self.kappa_head(features)
+        return FaceEmbedding(normalize(raw, dim=-1), kappa, raw.detach().norm(dim=-1))
+
+    def temper(self, kappa: Tensor) -> Tensor:
+        return self.tempering["scale"] * kappa ** self.tempering["power"]
+
+    def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
+        if self.head is None:
+            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
+        labels = samples["label"]
+        mu, kappa, _ = self.embed_once(images)
+        losses = {}
+        if self.trains_mu and self.head.loss_weight:
+            losses["loss_margin"] = self.head(mu, labels)
+        if self.kappa_head is not None and kappa is not None:
+            losses["loss_kl_dirac"] = self.kappa_head.loss(mu, kappa, self.head.centers(labels))
+            losses["kappa"] = kappa.detach().mean()
+        if not self.head.frozen:
+            self.inherited_space = None
+        return losses

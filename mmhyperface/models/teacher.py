@@ -1,0 +1,68 @@
+"""Bayesian ensemble averaging."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from mmhyperface.errors import InputError
+from mmhyperface.formats.checkpoints import digest_weights
+from mmhyperface.models.base import FaceEmbedding, FaceModel, fuse_embeddings
+from mmhyperface.models.storage import load_recognizer
+from mmhyperface.registry import MODELS
+
+
+@MODELS.register_module()
+class BEATeacher(FaceModel):
+    """An ensemble fused by the product of its members' densities. Always frozen, in eval mode.
+
+    Args:
+        members: Checkpoints with a κ head, all in one space. Their architectures and their
+            preprocessing may differ.
+        reduce: ``"mean"`` gives the BEA statistic, ``‖Σ κᵢ μᵢ‖ / n``. ``"sum"`` gives the
+            posterior's κ, which overstates the evidence of members that are correlated.
+        flip_test: When tested, fuse each image with its mirror.
+    """
+
+    def __init__(
+        self, members: Sequence[str | Path], reduce: str = "mean", flip_test: bool = True
+    ) -> None:
+        super().__init__(flip_test)
+        if isinstance(members, str | Path) or not members:
+            raise InputError(f"members must be a list of checkpoints, not {members!r}.")
+        if reduce not in ("mean", "sum"):
+            raise InputError(f"reduce must be 'mean' or 'sum', not {reduce!r}.")
+        self.paths, self.reduce = [str(member) for member in members], reduce
+        loaded = [load_recognizer(path) for path in self.paths]
+        self.space_id, self.dim = loaded[0].space_id, loaded[0].dim
+        for path, member in zip(self.paths, loaded, strict=True):
+            if member.space_id != self.space_id:
+                raise InputError(
+                    f"{path} lives in space {member.space_id} and {self.paths[0]} in space "
+                    f"{self.space_id}, so their average would be worse than either. Train later "
+                    "members against the first one's classifier: set model.head.centers_from."
+                )
+            if member.kappa_head is None:
+                raise InputError(
+                    f"{path} has no κ, which BEA weighs the members by. Give it one with a "
+                    "config from configs/hypersface/, and list the checkpoint that this writes."
+                )
+        self.members = nn.ModuleList(loaded)
+        self.requires_grad_(False)
+        self.is_init = True
+        self.train(False)
+
+    def train(self, mode: bool = True) -> "BEATeacher":
+        super().train(False)
+        return self
+
+    def fingerprints(self) -> list[str]:
+        """Name each member's exact weights."""
+        return [digest_weights(member.state_dict()) for member in self.members]
+
+    def embed_members(self, images: Tensor) -> list[FaceEmbedding]:
+        """Return each member's own embedding."""
+        return [member(images) for member in self.members]
+
+    def embed_once(self, images: Tensor) -> FaceEmbedding:
+        return fuse_embeddings(self.embed_members(images), self.reduce)

@@ -1,0 +1,42 @@
+"""The registries of the ``mmhyperface`` scope: a child of each of MMEngine's."""
+
+from mmengine import registry as root
+from mmengine.registry import Registry
+
+from mmhyperface import compat
+
+compat.allow_config_inheritance()
+compat.skip_broken_multimodal_models()
+
+
+def _child(parent: Registry, location: str = "registry") -> Registry:
+    return Registry(
+        parent.name, parent=parent, scope="mmhyperface", locations=[f"mmhyperface.{location}"]
+    )
+
+
+MODELS = _child(root.MODELS, "models")
+DATASETS = _child(root.DATASETS, "datasets")
+DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets")
+TRANSFORMS = _child(root.TRANSFORMS, "datasets")
+METRICS = _child(root.METRICS, "evaluation")
+RUNNERS = _child(root.RUNNERS, "engine")
+HOOKS = _child(root.HOOKS, "engine")
+LOOPS = _child(root.LOOPS, "engine")
+MODEL_WRAPPERS = _child(root.MODEL_WRAPPERS, "engine")
+OPTIM_WRAPPERS = _child(root.OPTIM_WRAPPERS, "engine")
+
+# Empty, for users' parts. MMEngine warns about every registry that a scope lacks.
+EVALUATOR = _child(root.EVALUATOR)
+FUNCTIONS = _child(root.FUNCTIONS)
+INFERENCERS = _child(root.INFERENCERS)
+LOG_PROCESSORS = _child(root.LOG_PROCESSORS)
+OPTIMIZERS = _child(root.OPTIMIZERS)
+OPTIM_WRAPPER_CONSTRUCTORS = _child(root.OPTIM_WRAPPER_CONSTRUCTORS)
+PARAM_SCHEDULERS = _child(root.PARAM_SCHEDULERS)
+RUNNER_CONSTRUCTORS = _child(root.RUNNER_CONSTRUCTORS)
+STRATEGIES = _child(root.STRATEGIES)
+TASK_UTILS = _child(root.TASK_UTILS)
+VISBACKENDS = _child(root.VISBACKENDS)
+VISUALIZERS = _child(root.VISUALIZERS)
+WEIGHT_INITIALIZERS = _child(root.WEIGHT_INITIALIZERS)
