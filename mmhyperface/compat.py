@@ -1,11 +1,12 @@
 """Fixes for MMEngine and mmpretrain on current torch. Each acts only where it is needed.
 
-The two applied on import change nothing that worked before. The rest are opted into by
-:class:`~mmhyperface.engine.FaceRunner`.
+The two applied on import change nothing that worked before. The rest touch only our own
+models and runs.
 """
 
 import importlib.metadata
 import importlib.util
+import logging
 import os
 import subprocess
 from collections.abc import Iterator
@@ -55,6 +56,24 @@ def skip_broken_multimodal_models() -> None:
         dependency.WITH_MULTIMODAL = False
 
 
+def is_about_the_run(record: logging.LogRecord) -> bool:
+    """Filter out MMEngine's warnings that its own checkpoint hook uses its deprecated classes."""
+    return not str(record.msg).startswith(('"FileClient" will be', '"HardDiskBackend" is the'))
+
+
+def fastest_safe_layout(network: nn.Module) -> torch.memory_format:
+    """Channels-last, unless oneDNN would corrupt memory with it.
+
+    It does so in the backward pass of a strided 1×1 convolution that has fewer input channels
+    than a vector register has lanes.
+    """
+    for layer in network.modules():
+        strided = isinstance(layer, nn.Conv2d) and max(layer.stride) > 1
+        if strided and layer.kernel_size == (1, 1) and layer.in_channels < 16:
+            return torch.contiguous_format
+    return torch.channels_last
+
+
 def on_cpu() -> bool:
     return get_device() == "cpu"
 
@@ -62,7 +81,11 @@ def on_cpu() -> bool:
 def start_cpu_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
     """Join the processes over gloo. MMEngine's own launchers all select a CUDA device."""
     if launcher == "slurm":
-        for ours, theirs in (("RANK", "PROCID"), ("LOCAL_RANK", "LOCALID"), ("WORLD_SIZE", "NTASKS")):
+        for ours, theirs in (
+            ("RANK", "PROCID"),
+            ("LOCAL_RANK", "LOCALID"),
+            ("WORLD_SIZE", "NTASKS"),
+        ):
             os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
         os.environ["MASTER_PORT"] = str(dist_cfg.get("port") or os.getenv("MASTER_PORT", "29500"))
         if "MASTER_ADDR" not in os.environ:

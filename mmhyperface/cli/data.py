@@ -35,7 +35,7 @@ def _import_all(modules: list[str]) -> None:
 
 def embed(args: argparse.Namespace) -> Result:
     """Write μ and κ of every face to a file."""
-    from mmhyperface.apis.embed import embed_to_file
+    from mmhyperface.apis.embedding import embed_to_file
 
     _import_all(args.custom_imports)
     summary = embed_to_file(

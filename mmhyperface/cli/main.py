@@ -29,7 +29,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
     plain = issubclass(category, InputWarning)
-    text = f"warning: {message}\n" if plain else warnings.formatwarning(message, category, filename, lineno)
+    text = (
+        f"warning: {message}\n"
+        if plain
+        else warnings.formatwarning(message, category, filename, lineno)
+    )
     sys.stderr.write(text)
 
 

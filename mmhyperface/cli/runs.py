@@ -39,7 +39,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a config file, or a shipped one as mmhyperface::FOLDER/FILE")
+    parser.add_argument(
+        "config", help="a config file, or a shipped one as mmhyperface::FOLDER/FILE"
+    )
     parser.add_argument("--work-dir", help="for logs and checkpoints (default: under work_dirs/)")
     add_cfg_options(parser)
     add_launcher(parser)

@@ -23,7 +23,9 @@ class FaceSampler(Sampler):
         seed: Passed by the Runner.
     """
 
-    def __init__(self, dataset: Sized, epoch_size: int | None = None, seed: int | None = None) -> None:
+    def __init__(
+        self, dataset: Sized, epoch_size: int | None = None, seed: int | None = None
+    ) -> None:
         if epoch_size is not None and epoch_size < 1:
             raise InputError(f"epoch_size must be positive, not {epoch_size}.")
         self.rank, self.world_size = get_dist_info()

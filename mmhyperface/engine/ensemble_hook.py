@@ -8,6 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import Tensor
 
+from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
 from mmhyperface.models import BEATeacher
 from mmhyperface.registry import HOOKS
@@ -43,7 +44,7 @@ class EnsembleHook(Hook):
 
     @staticmethod
     def _teacher(runner: Runner) -> BEATeacher:
-        teacher = getattr(getattr(runner.model, "module", runner.model), "teacher", None)
+        teacher = getattr(unwrap(runner.model), "teacher", None)
         if teacher is None:
             raise InputError("EnsembleHook needs a BEADistiller. Remove it from custom_hooks.")
         return teacher

@@ -104,7 +104,7 @@ def build_trainer(cfg: Config) -> Runner:
 
 
 def evaluate(cfg: Config, model: FaceModel) -> dict[str, Any]:
-    """Score a model on a config's test set. Of the config's own model, only ``flip_test`` counts."""
+    """Score a model on a config's test set. Of its own model, only ``flip_test`` counts."""
     _require(cfg, "test_dataloader", "test_evaluator")
     cfg = _complete(cfg)
     own = cfg.get("model") or {}

@@ -143,7 +143,11 @@ class Pipeline:
             for name, options in evaluation.get("conditions", dict(test={})).items()
         }
         for label, members in evaluation.get("models", {n: f"@{n}" for n in names}).items():
-            yield label, self._resolve([members] if isinstance(members, str) else members, names), sets
+            yield (
+                label,
+                self._resolve([members] if isinstance(members, str) else members, names),
+                sets,
+            )
 
     def _stamp(self, settings: Mapping[str, Any]) -> str:
         data = []
@@ -179,7 +183,9 @@ class Pipeline:
         model = jobs.load_model(paths)
         figures = {}
         for name, cfg in sets.items():
-            settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))}
+            settings = {
+                k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))
+            }
             cfg.work_dir = str(self.work_dir / "evaluation")
             stored = Path(cfg.work_dir) / f"{self._stamp(dict(settings, model=paths))}.json"
             if stored.is_file():

@@ -18,9 +18,14 @@ from mmhyperface.models.storage import check_fit, part_of
 _PROBE_IMAGES = 256
 
 
+def unwrap(model: Any) -> Any:
+    """Return the model inside DDP."""
+    return getattr(model, "module", model)
+
+
 def recognizer_of(model: Any) -> FaceRecognizer:
     """Return the recogniser that a run trains and saves."""
-    model = getattr(model, "module", model)
+    model = unwrap(model)
     return getattr(model, "student", model)
 
 

@@ -38,7 +38,7 @@ class RecognizerHook(Hook):
                     metric.bind(loop.dataloader.dataset.faces)
 
     def before_train(self, runner: Runner) -> None:
-        model = getattr(runner.model, "module", runner.model)
+        model = preparation.unwrap(runner.model)
         recognizer, dataset = preparation.recognizer_of(model), runner.train_dataloader.dataset
         head, distilling = recognizer.head, isinstance(model, BEADistiller)
         describe(recognizer)  # A model that cannot be saved should fail now.
@@ -75,7 +75,7 @@ class RecognizerHook(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         check_record(checkpoint, "the checkpoint")
-        model = getattr(runner.model, "module", runner.model)
+        model = preparation.unwrap(runner.model)
         recognizer = preparation.recognizer_of(model)
         if runner._resume and "message_hub" not in checkpoint:
             raise InputError(

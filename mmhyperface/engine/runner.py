@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from mmhyperface import compat
+from mmhyperface.engine.preparation import unwrap
 from mmhyperface.engine.progress import quieten
 from mmhyperface.engine.recognizer_hook import RecognizerHook
 from mmhyperface.errors import InputError
@@ -36,6 +37,7 @@ class FaceRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
+        logger.addFilter(compat.is_about_the_run)
         if self.cfg.get("quiet"):
             quieten(logger)
         return logger
@@ -81,7 +83,7 @@ class FaceRunner(Runner):
             self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         except InputError as error:
             raise InputError(f"{filename}: {error}") from None
-        getattr(self.model, "module", self.model).load_state_dict(checkpoint["state_dict"])
+        unwrap(self.model).load_state_dict(checkpoint["state_dict"])
         self._has_loaded = True
         self.logger.info(f"Load checkpoint from {filename}")
         return checkpoint

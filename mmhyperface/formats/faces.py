@@ -1,6 +1,8 @@
 """Sets of face images: a folder of people, or a list file."""
 
+import csv
 import hashlib
+import io
 import os
 import unicodedata
 import warnings
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.formats.files import write_bytes
 from mmhyperface.formats.images import CROP_SIZE, decode_image, fit_crop, is_image_name
 from mmhyperface.formats.text import Row, clean_name, read_rows, whole_number, without_heading
 
@@ -72,6 +75,12 @@ class FaceSet:
             )
         return fit_crop(image)
 
+    def subset(self, indices: np.ndarray) -> "FaceSet":
+        """Select images, keeping their labels."""
+        lines = self._lines and [self._lines[index] for index in indices]
+        files, labels = [self._files[index] for index in indices], self.labels[indices].tolist()
+        return FaceSet(self.source, self._root, files, labels, lines)
+
     def digest(self) -> str:
         """Fingerprint the names, the labels and the content of up to 20,000 spread images."""
         digest = hashlib.sha256(os.fsencode("\n".join(self.names)) + self.labels.tobytes())
@@ -104,6 +113,18 @@ def open_faces(source: str | Path, root: str | Path | None = None) -> FaceSet:
     if is_image_name(source.name):
         raise InputError(f"{source} is one image. Give the folder that holds it, or a list file.")
     return _open_list(source, source.parent if root is None else Path(root).expanduser())
+
+
+def write_list(path: Path, faces: FaceSet, indices: np.ndarray) -> None:
+    """List some images, numbering their people from 0. Those below the list move with it."""
+    folder, text = path.parent.absolute(), io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    labels = np.unique(faces.labels[indices], return_inverse=True)[1]
+    for index, label in zip(indices, labels.tolist(), strict=True):
+        image = faces.path(index).absolute()
+        below = image.is_relative_to(folder)
+        writer.writerow([(image.relative_to(folder) if below else image).as_posix(), label])
+    write_bytes(path, text.getvalue().encode())
 
 
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:

@@ -23,7 +23,9 @@ class FCNeck(nn.Sequential):
         dropout: The share of features dropped in training.
     """
 
-    def __init__(self, in_shape: Sequence[int], out_channels: int = 512, dropout: float = 0.0) -> None:
+    def __init__(
+        self, in_shape: Sequence[int], out_channels: int = 512, dropout: float = 0.0
+    ) -> None:
         features = nn.BatchNorm1d(out_channels)
         # Only the direction is used, so a learned scale could only drift under weight decay.
         features.weight.requires_grad_(False)

@@ -51,6 +51,7 @@ class Preprocess(nn.Module):
         self.crop = _size("crop", crop)
         self.size = self.crop if size is None else _size("size", size)
         self.channel_order = channel_order
+        self.layout = torch.contiguous_format
         means, stds = _channels("mean", mean), _channels("std", std)
         if max(self.crop) > CROP_SIZE or min(stds) <= 0 or channel_order not in ("rgb", "bgr"):
             raise InputError(
@@ -79,4 +80,4 @@ class Preprocess(nn.Module):
             x = functional.avg_pool2d(x, (height // self.size[0], width // self.size[1]))
         if self.channel_order == "bgr":
             x = x.flip(1)
-        return (x - self.mean) / self.std
+        return ((x - self.mean) / self.std).contiguous(memory_format=self.layout)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface.compat import fastest_safe_layout
 from mmhyperface.errors import InputError
 from mmhyperface.formats.checkpoints import digest_weights
 from mmhyperface.formats.images import CROP_SIZE
@@ -53,13 +54,16 @@ class FaceRecognizer(FaceModel):
     ) -> None:
         super().__init__(flip_test, init_cfg)
         neck = neck or dict(type="FCNeck")
-        self.parts = copy.deepcopy(dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head))
+        self.parts = copy.deepcopy(
+            dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head)
+        )
         self.joint = joint
         self.tempering = dict(scale=1.0, power=1.0)
         self.inherited_space: str | None = None
 
         self.preprocess = Preprocess(**(preprocess or {}))
         self.backbone = MODELS.build(backbone)
+        self.preprocess.layout = fastest_safe_layout(self.backbone)
         with evaluating(self.backbone):
             features = self.extract_features(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE))
         shape = dict(in_shape=tuple(features.shape[1:]))

@@ -1,6 +1,6 @@
 # Five convolutions on the middle 96×96 of a crop, shrunk to 48×48: sized for a CPU.
-member_backbone = dict(type="PlainNet", channels=[32, 64, 64, 128, 128], strides=[2, 1, 2, 1, 2])
-student_backbone = dict(type="PlainNet", channels=[24, 40, 48, 64, 48], strides=[2, 1, 2, 1, 2])
+member_backbone = dict(type="PlainNet", channels=[32, 64, 64, 96, 96], strides=[2, 2, 1, 2, 1])
+student_backbone = dict(type="PlainNet", channels=[24, 48, 48, 64, 40], strides=[2, 2, 1, 2, 1])
 kappa_head = dict(type="RvMFHead", channels=32)
 
 model = dict(

@@ -20,7 +20,9 @@ class PlainNet(Sequential):
         init_cfg: MMEngine's initialisation.
     """
 
-    def __init__(self, channels: Sequence[int], strides: Sequence[int], init_cfg: Any = None) -> None:
+    def __init__(
+        self, channels: Sequence[int], strides: Sequence[int], init_cfg: Any = None
+    ) -> None:
         if not channels or len(channels) != len(strides):
             raise InputError(f"PlainNet needs one stride for each of {channels}, not {strides}.")
         layers: list[nn.Module] = []

@@ -1,0 +1,17 @@
+_base_ = "../cosface/cosface_plainnet_quickstart.py"
+
+model = dict(
+    _delete_=True,
+    type="BEADistiller",
+    student=dict(
+        type="FaceRecognizer",
+        preprocess=_base_.model.preprocess,
+        backbone=_base_.student_backbone,
+        neck=_base_.model.neck,
+        kappa_head=_base_.kappa_head,
+    ),
+    teacher=dict(
+        type="BEATeacher", members=[f"work_dirs/quickstart/member{n}.pth" for n in (1, 2, 3)]
+    ),
+)
+custom_hooks = [dict(type="EnsembleHook")]

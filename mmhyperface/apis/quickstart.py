@@ -1,0 +1,91 @@
+"""The whole method on a small set of faces, in one call."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.apis.embedding import embed
+from mmhyperface.engine.configs import SHIPPED
+from mmhyperface.engine.jobs import load_model
+from mmhyperface.engine.pipeline import Pipeline
+from mmhyperface.errors import InputError
+from mmhyperface.formats import att
+from mmhyperface.formats.faces import UNLABELLED, FaceSet, open_faces, write_list
+from mmhyperface.formats.files import write_bytes, write_json
+from mmhyperface.formats.images import encode_image
+from mmhyperface.protocols.verification import FOLDS
+from mmhyperface.visualization.report import write_report
+
+_HELD_OUT_SHARE = 0.25
+_MOST_HELD_OUT_IMAGES = 2000
+_MOST_IMAGES_A_PERSON = 20
+
+
+def hold_out(faces: FaceSet) -> tuple[np.ndarray, np.ndarray]:
+    """Split the images by person: about a quarter of the people with two or more are held out."""
+    labelled = np.flatnonzero(faces.labels != UNLABELLED)
+    labelled = labelled[np.argsort(faces.labels[labelled], kind="stable")]
+    people = np.split(labelled, np.flatnonzero(np.diff(faces.labels[labelled])) + 1)
+    shuffled = (people[i] for i in np.random.default_rng(0).permutation(len(people)))
+    candidates = [images[:_MOST_IMAGES_A_PERSON] for images in shuffled if len(images) > 1]
+    held: list[np.ndarray] = []
+    images = pairs = 0
+    for person in candidates[:-2]:
+        enough = len(held) >= _HELD_OUT_SHARE * len(candidates) or images >= _MOST_HELD_OUT_IMAGES
+        if enough and min(pairs, images * (images - 1) // 2 - pairs) >= FOLDS:
+            break
+        held.append(person)
+        images, pairs = images + len(person), pairs + len(person) * (len(person) - 1) // 2
+    if min(pairs, images * (images - 1) // 2 - pairs) < FOLDS:
+        raise InputError(
+            f"{faces.source} has {len(candidates)} people with two images or more: too few to "
+            "train on some and score others. Give each person a folder directly inside it; "
+            "four people with four images each is the least."
+        )
+    test = np.sort(np.concatenate(held))
+    return labelled[~np.isin(faces.labels[labelled], faces.labels[test])], test
+
+
+def _prepare(data: str | Path | None, folder: Path) -> tuple[FaceSet, np.ndarray, np.ndarray]:
+    if data is None:
+        data = folder / "att"
+        for name, image in att.read_att_faces():
+            write_bytes(data / f"{name}.png", encode_image(image, ".png"))
+    elif Path(data).resolve() in folder.resolve().parents:
+        raise InputError(f"The work folder lies inside {data}. Pass a --work-dir outside it.")
+    faces = open_faces(data)
+    train, test = hold_out(faces)
+    if loose := int((faces.labels == UNLABELLED).sum()):
+        print(f"Leaving out {loose} images that are in no person's folder.", file=sys.stderr)
+    for name, indices in (("train.txt", train), ("test.txt", test)):
+        write_list(folder / name, faces, indices)
+    return faces, train, test
+
+
+def run_quickstart(
+    data: str | Path | None, work_dir: str | Path, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Write ``student.pth``, ``results.json`` and ``report.html``, and return the results."""
+    work_dir = Path(work_dir)
+    faces, train, test = _prepare(data, work_dir / "data")
+    split = {
+        name: dict(images=len(indices), people=len(np.unique(faces.labels[indices])))
+        for name, indices in (("train", train), ("test", test))
+    }
+    source = att.CREDIT if data is None else Path(data).resolve().name
+    print(
+        f"{source}: training on {split['train']['people']} people, "
+        f"holding out {split['test']['people']}.",
+        file=sys.stderr,
+    )
+    options = {"data_root": str(work_dir / "data"), **options}
+    pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
+    results = dict(pipeline.run(), data=dict(source=source, **split))
+    write_json(work_dir / "results.json", results)
+    held_out = faces.subset(test)
+    kappa = embed(load_model(pipeline.checkpoint("student")), held_out)["kappa"]
+    write_report(work_dir / "report.html", results, held_out, kappa)
+    return results

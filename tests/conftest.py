@@ -1,0 +1,52 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import KAPPA, tiny_distiller, tiny_model, train, write_people
+
+
+def pytest_addoption(parser):
+    parser.addoption("--face-data", help="a folder with lfw/, cfp/, packs/ and arcface_torch/")
+
+
+@pytest.fixture(scope="session")
+def face_data(request):
+    folder = request.config.getoption("--face-data")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("needs real faces: pass --face-data=DIR")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Twelve people to train on, and five others with an odd number of images."""
+    folder = tmp_path_factory.mktemp("data")
+    write_people(folder / "train", range(12), 8)
+    write_people(folder / "test", range(20, 25), 5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """Two members of different architectures in one space, and their student."""
+    folder = tmp_path_factory.mktemp("trained")
+    longer = {"train_cfg.max_epochs": 10, "default_hooks.checkpoint.interval": 10}
+    first = train(folder / "first.py", data, **longer)
+    other = dict(
+        preprocess=dict(crop=(112, 96), size=(28, 24), channel_order="bgr"),
+        backbone=dict(type="IResNet", depth=[1, 1, 1, 1], width=4),
+    )
+    shared = dict(tiny_model()["head"], centers_from=str(first))
+    second = train(folder / "second.py", data, tiny_model(head=shared, **other), **longer)
+    members = [
+        train(path, data, tiny_model(kappa_head=KAPPA, **parts), load_from=str(start), **longer)
+        for path, start, parts in ((folder / "m1.py", first, {}), (folder / "m2.py", second, other))
+    ]
+    student = train(folder / "student.py", data, tiny_distiller(members), **longer)
+    return SimpleNamespace(first=first, second=second, members=members, student=student)

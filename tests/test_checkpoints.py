@@ -1,0 +1,91 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_images, refusal, result, tiny_distiller, tiny_model, train, weights
+
+from mmhyperface.errors import InputError
+from mmhyperface.models import FaceRecognizer, PlainNet, load_recognizer
+from mmhyperface.models.storage import build_recognizer, describe
+
+
+def test_a_student_embeds_with_its_teachers_deleted(trained, data, tmp_path):
+    members = [shutil.copy(path, tmp_path / f"{n}.pth") for n, path in enumerate(trained.members)]
+    student = train(tmp_path / "c.py", data, tiny_distiller(members))
+    for member in members:
+        member.unlink()
+    assert {key.split(".")[0] for key in weights(student)} == {"backbone", "neck", "kappa_head"}
+    assert result("embed", student, data / "test", "--out", tmp_path / "e.npz")["images"] == 25
+    assert np.load(tmp_path / "e.npz")["kappa"].shape == (25,)
+    assert "mls/eer" in result("test", tmp_path / "c.py", student)
+
+
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        dict(type=PlainNet, channels=[4], strides=[4]),
+        dict(type="ResNet12", stem_channels=4, base_channels=4, norm_cfg=dict(type="BN")),
+        dict(type="mmpretrain.MobileNetV2", widen_factor=0.25, init_cfg=dict(type="Pretrained")),
+        dict(_scope_="mmpretrain", type="ConvNeXt", arch="atto", norm_cfg=dict(type="LN2d")),
+    ],
+)
+def test_a_record_rebuilds_its_model(backbone):
+    model = FaceRecognizer(backbone, preprocess=dict(size=32, channel_order="bgr")).eval()
+    copy = build_recognizer(dict(mmhyperface=describe(model), state_dict=model.state_dict()), "")
+    assert torch.equal(copy(random_images(2)).mu, model(random_images(2)).mu)
+    assert copy.space_id == model.space_id
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_checkpoint_runs_no_code(trained, data, tmp_path):
+    marker, path = tmp_path / "ran", tmp_path / "bad.pth"
+
+    def saved(change):
+        checkpoint = torch.load(trained.first, weights_only=True)
+        change(checkpoint)
+        torch.save(checkpoint, path)
+        return path
+
+    with pytest.raises(InputError, match="was not opened"):
+        load_recognizer(saved(lambda c: c.update(extra=Payload(marker))))
+    for backbone in (
+        dict(type="os.mkdir", path=str(marker)),
+        dict(type="mmpretrain.HuggingFaceClassifier"),
+        dict(type="ResNet12", norm_cfg=dict(type="os.mkdir")),
+        dict(tiny_model()["backbone"], init_cfg=dict(checkpoint="other.pth")),
+        dict(tiny_model()["backbone"], _scope_="os"),
+    ):
+        with pytest.raises(InputError, match=r"not a registered model part|was not opened"):
+            load_recognizer(
+                saved(lambda c, b=backbone: c["mmhyperface"]["model"].update(backbone=b))
+            )
+    saved(lambda c: c["meta"].update(config=f"x = __import__('os').mkdir({str(marker)!r})"))
+    train(tmp_path / "c.py", data, None, "--resume", path, **{"train_cfg.max_epochs": 11})
+    assert not marker.exists()
+
+
+def test_unreadable_checkpoints_are_named(trained, data, tmp_path):
+    def message():
+        return refusal("embed", tmp_path / "m.pth", data / "test", "--out", tmp_path / "e.npz")
+
+    (tmp_path / "m.pth").write_bytes(trained.first.read_bytes()[:9000])
+    assert "m.pth is cut short" in message()
+    torch.save(weights(trained.first), tmp_path / "m.pth")
+    assert "m.pth was not written by mmhyperface" in message()
+    checkpoint = torch.load(trained.first, weights_only=True)
+    del checkpoint["state_dict"]["neck.fc.bias"]
+    torch.save(checkpoint, tmp_path / "m.pth")
+    assert "neck.fc.bias is missing" in message()
+    checkpoint["mmhyperface"]["format_version"] += 1
+    torch.save(checkpoint, tmp_path / "m.pth")
+    assert "Upgrade mmhyperface" in message()
+    assert not (tmp_path / "e.npz").exists()

@@ -1,0 +1,92 @@
+import json
+import os
+
+import pytest
+import torch
+from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, weights, write_config
+
+# Stands in for BatchNorm, whose statistics depend on how a batch is split.
+FIXED_NORM = """
+import torch
+torch.nn.modules.batchnorm._BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
+"""
+
+
+@pytest.mark.parametrize("stage", ["margin", "distil"])
+def test_a_step_on_two_processes_equals_that_step_on_one(trained, data, tmp_path, stage):
+    (tmp_path / "fixed_norm.py").write_text(FIXED_NORM)
+    model = (
+        tiny_model(kappa_head=KAPPA, joint=True)
+        if stage == "margin"
+        else tiny_distiller(trained.members)
+    )
+    settings = {
+        "custom_imports": dict(imports=["fixed_norm"]),
+        "train_dataloader.sampler.epoch_size": 24,
+        "optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.1),
+    }
+    states = []
+    for processes in (1, 2):
+        config = write_config(tmp_path / f"on{processes}.py", data, model, **settings)
+        batch = f"train_dataloader.batch_size={24 // processes}"
+        done = script(
+            "dist_train.sh",
+            config,
+            processes,
+            "--json",
+            "--cfg-options",
+            batch,
+            PYTHONPATH=str(tmp_path),
+        )
+        states.append(weights(json.loads(done.stdout)["checkpoint"]))
+    # Only the order of the float32 sums differs.
+    torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
+    settings.pop("custom_imports")
+    settings["optim_wrapper.optimizer"]["lr"] = 0.0
+    start = weights(train(tmp_path / "start.py", data, model, **settings))
+    for key in ("backbone.0.weight", "kappa_head.log_kappa.weight"):
+        assert (states[0][key] - start[key]).abs().max() > 1e-3
+
+
+def test_figures_are_identical_on_one_two_and_three_processes(trained, data, tmp_path):
+    damage = {
+        "test_dataloader.dataset.pipeline": [dict(type="RandomDegrade")],
+        "test_dataloader.dataset.view": 0,
+    }
+    config = write_config(tmp_path / "c.py", data, **damage)
+    alone = result("test", config, trained.student)
+    assert 0 < alone["mls/eer"] < 0.5
+    for processes in (2, 3):
+        done = script("dist_test.sh", config, trained.student, processes, "--json")
+        assert json.loads(done.stdout) == alone
+
+
+SRUN = """#!/usr/bin/env bash
+echo "$@" > "$(dirname "$0")/arguments"
+while [[ $1 == --* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
+for ((rank = 0; rank < tasks; rank++)); do
+    SLURM_PROCID=$rank SLURM_LOCALID=$rank SLURM_NTASKS=$tasks SLURM_NODELIST=node "$@" &
+    pids+=($!)
+done
+for pid in "${pids[@]}"; do wait "$pid" || exit 1; done
+"""
+
+
+def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):
+    for name, text in dict(srun=SRUN, scontrol="#!/bin/sh\necho 127.0.0.1\n").items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    cluster = dict(PATH=f"{tmp_path}:{os.environ['PATH']}", GPUS="2", GPUS_PER_NODE="0")
+    config, folder = write_config(tmp_path / "c.py", data), tmp_path / "a b"
+    script("slurm_train.sh", "cpu", "job", config, folder, "--amp", **cluster)
+    assert "--partition=cpu --job-name=job --ntasks=2" in (tmp_path / "arguments").read_text()
+    assert torch.load(folder / "epoch_1.pth", weights_only=True)["meta"]["iter"] == 2
+    done = script(
+        "slurm_test.sh", "cpu", "job", config, folder / "epoch_1.pth", "--json", **cluster
+    )
+    assert json.loads(done.stdout) == result("test", config, folder / "epoch_1.pth")
+
+
+def test_a_script_without_its_arguments_shows_its_usage():
+    done = script("dist_train.sh", "config.py", check=False)
+    assert done.returncode == 2 and "CONFIG PROCESSES" in done.stderr

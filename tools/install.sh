@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Install this checkout into .venv. An argument names extras, as in: tools/install.sh dev
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+[ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
+.venv/bin/python -m pip install --editable ".${1:+[$1]}"
+
+# MMEngine requires the OpenCV build that links libGL, which servers often lack.
+if ! .venv/bin/python -c "import cv2" 2>/dev/null; then
+    echo "OpenCV does not load here; replacing it by its headless build."
+    .venv/bin/python -m pip uninstall --yes opencv-python
+    .venv/bin/python -m pip install --force-reinstall --no-deps opencv-python-headless
+fi

@@ -1,0 +1,8 @@
+"""``mmhyperface train``, as the script that OpenMMLab's launchers expect."""
+
+import sys
+
+from mmhyperface.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
