@@ -9,18 +9,21 @@ import importlib.util
 import logging
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import mmengine.config.config
+import mmengine.runner.runner
 import torch
 from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.device import get_device
+from mmengine.dist import init_dist
 from mmengine.model import MMDistributedDataParallel
-from mmengine.optim import OptimWrapper
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import nn
 
 from mmhyperface.errors import InputError
@@ -68,8 +71,9 @@ def fastest_safe_layout(network: nn.Module) -> torch.memory_format:
     than a vector register has lanes.
     """
     for layer in network.modules():
-        strided = isinstance(layer, nn.Conv2d) and max(layer.stride) > 1
-        if strided and layer.kernel_size == (1, 1) and layer.in_channels < 16:
+        if not isinstance(layer, nn.Conv2d):
+            continue
+        if max(layer.stride) > 1 and layer.kernel_size == (1, 1) and layer.in_channels < 16:
             return torch.contiguous_format
     return torch.channels_last
 
@@ -78,8 +82,10 @@ def on_cpu() -> bool:
     return get_device() == "cpu"
 
 
-def start_cpu_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
-    """Join the processes over gloo. MMEngine's own launchers all select a CUDA device."""
+def start_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
+    """Join the processes, over gloo if need be: MMEngine's launchers all select a CUDA device."""
+    if not on_cpu():
+        return init_dist(launcher, **dist_cfg)
     if launcher == "slurm":
         for ours, theirs in (
             ("RANK", "PROCID"),
@@ -106,20 +112,58 @@ def _launcher_variable(name: str, script: str) -> str:
     return os.environ[name]
 
 
+def _mean_in_rank_order(
+    _: Any, bucket: torch.distributed.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(torch.distributed.get_world_size())]
+    torch.distributed.all_gather(parts, bucket.buffer())
+    done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+    done.set_result(reduce(torch.add, parts) / len(parts))
+    return done
+
+
 class CpuDistributedDataParallel(MMDistributedDataParallel):
     """DDP without the ``device_ids`` that the Runner always passes and the CPU rejects."""
 
     def __init__(self, module: nn.Module, device_ids: Any = None, **options: Any) -> None:
         super().__init__(module, **{"broadcast_buffers": False, **options})
+        # A ring adds three or more terms in an order that depends on the buckets, and DDP lays
+        # those out anew after a run's first step. A resumed run would then round differently.
+        if torch.distributed.get_world_size() > 2:
+            self.register_comm_hook(None, _mean_in_rank_order)
 
 
-class CpuAmpOptimWrapper(OptimWrapper):
-    """``AmpOptimWrapper`` for the CPU: always bfloat16, which needs no loss scaling."""
+class CpuAmpOptimWrapper(AmpOptimWrapper):
+    """``AmpOptimWrapper`` for the CPU. By default it runs in bfloat16, with no loss scaling."""
 
-    def __init__(self, loss_scale: Any = None, dtype: Any = None, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, loss_scale: Any = "dynamic", dtype: Any = None, **options: Any) -> None:
+        OptimWrapper.__init__(self, **options)  # The parent's asserts that there is a GPU.
+        self.cast_dtype = (
+            getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.bfloat16
+        )
+        self._scale_update_param = loss_scale if isinstance(loss_scale, float) else None
+        settings: Any = dict(init_scale=loss_scale) if self._scale_update_param else loss_scale
+        if settings == "dynamic":
+            settings = dict(enabled=self.cast_dtype == torch.float16)
+        self.loss_scaler = torch.amp.GradScaler("cpu", **settings)
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        with super().optim_context(model), torch.autocast("cpu", dtype=torch.bfloat16):
+        cast = torch.autocast("cpu", self.cast_dtype, enabled=self.cast_dtype.itemsize == 2)
+        with OptimWrapper.optim_context(self, model), cast:
             yield
+
+
+@contextmanager
+def saving_with(write: Callable[[str, dict[str, Any]], None]) -> Iterator[None]:
+    """Have the Runner write checkpoints with ``write``.
+
+    Its own writer overwrites the target in place, after making two copies of the file in memory.
+    """
+    module: Any = mmengine.runner.runner
+    original = module.save_checkpoint
+    module.save_checkpoint = lambda checkpoint, path, **_: write(path, checkpoint)
+    try:
+        yield
+    finally:
+        module.save_checkpoint = original

@@ -8,7 +8,8 @@ from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, we
 # Stands in for BatchNorm, whose statistics depend on how a batch is split.
 FIXED_NORM = """
 import torch
-torch.nn.modules.batchnorm._BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
+from torch.nn.modules.batchnorm import _BatchNorm
+_BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
 """
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.att import read_att_faces
-from mmhyperface.formats.faces import open_faces, write_list
+from mmhyperface.formats.faces import open_faces
+from mmhyperface.formats.lists import write_list
 from mmhyperface.formats.files import atomic_path
 from mmhyperface.formats.pair_lists import read_pairs
 

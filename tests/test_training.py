@@ -100,7 +100,6 @@ def test_bad_teachers_stop_the_run_before_its_first_step(trained, data, tmp_path
     stranger = train(tmp_path / "s.py", data, tiny_model(kappa_head=KAPPA, joint=True))
     assert "lives in space" in (text := message(good, stranger)) and "centers_from" in text
     assert "no checkpoint gone.pth" in (text := message(good, "gone.pth")) and "first run" in text
-    assert "has no κ" in message(good, trained.first)
     assert "out_channels to 16" in message(good, neck=dict(type="FCNeck", out_channels=8))
     # The same space by name, but turned.
     turned = torch.load(good, weights_only=True)
@@ -119,7 +118,7 @@ def test_bad_setups_stop_the_run_before_its_first_step(trained, data, tmp_path):
     assert "p11/0.png: label 11 is out of range" in text and "num_classes to 12" in text
     assert "Set load_from" in message(frozen)
     assert "no checkpoint gone.pth" in message(load_from="gone.pth")
-    assert "does not fit" in message(frozen, **start, **{"model.neck.out_channels": 8})
+    assert "does not fit" in message(frozen, **start, **{"model.backbone.channels": [8, 8]})
     assert "preprocess=" in message(frozen, **start, **{"model.preprocess.std": 128})
     shared = {"model.head.centers_from": str(trained.first), "model.head.num_classes": 14}
     assert "centres for 12 people" in message(**shared)
@@ -133,11 +132,10 @@ def test_a_damaged_image_in_a_worker_gives_one_message(data, tmp_path):
     config = write_config(
         tmp_path / "c.py", tmp_path / "data", **{"train_dataloader.num_workers": 1}
     )
-    assert (
-        refusal("train", config)
-        .strip()
-        .endswith("p03/2.png is damaged or is not an image. Replace or remove it.")
-    )
+    message = refusal("train", config)
+    assert "p03/2.png is damaged" in message and message.count("\n") == 1
+    status, _, log = run("train", config, "--cfg-options", "train_dataloader.dataset.skip_damaged=True")
+    assert status == 0 and "Skipped 1 damaged images" in log
 
 
 def test_amp_trains_to_nearly_the_same_weights(data, tmp_path):

@@ -1,25 +1,89 @@
-"""Embedding a set of faces."""
+"""Embedding a set of faces, in memory or streamed to a file."""
 
-from collections.abc import Sequence
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.device import get_device
+from mmengine.dist import all_gather_object, barrier, get_dist_info, is_main_process
+from torch.utils.data import DataLoader, Dataset
 
 from mmhyperface.engine.jobs import load_model
-from mmhyperface.engine.progress import progress_bar
 from mmhyperface.errors import InputError
 from mmhyperface.formats.embeddings import write_embeddings
-from mmhyperface.formats.faces import FaceSet, open_faces
+from mmhyperface.formats.face_set import FaceSet
+from mmhyperface.formats.faces import open_faces
+from mmhyperface.formats.files import check_target
 from mmhyperface.models.base import FaceModel, evaluating
+from mmhyperface.models.heads.partial_fc import shard_rows
+from mmhyperface.progress import progress_bar
+
+_ROWS_A_PART = 1 << 14
+
+
+class _Decoded(Dataset):
+    """Item ``n`` is the ``n``-th batch: its sound indices and their images."""
+
+    def __init__(self, faces: FaceSet, indices: Sequence[int], size: int, skip: bool) -> None:
+        self.faces, self.indices, self.size, self.skip = faces, indices, size, skip
+
+    def __len__(self) -> int:
+        return -(-len(self.indices) // self.size)
+
+    def __getitem__(self, number: int) -> tuple[list[int], Any]:
+        images = {}
+        for index in self.indices[number * self.size : (number + 1) * self.size]:
+            try:
+                images[int(index)] = self.faces.read(int(index))
+            except InputError:
+                if not self.skip:
+                    raise
+        return list(images), np.stack(list(images.values())) if images else None
+
+
+def image_batches(
+    faces: FaceSet, indices: Any, title: str, batch_size: int = 32, skip_damaged: bool = False
+) -> Iterator[tuple[list[int], torch.Tensor]]:
+    """Yield indices with their images, ``(b, 112, 112, 3)``, and show progress."""
+    # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
+    workers = 0 if get_device() == "cpu" else 4
+    batches = DataLoader(
+        _Decoded(faces, indices, batch_size, skip_damaged), None, num_workers=workers
+    )
+    with progress_bar(title, len(indices)) as bar:
+        for sound, images in batches:
+            if sound:
+                yield sound, images
+            bar.update(min(batch_size, bar.total - bar.n))
+
+
+def embed_batches(
+    model: FaceModel, faces: FaceSet, batches: Iterable[tuple[list[int], torch.Tensor]], flip: bool
+) -> Iterator[dict[str, np.ndarray]]:
+    for indices, images in batches:
+        with evaluating(model):
+            mu, kappa, norm = model.embed(images.to(model.device).permute(0, 3, 1, 2), flip)
+        batch = dict(mu=mu, norm=norm)
+        if kappa is not None:
+            batch.update(kappa=model.temper(kappa), kappa_raw=kappa)
+        names = np.array([faces.name(index) for index in indices])
+        yield dict(names=names, **{key: value.cpu().numpy() for key, value in batch.items()})
+
+
+def join(batches: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    parts = list(batches)
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def embed(
-    model: FaceModel, data: str | Path | FaceSet, flip: bool = True, batch_size: int = 128
+    model: FaceModel, data: str | Path, flip: bool = True, batch_size: int = 32
 ) -> dict[str, np.ndarray]:
-    """Embed every face of a folder or a list file, on the model's device.
+    """Embed every face of a folder, a list file or a pack, on the model's device.
 
     Returns:
         ``names`` ``(n,)``, unit ``mu`` ``(n, d)`` and ``norm`` ``(n,)``. From a model with a κ,
@@ -29,36 +93,50 @@ def embed(
         >>> faces = embed(load_model("student.pth"), "my_faces")
         >>> worst = faces["names"][faces["kappa"].argmin()]
     """
-    faces = data if isinstance(data, FaceSet) else open_faces(data)
-    device, batches = next(model.parameters()).device, []
-    with evaluating(model), progress_bar("Embedding", len(faces), unit="face") as bar:
-        for start in range(0, len(faces), batch_size):
-            images = [faces.read(i) for i in range(start, min(start + batch_size, len(faces)))]
-            inputs = torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2)
-            mu, kappa, norm = model.embed(inputs, flip)
-            batch = dict(mu=mu, norm=norm)
-            if kappa is not None:
-                batch.update(kappa=model.temper(kappa), kappa_raw=kappa)
-            batches.append({key: value.cpu().numpy() for key, value in batch.items()})
-            bar.update(len(images))
-    arrays = {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-    return dict(names=np.array(faces.names), **arrays)
+    faces = open_faces(data)
+    images = image_batches(faces, range(len(faces)), "Embedding", batch_size)
+    return join(embed_batches(model, faces, images, flip))
+
+
+def _spill(batches: Iterable[dict[str, np.ndarray]], prefix: Path) -> None:
+    """Write batches in numbered parts, so that memory does not grow with the data."""
+    pending, parts = [], 0
+    for batch in chain(batches, [None]):
+        if batch is not None:
+            pending.append(batch)
+        if pending and (batch is None or sum(len(b["names"]) for b in pending) >= _ROWS_A_PART):
+            np.savez(f"{prefix}_{parts:08}.npz", **join(pending))  # type: ignore[arg-type]
+            pending, parts = [], parts + 1
 
 
 def embed_to_file(
     checkpoints: Sequence[str],
-    data: str,
+    faces: FaceSet,
     out: str,
     flip: bool,
     batch_size: int,
-    data_root: str | None,
+    skip_damaged: bool,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface embed`` does, and return its summary."""
-    if Path(out).is_dir() or any(
-        Path(out).resolve() == Path(p).resolve() for p in (*checkpoints, data)
-    ):
-        raise InputError(f"--out {out} is a folder or one of the inputs. Name a new .npz file.")
-    faces, model = open_faces(data, data_root), load_model(checkpoints)
-    arrays = embed(model.to(get_device()), faces, flip, batch_size)
-    write_embeddings(out, dict(arrays, space_id=model.space_id, flip=flip))
-    return dict(out=out, images=len(faces), dim=model.dim, space_id=model.space_id)
+    """Do what ``mmhyperface embed`` does, each process a run of the images; return a summary."""
+    check_target(out, *checkpoints, faces.source)
+    model, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
+    scratch = Path(out).with_name(f".{Path(out).name}.{all_gather_object(uuid.uuid4().hex)[0]}")
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        own = shard_rows(len(faces), rank, world_size)
+        images = image_batches(faces, own, "Embedding", batch_size, skip_damaged)
+        _spill(embed_batches(model, faces, images, flip), scratch / f"{rank:05}")
+        barrier()
+        if not is_main_process():
+            return {}
+        if not (paths := sorted(scratch.iterdir())):
+            raise InputError(f"No image of {faces.source} could be read. Run 'inspect' on it.")
+        rows = write_embeddings(
+            out, lambda: map(np.load, paths), space_id=model.space_id, flip=flip
+        )
+    finally:
+        if is_main_process():
+            shutil.rmtree(scratch, ignore_errors=True)
+    return dict(
+        out=out, images=rows, skipped=len(faces) - rows, dim=model.dim, space_id=model.space_id
+    )

@@ -1,21 +1,23 @@
 """The whole method on a small set of faces, in one call."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmhyperface.apis.embedding import embed
+from mmhyperface.apis.embedding import embed_batches, image_batches, join
 from mmhyperface.engine.configs import SHIPPED
 from mmhyperface.engine.jobs import load_model
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError
 from mmhyperface.formats import att
-from mmhyperface.formats.faces import UNLABELLED, FaceSet, open_faces, write_list
+from mmhyperface.formats.face_set import UNLABELLED, FaceSet, ImageFiles
+from mmhyperface.formats.faces import open_faces
 from mmhyperface.formats.files import write_bytes, write_json
 from mmhyperface.formats.images import encode_image
+from mmhyperface.formats.lists import write_list
+from mmhyperface.progress import say
 from mmhyperface.protocols.verification import FOLDS
 from mmhyperface.visualization.report import write_report
 
@@ -26,9 +28,7 @@ _MOST_IMAGES_A_PERSON = 20
 
 def hold_out(faces: FaceSet) -> tuple[np.ndarray, np.ndarray]:
     """Split the images by person: about a quarter of the people with two or more are held out."""
-    labelled = np.flatnonzero(faces.labels != UNLABELLED)
-    labelled = labelled[np.argsort(faces.labels[labelled], kind="stable")]
-    people = np.split(labelled, np.flatnonzero(np.diff(faces.labels[labelled])) + 1)
+    people = faces.people()
     shuffled = (people[i] for i in np.random.default_rng(0).permutation(len(people)))
     candidates = [images[:_MOST_IMAGES_A_PERSON] for images in shuffled if len(images) > 1]
     held: list[np.ndarray] = []
@@ -46,7 +46,7 @@ def hold_out(faces: FaceSet) -> tuple[np.ndarray, np.ndarray]:
             "four people with four images each is the least."
         )
     test = np.sort(np.concatenate(held))
-    return labelled[~np.isin(faces.labels[labelled], faces.labels[test])], test
+    return np.flatnonzero(~np.isin(faces.labels, [UNLABELLED, *faces.labels[test]])), test
 
 
 def _prepare(data: str | Path | None, folder: Path) -> tuple[FaceSet, np.ndarray, np.ndarray]:
@@ -57,9 +57,11 @@ def _prepare(data: str | Path | None, folder: Path) -> tuple[FaceSet, np.ndarray
     elif Path(data).resolve() in folder.resolve().parents:
         raise InputError(f"The work folder lies inside {data}. Pass a --work-dir outside it.")
     faces = open_faces(data)
+    if not isinstance(faces, ImageFiles):
+        raise InputError(f"The quickstart takes a folder or a list. Train on {data} with a config.")
     train, test = hold_out(faces)
     if loose := int((faces.labels == UNLABELLED).sum()):
-        print(f"Leaving out {loose} images that are in no person's folder.", file=sys.stderr)
+        say(f"Leaving out {loose} images that are in no person's folder.")
     for name, indices in (("train.txt", train), ("test.txt", test)):
         write_list(folder / name, faces, indices)
     return faces, train, test
@@ -76,16 +78,20 @@ def run_quickstart(
         for name, indices in (("train", train), ("test", test))
     }
     source = att.CREDIT if data is None else Path(data).resolve().name
-    print(
+    say(
         f"{source}: training on {split['train']['people']} people, "
         f"holding out {split['test']['people']}.",
-        file=sys.stderr,
     )
     options = {"data_root": str(work_dir / "data"), **options}
     pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
     results = dict(pipeline.run(), data=dict(source=source, **split))
     write_json(work_dir / "results.json", results)
-    held_out = faces.subset(test)
-    kappa = embed(load_model(pipeline.checkpoint("student")), held_out)["kappa"]
-    write_report(work_dir / "report.html", results, held_out, kappa)
+    student, images = (
+        load_model(pipeline.checkpoint("student")),
+        image_batches(faces, test, "Report"),
+    )
+    kappa = join(embed_batches(student, faces, images, flip=True))["kappa"]
+    write_report(
+        work_dir / "report.html", results, faces, dict(zip(test.tolist(), kappa, strict=True))
+    )
     return results

@@ -1,6 +1,7 @@
 """Arguments that several subcommands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -55,9 +56,29 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 
 def add_launcher(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--processes", type=positive, default=1, help="run on this many GPUs, or CPU processes"
+    )
+    parser.add_argument(
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
-        default="none",
-        help="what started the processes; the scripts in tools/ set it",
+        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
+        help="what started the processes; torchrun is noticed, and the scripts in tools/ set it",
     )
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
+
+
+def add_data(parser: argparse.ArgumentParser, skip: bool = True) -> None:
+    parser.add_argument("data", help="a folder of images, a list file or a .rec")
+    parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
+    if skip:
+        parser.add_argument(
+            "--skip-damaged",
+            action="store_true",
+            help="leave out unreadable images, and count them",
+        )
+
+
+def open_data(args: argparse.Namespace) -> Any:
+    from mmhyperface.formats.faces import open_faces
+
+    return open_faces(args.data, args.data_root, check=not getattr(args, "skip_damaged", False))

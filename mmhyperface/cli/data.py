@@ -1,44 +1,72 @@
-"""The subcommands that work on data and stored models, with no config."""
+"""The subcommands that work on data alone."""
 
 import argparse
-import importlib
 from typing import Any
 
-from mmhyperface.cli.arguments import Result, add_command, positive
-from mmhyperface.errors import InputError
+from mmhyperface.cli.arguments import Result, add_command, add_data, open_data, positive
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "embed", embed, "student.pth my_faces --out faces.npz")
-    parser.add_argument("model", nargs="+", help="a checkpoint, or several to fuse by BEA")
-    parser.add_argument("data", help="a folder of images, flat or by person, or a list file")
-    parser.add_argument("--out", required=True, help="the .npz file to write")
-    parser.add_argument("--no-flip", action="store_true", help="do not fuse with the mirror image")
-    parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
-    parser.add_argument("--batch-size", type=positive, default=128, help="default: %(default)s")
+    parser = add_command(commands, "inspect", inspect, "faces_emore/train.rec")
+    add_data(parser, skip=False)
     parser.add_argument(
-        "--custom-imports",
-        nargs="+",
-        default=[],
-        metavar="MODULE",
-        help="modules that register model parts of your own",
+        "--max-images", type=positive, default=100_000, help="most to decode (default: %(default)s)"
+    )
+
+    parser = add_command(commands, "pack", pack, "my_faces --out my_pack")
+    add_data(parser)
+    parser.add_argument("--out", required=True, help="a .rec file, or a folder for train.rec")
+
+    parser = add_command(commands, "score", score, "lfw.npz --pairs lfw/pairs.txt")
+    parser.add_argument("embeddings", help="an .npz with names, mu and perhaps kappa")
+    parser.add_argument(
+        "--pairs",
+        required=True,
+        help="'image image label' lines, LFW's pairs.txt, or CFP's Protocol/Split/FP or FF",
+    )
+    parser.add_argument(
+        "--similarity", choices=["mls", "cosine"], help="default: mls, given a kappa"
     )
 
 
-def _import_all(modules: list[str]) -> None:
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise InputError(f"Cannot import {module}: {error}. Put it on PYTHONPATH.") from None
+def inspect(args: argparse.Namespace) -> Result:
+    """Say what a data set holds and what is wrong with it."""
+    from mmhyperface.formats.faces import open_faces
+    from mmhyperface.formats.inspection import inspect_faces
+
+    found = inspect_faces(open_faces(args.data, args.data_root, check=False), args.max_images)
+    lines = [
+        "{source}: a {kind} of {images:,} images of {identities:,} people".format(**found),
+        "Images a person: {min:g} to {max:g}, median {median:g}".format(
+            **found["images_per_person"]
+        ),
+        f"Decoded {found['decoded']:,} images" + (":" if found["problems"] else "; all is well."),
+    ]
+    for problem in found["problems"]:
+        lines += [f"- {problem['message']}", *(f"    {place}" for place in problem["examples"])]
+    return found, "\n".join(lines)
 
 
-def embed(args: argparse.Namespace) -> Result:
-    """Write μ and κ of every face to a file."""
-    from mmhyperface.apis.embedding import embed_to_file
+def pack(args: argparse.Namespace) -> Result:
+    """Write a folder or a list as a RecordIO pack that MXNet and arcface_torch read."""
+    from mmhyperface.formats.packs import pack_faces
 
-    _import_all(args.custom_imports)
-    summary = embed_to_file(
-        args.model, args.data, args.out, not args.no_flip, args.batch_size, args.data_root
-    )
-    return summary, f"Wrote {summary['images']:,} faces to {args.out}"
+    done = pack_faces(open_data(args), args.out, args.skip_damaged)
+    text = "Wrote {images:,} images of {num_classes:,} people to {out}; skipped {skipped:,}"
+    return done, text.format(**done)
+
+
+def score(args: argparse.Namespace) -> Result:
+    """Score stored embeddings on a list of pairs."""
+    from mmhyperface.apis.scoring import score_pair_list
+
+    found = score_pair_list(args.embeddings, args.pairs, args.similarity)
+    lines = [
+        "{pairs:,} pairs, by {similarity}",
+        "Accuracy    {accuracy:.2%}",
+        "EER         {eer:.2%}",
+    ]
+    rates = [
+        f"TAR@{far}   {tar:.2%}" for far, tar in found["tar_at_far"].items() if tar is not None
+    ]
+    return found, "\n".join(["\n".join(lines).format(**found), *rates])

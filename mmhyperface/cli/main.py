@@ -14,7 +14,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import mmhyperface
-from mmhyperface.cli import data, runs
+from mmhyperface.cli import data, models, runs
+from mmhyperface.cli.spawn import spawn
 from mmhyperface.errors import InputError, InputWarning
 
 
@@ -23,6 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=mmhyperface.__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     runs.add_commands(commands)
+    models.add_commands(commands)
     data.add_commands(commands)
     return parser
 
@@ -44,6 +46,7 @@ def _message(error: Exception) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return the exit status."""
+    argv = sys.argv[1:] if argv is None else argv
     args = build_parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning  # type: ignore[assignment]
@@ -51,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("ignore", upstream)
         warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|torch")
         try:
+            if getattr(args, "processes", 1) > 1:
+                return spawn(args.processes, main, argv)
             with redirect_stdout(sys.stderr):
                 result, text = args.run(args)
         except (InputError, OSError) as error:

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from mmhyperface.cli.arguments import Result, add_cfg_options, add_command, add_launcher
+from mmhyperface.cli.arguments import Result, add_cfg_options, add_command, add_launcher, positive
 
 
 def add_commands(commands: Any) -> None:
@@ -33,6 +33,15 @@ def add_commands(commands: Any) -> None:
     _add_config(parser)
     parser.add_argument("model", nargs="+", help="a checkpoint, or several to fuse by BEA")
     parser.add_argument("--out", help="also write the figures to this JSON file")
+
+    parser = add_command(
+        commands, "cache", cache, "configs/bea_kd/bea-kd_quickstart.py --out cache"
+    )
+    _add_config(parser)
+    parser.add_argument("--out", help="the cache's folder (default: the config's model.cache.path)")
+    parser.add_argument(
+        "--views", type=positive, help="of each image (default: the config's, or 4)"
+    )
 
     example = "configs/bea_kd/pipeline_lfw.py --cfg-options data_root=data/lfw"
     _add_config(add_command(commands, "pipeline", pipeline, example))
@@ -93,6 +102,21 @@ def test(args: argparse.Namespace) -> Result:
     return figures, "\n".join(f"{key:<26}{value:.4f}" for key, value in figures.items())
 
 
+def cache(args: argparse.Namespace) -> Result:
+    """Run a distillation's teachers once, so that training can do without them."""
+    from mmhyperface.engine import jobs
+
+    cfg = _config(args)
+    flags = {"model.cache.path": args.out, "model.cache.views": args.views, "quiet": True}
+    cfg.merge_from_dict({key: value for key, value in flags.items() if value})
+    with jobs.process_group():
+        done = jobs.cache_teachers(cfg)
+    return done, (
+        "{path} holds {views} views of {images:,} images. Train from it with:\n"
+        "    --cfg-options model.cache.path={path} model.cache.views={views}"
+    ).format(**done)
+
+
 def pipeline(args: argparse.Namespace) -> Result:
     """Run members, κ heads, distillation and evaluation in order, skipping what is finished."""
     from mmhyperface.engine import jobs
@@ -100,6 +124,6 @@ def pipeline(args: argparse.Namespace) -> Result:
     from mmhyperface.visualization.tables import results_text
 
     options = {"launcher": args.launcher, **args.cfg_options}
-    with jobs.process_group():
+    with jobs.process_group(args.launcher):
         results = Pipeline(args.config, args.work_dir, options).run()
     return results, results_text(results)

@@ -1,7 +1,8 @@
 """The dataset: a set of faces, and replayable random views of them."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ import torch
 from torch.utils.data import Dataset, default_collate
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.faces import FaceSet, open_faces
+from mmhyperface.formats.face_set import FaceSet, spread
+from mmhyperface.formats.faces import open_faces
+from mmhyperface.formats.teacher_cache import TeacherCache
 from mmhyperface.registry import DATASETS, TRANSFORMS
+
+_MOST_SKIPPED_IN_A_ROW = 100
 
 Key = int | tuple[int, int]
 """An image's index, perhaps with the number of the view to draw."""
@@ -28,17 +33,23 @@ def _own_random_state() -> Iterator[None]:
 
 @DATASETS.register_module()
 class FaceDataset(Dataset):
-    """Faces from a folder of people or from a list file, as 112×112 RGB bytes.
+    """Faces from a folder of people, a list file or a RecordIO pack, as 112×112 RGB bytes.
 
     Transforms draw from ``numpy.random``, which is seeded from the image and the view that
     ``FaceSampler`` asks for. So a view is the same on any number of workers or processes.
 
     Args:
-        data_root: Without ``ann_file``, a folder with one folder a person. With it, where the
-            list and its paths are looked for.
-        ann_file: A list of ``path label`` lines.
+        data_root: Without ``ann_file``, a folder with one folder a person, or with a
+            ``train.rec``. With it, where that file and a list's paths are looked for.
+        ann_file: A list of ``path label`` lines, or a ``.rec``.
         pipeline: Transforms of ``results["img"]``, an RGB ``uint8`` array ``(112, 112, 3)``.
         view: Draw this view of every image, always: for test sets with random damage.
+        skip_damaged: Train on the next image in place of one that cannot be read. The log
+            counts them.
+
+    Attributes:
+        num_classes: Set for training with labels; a label that reaches it is an error.
+        cache: Set for distilling from a cache; each image then comes with its target.
     """
 
     def __init__(
@@ -47,6 +58,7 @@ class FaceDataset(Dataset):
         ann_file: str | None = None,
         pipeline: Sequence[Any] = (),
         view: int | None = None,
+        skip_damaged: bool = False,
     ) -> None:
         if not data_root and not ann_file:
             raise InputError("FaceDataset needs a data_root, an ann_file or both.")
@@ -56,13 +68,15 @@ class FaceDataset(Dataset):
                 f"{source} does not exist (looked from {Path.cwd()}). Say where the data is with "
                 "--cfg-options data_root=DIR, or first run the command that prepares it."
             )
-        self.faces: FaceSet = open_faces(source, data_root or None)
+        self.faces: FaceSet = open_faces(source, data_root or None, check=not skip_damaged)
         self.transforms = [step if callable(step) else TRANSFORMS.build(step) for step in pipeline]
-        self.view = view
+        self.view, self.skip_damaged = view, skip_damaged
+        self.num_classes: int | None = None
+        self.cache: TeacherCache | None = None
 
     @property
     def metainfo(self) -> dict[str, Any]:
-        return dict(images=len(self.faces), num_classes=self.faces.num_classes)
+        return dict(images=len(self.faces))
 
     def __len__(self) -> int:
         return len(self.faces)
@@ -75,19 +89,48 @@ class FaceDataset(Dataset):
         with _own_random_state():
             return [self._load(*(key if isinstance(key, tuple) else (key, drawn))) for key in keys]
 
-    def _load(self, index: int, view: int) -> dict[str, Any]:
-        results = dict(img=self.faces.read(index))
+    def _read(self, index: int) -> tuple[int, np.ndarray]:
+        """Read an image or, if skipping is allowed, the next that is sound."""
+        for candidate in range(index, index + (_MOST_SKIPPED_IN_A_ROW if self.skip_damaged else 0)):
+            with suppress(InputError):
+                return candidate % len(self), self.faces.read(candidate % len(self))
+        return index, self.faces.read(index)
+
+    def _load(self, asked: int, view: int) -> dict[str, Any]:
+        index, image = self._read(asked)
+        results, label = dict(img=image), self.faces.label(index)
+        self.check_label(index, label)
+        view = view if self.view is None else self.view
+        samples: dict[str, Any] = dict(label=label, index=index)
+        if self.skip_damaged:
+            samples["skipped"] = -1 if index == asked else asked
+        if self.cache is not None:
+            view = view % (1 << 32) % self.cache.views
+            samples["teacher_mu"], kappa = self.cache.read(view, index)
+            samples["teacher_kappa"] = np.float32(kappa)
         if self.transforms:
-            np.random.seed([index, *divmod(view if self.view is None else self.view, 1 << 32)])
+            np.random.seed([index, *divmod(view, 1 << 32)])
         for transform in self.transforms:
             results = transform(results)
-        samples = dict(label=int(self.faces.labels[index]), index=index)
-        image = torch.from_numpy(np.ascontiguousarray(results["img"])).permute(2, 0, 1)
-        return dict(inputs=image, data_samples=samples)
+        inputs = torch.from_numpy(np.ascontiguousarray(results["img"])).permute(2, 0, 1)
+        return dict(inputs=inputs, data_samples=samples)
+
+    def check_label(self, index: int, label: int) -> None:
+        if self.num_classes is not None and label >= self.num_classes:
+            raise InputError(
+                f"{self.faces.place(index)}: label {label} is out of range for num_classes="
+                f"{self.num_classes}. Number the people from 0, or set num_classes to "
+                f"{max(label + 1, self.faces.num_classes)}."
+            )
+
+    def clean(self) -> "FaceDataset":
+        """The same faces, with no transforms and no cache."""
+        other = copy.copy(self)
+        other.transforms, other.cache = [], None
+        return other
 
     def probe(self, count: int, batch_size: int = 64) -> Iterator[dict[str, Any]]:
         """Yield batches of up to ``count`` evenly spread images, the same in every process."""
-        indices = np.linspace(0, len(self) - 1, min(count, len(self))).astype(int).tolist()
-        for start in range(0, len(indices), batch_size):
-            keys = [(index, 0) for index in indices[start : start + batch_size]]
-            yield default_collate(self.__getitems__(keys))
+        keys = [(index, 0) for index in spread(len(self), count)]
+        for start in range(0, len(keys), batch_size):
+            yield default_collate(self.__getitems__(keys[start : start + batch_size]))

@@ -50,7 +50,7 @@ def jpeg(image: np.ndarray, severity: float) -> np.ndarray:
     """Compress at a quality of 30 down to 3."""
     options = [cv2.IMWRITE_JPEG_QUALITY, round(_between(30, 3, severity))]
     encoded = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1]
-    return decode_image(encoded.tobytes(), "A recompressed image")
+    return decode_image(encoded.tobytes())
 
 
 KINDS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {

@@ -21,6 +21,10 @@ class FaceSampler(Sampler):
         dataset: Passed by the Runner.
         epoch_size: Images in an epoch, over all processes; by default, the whole dataset.
         seed: Passed by the Runner.
+
+    Attributes:
+        skipped: How many of this process's items to leave out at the start of an epoch.
+        multiple: Each process's epoch is cut down to a multiple of this.
     """
 
     def __init__(
@@ -32,20 +36,23 @@ class FaceSampler(Sampler):
         self.size = len(dataset)
         self.epoch_size = epoch_size or self.size
         self.seed = int(sync_random_seed() if seed is None else seed)
-        self.epoch = 0
+        self.epoch = self.skipped = 0
+        self.multiple = 1
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return self.epoch_size // self.world_size
+        return self.epoch_size // (self.world_size * self.multiple) * self.multiple
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         start = self.epoch * self.epoch_size + self.rank
-        shuffled, order = -1, np.empty(0, dtype=np.int64)
-        for position in range(start, start + len(self) * self.world_size, self.world_size):
+        shuffled, order = -1, np.empty(0, dtype=np.int32)
+        positions = range(start, start + len(self) * self.world_size, self.world_size)
+        for position in positions[self.skipped :]:
             number, place = divmod(position, self.size)
             if number != shuffled:
                 shuffled = number
-                order = np.random.default_rng([self.seed, number]).permutation(self.size)
+                order = np.arange(self.size, dtype=np.int32)
+                np.random.default_rng([self.seed, number]).shuffle(order)
             yield int(order[place]), (self.seed << 32) + number

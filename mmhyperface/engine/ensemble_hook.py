@@ -10,7 +10,9 @@ from torch import Tensor
 
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
-from mmhyperface.models import BEATeacher
+from mmhyperface.models import BEADistiller
+from mmhyperface.models.base import fusion_weights
+from mmhyperface.protocols.alignment import degrees_between
 from mmhyperface.registry import HOOKS
 
 _IDENTICAL_DEGREES = 0.05
@@ -18,9 +20,7 @@ _IDENTICAL_DEGREES = 0.05
 
 def pairwise_degrees(mu: Tensor) -> Tensor:
     """Average the angles between members over faces: ``(b, n, d)`` to ``(n, n)``."""
-    # The chord keeps its precision at small angles, where acos does not.
-    chord = (mu[:, :, None] - mu[:, None]).norm(dim=-1)
-    return (2 * (chord / 2).clamp(max=1).asin()).mean(dim=0).rad2deg()
+    return degrees_between(mu[:, :, None], mu[:, None]).mean(dim=0)
 
 
 @HOOKS.register_module()
@@ -35,7 +35,7 @@ class EnsembleHook(Hook):
         images: How many training images to measure on.
     """
 
-    priority = "ABOVE_NORMAL"
+    priority = "VERY_HIGH"  # Before a cache is filled, and the teachers leave memory.
 
     def __init__(self, max_degrees: float = 75.0, images: int = 256) -> None:
         if not 0 < max_degrees <= 180 or images < 1:
@@ -43,20 +43,24 @@ class EnsembleHook(Hook):
         self.max_degrees, self.images = max_degrees, images
 
     @staticmethod
-    def _teacher(runner: Runner) -> BEATeacher:
-        teacher = getattr(unwrap(runner.model), "teacher", None)
-        if teacher is None:
+    def _distiller(runner: Runner) -> BEADistiller:
+        if not isinstance(model := unwrap(runner.model), BEADistiller):
             raise InputError("EnsembleHook needs a BEADistiller. Remove it from custom_hooks.")
-        return teacher
+        return model
 
     @torch.no_grad()
     def before_train(self, runner: Runner) -> None:
-        teacher, mus, kappas = self._teacher(runner), [], []
-        device = next(runner.model.parameters()).device
+        model, mus, kappas = self._distiller(runner), [], []
+        if (teacher := model.teacher) is None:
+            runner.logger.info("The teachers' files are gone; distilling from their cache.")
+            return
         for batch in runner.train_dataloader.dataset.probe(self.images):
-            members: Any = teacher.embed_members(batch["inputs"].to(device))
+            members = teacher.embed_members(batch["inputs"].to(model.device))
             mus.append(torch.stack([member.mu for member in members], dim=1))
-            kappas.append(torch.stack([member.kappa for member in members], dim=1))
+            kappas.append(fusion_weights(members))
+        for path, member in zip(teacher.paths, members, strict=True):
+            if member.kappa is None:
+                runner.logger.warning(f"{path} has no κ; 'mmhyperface fit-kappa' gives it one.")
         angles, kappa = pairwise_degrees(torch.cat(mus)).tolist(), torch.cat(kappas)
         shares = (kappa / kappa.sum(dim=1, keepdim=True)).mean(dim=0).tolist()
         runner.message_hub.update_info("ensemble", dict(degrees=angles, kappa_shares=shares))
@@ -66,8 +70,8 @@ class EnsembleHook(Hook):
             apart = f"{teacher.paths[i]} and {teacher.paths[j]} are {angles[i][j]:.1f}° apart"
             if not angles[i][j] <= self.max_degrees:
                 raise InputError(
-                    f"{apart}, so they are not aligned. Train later members against the first "
-                    "one's classifier (model.head.centers_from), and for long enough."
+                    f"{apart}, so they are not aligned. Run 'mmhyperface align', or train for "
+                    "longer against the first member's classifier (model.head.centers_from)."
                 )
             if angles[i][j] < _IDENTICAL_DEGREES:
                 runner.logger.warning(f"{apart}: identical members add cost and no knowledge.")
@@ -75,16 +79,18 @@ class EnsembleHook(Hook):
                 runner.logger.info(f"{apart}.")
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        checkpoint["meta"]["teachers"] = self._teacher(runner).fingerprints()
+        checkpoint["meta"]["teachers"] = self._distiller(runner).origin["members"]
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         before = checkpoint.get("meta", {}).get("teachers")
         if not runner._resume or before is None:
             return
-        teacher = self._teacher(runner)
-        now = teacher.fingerprints()
+        model = self._distiller(runner)
+        now = model.origin["members"]
         if sorted(now) != sorted(before):
-            changed = [path for path, f in zip(teacher.paths, now, strict=True) if f not in before]
+            changed = [
+                path for path, f in zip(model.member_files, now, strict=False) if f not in before
+            ]
             raise InputError(
                 "the teachers have changed since this checkpoint was saved "
                 f"({', '.join(changed) or f'{len(before)} members became {len(now)}'}). Restore "

@@ -12,6 +12,10 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_distributed
 from mmengine.runner import Runner
 
+from mmhyperface import compat
+from mmhyperface.engine.caching import fill_cache
+from mmhyperface.engine.ensemble_hook import EnsembleHook
+from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
 from mmhyperface.models import BEATeacher, load_recognizer
 from mmhyperface.models.base import FaceModel
@@ -57,9 +61,11 @@ def _complete(cfg: Config) -> Config:
 
 
 @contextmanager
-def process_group() -> Iterator[None]:
-    """On success, wait for the other processes and close the group that a runner opened."""
+def process_group(launcher: str = "none") -> Iterator[None]:
+    """Join the other processes, or let a runner do so; on success, wait for them and leave."""
     opened_before = is_distributed()
+    if launcher != "none" and not opened_before:
+        compat.start_group(launcher, {})
     yield
     if is_distributed() and not opened_before:
         barrier()
@@ -101,6 +107,24 @@ def build_trainer(cfg: Config) -> Runner:
     _require(cfg, "model", "train_dataloader", "train_cfg", "optim_wrapper")
     cfg = _complete(cfg)
     return RUNNERS.get(cfg.get("runner_type", "FaceRunner")).from_cfg(cfg)
+
+
+def cache_teachers(cfg: Config) -> dict[str, Any]:
+    """Fill a distillation config's teacher cache, without training."""
+    _require(cfg, "model")
+    if not cfg.model.get("cache"):
+        raise InputError(f"{cfg.filename} has no model.cache. Set it, or pass --out FOLDER.")
+    runner = build_trainer(cfg)
+    model, loader = unwrap(runner.model), runner.train_dataloader
+    for hook in runner.hooks:
+        if isinstance(hook, EnsembleHook):
+            hook.before_train(runner)
+    written = fill_cache(model, loader)
+    cache, images = model.cache, len(loader.dataset)
+    size = cache.dtype.itemsize * images * cache.views
+    return dict(
+        path=str(cache.path), images=images, views=cache.views, bytes=size, new_shards=written
+    )
 
 
 def evaluate(cfg: Config, model: FaceModel) -> dict[str, Any]:

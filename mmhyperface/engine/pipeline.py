@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -24,6 +23,7 @@ from mmhyperface.engine.progress import ProgressHook
 from mmhyperface.errors import InputError
 from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.formats.files import write_json
+from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
 
 RESULTS_VERSION = 1
@@ -163,7 +163,7 @@ class Pipeline:
         stamp = self._stamp({k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")})
         target = self.checkpoint(name)
         if target.is_file() and read_checkpoint(target).get("meta", {}).get("stamp") == stamp:
-            _say(f"{title}: finished earlier, skipped")
+            say(f"{title}: finished earlier, skipped")
             return
         cfg.work_dir = str(self.work_dir / "stages" / f"{name}-{stamp}")
         if latest := jobs.latest_checkpoint(cfg.work_dir):
@@ -191,14 +191,10 @@ class Pipeline:
             if stored.is_file():
                 figures[name] = json.loads(stored.read_text())
                 continue
-            _say(f"Scoring: {label}, {name}")
+            say(f"Scoring: {label}, {name}")
             figures[name] = jobs.evaluate(cfg, model)
             if is_main_process():
                 write_json(stored, figures[name])
+            barrier()
         weights = sum(parameter.numel() for parameter in model.parameters())
         return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)
-
-
-def _say(message: str) -> None:
-    if is_main_process():
-        print(message, file=sys.stderr, flush=True)

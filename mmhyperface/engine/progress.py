@@ -1,19 +1,13 @@
 """A progress bar in place of the training log."""
 
 import logging
-import sys
 from typing import Any
 
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from tqdm import tqdm
 
-
-def progress_bar(description: str, total: int, initial: int = 0, unit: str = "step") -> tqdm:
-    """A bar on standard error that redraws rarely if that is a file."""
-    interval = 0.2 if sys.stderr.isatty() else 15.0
-    return tqdm(desc=description, total=total, initial=initial, unit=unit, mininterval=interval)
+from mmhyperface.progress import progress_bar
 
 
 def quieten(logger: logging.Logger) -> None:
@@ -31,7 +25,7 @@ class ProgressHook(Hook):
 
     @master_only
     def before_train(self, runner: Runner) -> None:
-        self.bar = progress_bar(self.description, runner.max_iters, runner.iter)
+        self.bar = progress_bar(self.description, runner.max_iters, runner.iter, "step")
 
     @master_only
     def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:

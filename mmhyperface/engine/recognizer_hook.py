@@ -3,14 +3,16 @@
 from typing import Any
 
 import torch
+from mmengine.dist import broadcast
 from mmengine.hooks import Hook
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import Runner
 
 from mmhyperface.engine import preparation
+from mmhyperface.engine.caching import fill_cache
 from mmhyperface.errors import InputError
 from mmhyperface.formats.checkpoints import RECORD, check_record, plain
-from mmhyperface.models import BEADistiller
+from mmhyperface.models import BEADistiller, FaceRecognizer, PartialFCHead
 from mmhyperface.models.storage import describe
 from mmhyperface.registry import HOOKS
 
@@ -23,55 +25,89 @@ class RecognizerHook(Hook):
 
     A checkpoint gets the recogniser's own key names, the record that rebuilds it, and nothing
     that ``torch.load(weights_only=True)`` refuses.
+
+    Args:
+        min_center_rank: Before frozen centres are used, an image's own must be nearer than this
+            share of the others. Chance gives 0.5; 0 turns the check off.
     """
 
     priority = "HIGH"
 
-    def __init__(self) -> None:
+    def __init__(self, min_center_rank: float = 0.75) -> None:
+        self.min_center_rank = min_center_rank
         self._loaded: set[str] = set()
 
     def before_run(self, runner: Runner) -> None:
         # Only the loops that this run uses have been built.
         for loop in (runner._val_loop, runner._test_loop):
             for metric in getattr(getattr(loop, "evaluator", None), "metrics", ()):
+                if getattr(loop.dataloader.dataset, "skip_damaged", False):
+                    raise InputError("A test set cannot skip images. Remove its skip_damaged.")
                 if hasattr(metric, "bind"):
                     metric.bind(loop.dataloader.dataset.faces)
 
     def before_train(self, runner: Runner) -> None:
         model = preparation.unwrap(runner.model)
         recognizer, dataset = preparation.recognizer_of(model), runner.train_dataloader.dataset
-        head, distilling = recognizer.head, isinstance(model, BEADistiller)
         describe(recognizer)  # A model that cannot be saved should fail now.
         if not len(runner.train_dataloader):
             raise InputError(
                 f"{dataset.faces.source} has {len(dataset)} images, less than one batch for each "
                 "process. Lower train_dataloader.batch_size."
             )
-        if head is None and not distilling:
-            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
         if not recognizer.trains_mu and not self._loaded:
             raise InputError(
                 "κ is trained on a finished recogniser, and none was loaded. Set load_from to "
                 "its checkpoint, or set model.joint=True to train μ too."
             )
-        if head is not None:
-            preparation.check_labels(dataset.faces, head.num_classes)
-            if head.frozen and "head" not in self._loaded:
-                if not head.centers_from:
-                    raise InputError(
-                        "The classifier is frozen, and no checkpoint brought one. Set load_from "
-                        "or model.head.centers_from to a checkpoint with a classifier."
-                    )
-                own = recognizer.inherited_space
-                preparation.share_centers(recognizer, head.centers_from)
-                if (distilling or not recognizer.trains_mu) and own != recognizer.inherited_space:
-                    raise InputError(
-                        f"{head.centers_from} lives in another space than this model. Set "
-                        "centers_from to the checkpoint whose classifier it was trained against."
-                    )
+        if recognizer.head is not None:
+            self._prepare_classifier(runner, recognizer, dataset)
+        elif model is recognizer:
+            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
+        if isinstance(model, BEADistiller) and model.cache is not None:
+            fill_cache(model, runner.train_dataloader)
+            dataset.cache, model.teacher = model.cache, None
         if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {preparation.start_kappa(model, dataset):.1f}.")
         recognizer.tempering = dict(scale=1.0, power=1.0)  # Training outdates a fitted one.
+
+    def _prepare_classifier(self, runner: Runner, model: FaceRecognizer, dataset: Any) -> None:
+        head: Any = model.head
+        owner, source = model, runner._load_from
+        if not head.frozen:
+            if isinstance(head, PartialFCHead) and not hasattr(runner.optim_wrapper, "attach"):
+                raise InputError(
+                    "A PartialFCHead is updated only under FaceRunner, with an OptimWrapper or "
+                    "an AmpOptimWrapper. Train with tools/train.py and one of those."
+                )
+        elif "head" not in self._loaded:
+            if not head.centers_from:
+                raise InputError(
+                    "The classifier is frozen, and no checkpoint brought one. Set load_from or "
+                    "model.head.centers_from to a checkpoint with a classifier, or use "
+                    "'mmhyperface fit-kappa', which needs none."
+                )
+            space, source = model.inherited_space, head.centers_from
+            owner = preparation.share_centers(model, source, dataset)
+            bound = model is not preparation.unwrap(runner.model) or not model.trains_mu
+            if bound and space != owner.space_id:
+                raise InputError(
+                    f"{source} lives in another space than this model. Set centers_from to the "
+                    "checkpoint whose classifier it was trained against."
+                )
+        preparation.check_labels(dataset, head.num_classes)
+        if head.frozen and not runner.iter:
+            preparation.check_landing(
+                preparation.own_center_rank(owner, dataset),
+                self.min_center_rank,
+                f"their centres in {source}",
+                "If that model is only weak, lower default_hooks.recognizer.min_center_rank.",
+            )
+
+    def before_val_epoch(self, runner: Runner) -> None:
+        """Validate with the BatchNorm statistics that get saved, which are the first process's."""
+        for buffer in runner.model.buffers():
+            broadcast(buffer)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         check_record(checkpoint, "the checkpoint")

@@ -1,38 +1,53 @@
-"""MMEngine's Runner, made to work on CPUs and to keep its files safe."""
+"""MMEngine's Runner, made to work on CPUs and with shards, and to keep its files safe."""
 
 import copy
-from pathlib import Path
 from typing import Any
 
-from mmengine.dist import is_distributed, master_only
+import torch
+from mmengine.dist import all_gather_object, is_distributed
 from mmengine.logging import MMLogger
-from mmengine.runner import Runner
+from mmengine.runner import Runner, save_checkpoint
 from torch import nn
 
 from mmhyperface import compat
-from mmhyperface.engine.preparation import unwrap
+from mmhyperface.engine import sharding
+from mmhyperface.engine.loop import DIVERGED, FaceTrainLoop
+from mmhyperface.engine.preparation import recognizer_of, unwrap
 from mmhyperface.engine.progress import quieten
 from mmhyperface.engine.recognizer_hook import RecognizerHook
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import read_checkpoint
-from mmhyperface.formats.files import atomic_path
+from mmhyperface.formats.checkpoints import read_checkpoint, write_checkpoint
+from mmhyperface.models import PartialFCHead
+from mmhyperface.models.base import FaceModel
 from mmhyperface.registry import DATASETS, MODEL_WRAPPERS, OPTIM_WRAPPERS, RUNNERS
 
 MODEL_WRAPPERS.register_module(module=compat.CpuDistributedDataParallel)
 OPTIM_WRAPPERS.register_module(module=compat.CpuAmpOptimWrapper)
 
 
+def _is_finite(tensor: torch.Tensor) -> bool:
+    # NaN and infinity both reach the extremes, which take no memory to find.
+    return not tensor.numel() or bool(torch.stack(tensor.aminmax()).isfinite().all())
+
+
 @RUNNERS.register_module()
 class FaceRunner(Runner):
-    """A Runner that also distributes and mixes precision on CPUs, and saves atomically.
+    """The Runner of all shipped configs.
 
-    It counts the people for a head whose ``num_classes`` is ``None``, and it always has a
-    ``RecognizerHook``. With ``quiet = True`` in the config, only warnings reach the console.
+    Beyond MMEngine's, it distributes and mixes precision on CPUs, trains a ``PartialFCHead``,
+    resumes in mid-epoch and on another number of processes, and saves only whole, finite
+    checkpoints. It counts the people for a head whose ``num_classes`` is ``None``, and it always
+    has a ``RecognizerHook``. With ``quiet = True`` in the config, only warnings reach the console.
     """
+
+    @property
+    def _sharded_head(self) -> PartialFCHead | None:
+        head = getattr(recognizer_of(self.model), "head", None)
+        return head if isinstance(head, PartialFCHead) else None
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.distributed and compat.on_cpu() and not is_distributed():
-            compat.start_cpu_group(self.launcher, env_cfg.get("dist_cfg", {}))
+            compat.start_group(self.launcher, env_cfg.get("dist_cfg", {}))
         super().setup_env(env_cfg)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
@@ -57,7 +72,8 @@ class FaceRunner(Runner):
             # Testing exchanges no gradients, and DDP refuses a model that has none.
             return model.to(compat.get_device())
         if self.distributed and compat.on_cpu():
-            if self.cfg.pop("sync_bn", None):
+            if self.cfg.get("sync_bn"):
+                self.cfg.sync_bn = None
                 self.logger.warning("SyncBN needs GPUs; each process keeps its own statistics.")
             model_wrapper_cfg = model_wrapper_cfg or dict(
                 type="mmhyperface.CpuDistributedDataParallel",
@@ -65,16 +81,37 @@ class FaceRunner(Runner):
             )
         return super().wrap_model(model_wrapper_cfg, model)
 
+    def build_train_loop(self, loop: Any) -> Any:
+        if isinstance(loop, dict) and (
+            loop.get("by_epoch") or loop.get("type") == "EpochBasedTrainLoop"
+        ):
+            settings = {key: value for key, value in loop.items() if key != "by_epoch"}
+            loop = dict(settings, type="mmhyperface.FaceTrainLoop")
+        return super().build_train_loop(loop)
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
-        amp = isinstance(optim_wrapper, dict) and optim_wrapper.get("type") == "AmpOptimWrapper"
-        if amp and compat.on_cpu():
-            optim_wrapper = dict(optim_wrapper, type="mmhyperface.CpuAmpOptimWrapper")
-        return super().build_optim_wrapper(optim_wrapper)
+        if not isinstance(optim_wrapper, dict):
+            return super().build_optim_wrapper(optim_wrapper)
+        head, kind = self._sharded_head, optim_wrapper.get("type", "OptimWrapper")
+        kind = getattr(kind, "__name__", kind)
+        if kind in ("OptimWrapper", "AmpOptimWrapper"):
+            kind = "Cpu" * (kind == "AmpOptimWrapper" and compat.on_cpu()) + kind
+            kind = "Sharded" * (head is not None and not head.frozen) + kind
+            optim_wrapper = dict(optim_wrapper, type=OPTIM_WRAPPERS.get(kind))
+        built = super().build_optim_wrapper(optim_wrapper)
+        if head is not None and isinstance(built, sharding.ShardedOptimWrapper):
+            built.attach(head)
+        return built
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         super().register_hooks(default_hooks, custom_hooks)
-        if not any(isinstance(hook, RecognizerHook) for hook in self.hooks):
+        hooked = any(isinstance(hook, RecognizerHook) for hook in self.hooks)
+        if isinstance(unwrap(self.model), FaceModel) and not hooked:
             self.register_hook(RecognizerHook())
+        for hook in self.hooks:
+            # CheckpointHook deletes the oldest first: with one kept, a failed save leaves none.
+            if getattr(hook, "max_keep_ckpts", None) == 1:
+                hook.max_keep_ckpts = 2
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Load a checkpoint that ``RecognizerHook`` has fitted to the model, strictly."""
@@ -84,13 +121,58 @@ class FaceRunner(Runner):
         except InputError as error:
             raise InputError(f"{filename}: {error}") from None
         unwrap(self.model).load_state_dict(checkpoint["state_dict"])
+        if self._resume and (head := self._sharded_head) is not None:
+            sharding.restore_row_state(head, checkpoint.get(sharding.ROW_STATE, {}))
+        self._saved_epoch_steps = checkpoint.get("meta", {}).get("steps_per_epoch")
         self._has_loaded = True
         self.logger.info(f"Load checkpoint from {filename}")
         return checkpoint
 
-    @master_only
+    def resume(self, *args: Any, **kwargs: Any) -> None:
+        """Resume. If an epoch now has another number of steps, go on at the same share of it."""
+        self._resume, loop = True, self.train_loop
+        schedulers = self.param_schedulers if isinstance(self.param_schedulers, list) else []
+        states = copy.deepcopy(
+            [{k: v for k, v in s.state_dict().items() if not callable(v)} for s in schedulers]
+        )
+        groups = [dict(group) for group in getattr(self.optim_wrapper, "param_groups", ())]
+        super().resume(*args, **kwargs)
+        before, now = self._saved_epoch_steps, len(loop.dataloader)
+        if not isinstance(loop, FaceTrainLoop) or before in (None, now):
+            return
+        done = (loop.iter - loop.epoch * before) * now // before
+        loop._iter = loop.epoch * now + done - done % loop.accumulation
+        for group, fresh in zip(self.optim_wrapper.param_groups, groups, strict=True):
+            group.update(fresh)
+        for scheduler, state in zip(schedulers, states, strict=True):
+            scheduler.load_state_dict(state)
+        self.optim_wrapper._global_step = loop.iter
+        for step in range(1, loop.iter + 1):
+            ends_epoch = step % now == 0 and step // now <= loop.epoch
+            for scheduler in schedulers:
+                if ends_epoch or not scheduler.by_epoch:
+                    scheduler.step()
+        self.logger.warning(
+            f"An epoch had {before} steps and now has {now}. The schedule was stretched to fit, "
+            f"and goes on from step {loop.iter}; the learning rate was not scaled."
+        )
+
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        if "://" in out_dir:  # Object stores show a file only when it is whole.
-            return super().save_checkpoint(out_dir, filename, *args, **kwargs)
-        with atomic_path(Path(out_dir) / filename) as partial:
-            super().save_checkpoint(str(partial.parent), partial.name, *args, **kwargs)
+        """Save from the first process. All must call this, to send it their shards."""
+        head = self._sharded_head
+        tensors = [*self.model.state_dict().values(), *([] if head is None else [head.weight])]
+        if not all(all_gather_object(all(map(_is_finite, tensors)))):
+            raise InputError(f"The weights are not finite, so {filename} was not saved. {DIVERGED}")
+        whole = head and sharding.gather_head(head, kwargs.get("save_optimizer", True))
+
+        def write(path: str, checkpoint: dict[str, Any]) -> None:
+            checkpoint["meta"]["steps_per_epoch"] = len(self.train_dataloader)
+            if whole:
+                checkpoint["state_dict"]["head.weight"], checkpoint[sharding.ROW_STATE] = whole
+            if "://" in path:  # An object store shows a file only when it is whole.
+                save_checkpoint(checkpoint, path, backend_args=kwargs.get("backend_args"))
+            else:
+                write_checkpoint(path, checkpoint)
+
+        with compat.saving_with(write):
+            super().save_checkpoint(out_dir, filename, *args, **kwargs)

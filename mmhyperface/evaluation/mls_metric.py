@@ -10,7 +10,7 @@ from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.faces import FaceSet
+from mmhyperface.formats.face_set import FaceSet
 from mmhyperface.formats.pair_lists import read_pairs
 from mmhyperface.protocols.pairs import Pairs, all_pairs
 from mmhyperface.protocols.summary import verification_figures

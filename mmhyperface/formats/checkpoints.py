@@ -4,7 +4,9 @@ Every checkpoint opens with ``torch.load(path, weights_only=True)`` and no allow
 """
 
 import hashlib
+import json
 import pickle
+import zipfile
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,8 +23,8 @@ RECORD = "mmhyperface"
 _RECORD_FIELDS = {"format_version": int, "model": dict, "space_id": str, "tempering": dict}
 
 
-def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Load one of our checkpoints on the CPU, running no code from it."""
+def read_tensors(path: str | Path) -> Any:
+    """Load a torch file on the CPU, running no code from it. Tensors are read when used."""
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(
@@ -30,11 +32,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             "first run the stage that writes it."
         )
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(str(path), "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError:
         raise InputError(
-            f"{path} is not a checkpoint of tensors and plain data, so it was not opened. Give "
-            "a .pth file that mmhyperface wrote."
+            f"{path} holds more than tensors and plain data, or is no PyTorch file, so it was "
+            "not opened. Give an mmhyperface checkpoint, or convert a bare state dict."
         ) from None
     except PermissionError:
         raise
@@ -43,6 +45,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{path} is cut short or is not a checkpoint ({type(error).__name__}). Copy it "
             "again, or use an earlier one."
         ) from None
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Load one of our checkpoints."""
+    checkpoint = read_tensors(path)
     check_record(checkpoint, path)
     return checkpoint
 
@@ -52,8 +59,9 @@ def check_record(checkpoint: Any, source: str | Path) -> None:
     record = checkpoint.get(RECORD) if isinstance(checkpoint, dict) else None
     if not isinstance(record, dict) or not isinstance(checkpoint.get("state_dict"), dict):
         raise InputError(
-            f"{source} was not written by mmhyperface: it does not describe its model. To start "
-            "a backbone from other weights, name them in the backbone's init_cfg."
+            f"{source} was not written by mmhyperface: it does not describe its model. Pass "
+            "arcface_torch's weights through 'mmhyperface convert'; name a backbone's weights "
+            "from elsewhere in its init_cfg."
         )
     if isinstance(version := record.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(
@@ -83,10 +91,15 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def digest_weights(state: Mapping[str, torch.Tensor]) -> str:
-    """Name a set of tensors by their keys and content."""
-    digest = hashlib.sha256()
+def digest_weights(state: Mapping[str, torch.Tensor], settings: Any = None) -> str:
+    """Name a set of tensors by their keys and content, and by any settings that go with them."""
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for key in sorted(state):
         digest.update(key.encode())
         digest.update(state[key].detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
+
+
+def part_of(state: Mapping[str, torch.Tensor], *parts: str) -> dict[str, torch.Tensor]:
+    """Select the weights of some of a recogniser's parts."""
+    return {key: value for key, value in state.items() if key.partition(".")[0] in parts}

@@ -7,6 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mmhyperface.errors import InputError
+
+
+def check_target(target: str | Path, *inputs: str | Path) -> None:
+    """Stop before any work if the output is a folder or would replace an input."""
+    if Path(target).is_dir() or Path(target).resolve() in [Path(p).resolve() for p in inputs]:
+        raise InputError(f"--out {target} is a folder or one of the inputs. Name a new file.")
+
 
 @contextmanager
 def atomic_path(target: str | Path) -> Iterator[Path]:

@@ -1,11 +1,9 @@
 """Decoding faces. In this package an image is RGB, ``(112, 112, 3)``, ``uint8``."""
 
-from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
-
-from mmhyperface.errors import InputError
 
 CROP_SIZE = 112
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
@@ -15,15 +13,13 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def decode_image(data: bytes, source: str | Path) -> np.ndarray:
-    """Decode an image of any size to RGB, upright by its EXIF tag; ``source`` names it."""
+def decode_image(data: bytes) -> Any:
+    """Decode an image of any size to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
     try:
         image = cv2.imdecode(np.frombuffer(data, dtype=np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
-        image = None
-    if image is None:
-        raise InputError(f"{source} is damaged or is not an image. Replace or remove it.")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+        return None
+    return None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:

@@ -2,10 +2,15 @@
 
 import csv
 import json
+import mmap
+import posixpath
 import re
 import unicodedata
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.formats.images import SUFFIXES
@@ -14,6 +19,9 @@ _SUFFIX = "(?i:" + "|".join(map(re.escape, SUFFIXES)) + ")"
 _MARK_AFTER_IMAGE = re.compile(_SUFFIX + r"""["']?[ ]*([\t,;|]|$|(?<= )(?=\S))""")
 # With only spaces between fields, a path may still hold spaces: it ends at its suffix.
 _SPACED_FIELD = re.compile(rf'"([^"]*)"|([^"\s][^"]*?{_SUFFIX})(?=\s|$)|(\S+)')
+_FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
+_BLOCK_BYTES = 1 << 22
+_LONGEST_LINE = 1 << 14
 
 
 class Row(NamedTuple):
@@ -22,59 +30,107 @@ class Row(NamedTuple):
     line: int
     fields: list[str]
 
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    try:
-        raw = path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the list as UTF-8."
-        ) from None
-    numbered = enumerate((line.strip(" \ufeff\x1a") for line in re.split(r"\r\n?|\n", text)), 1)
-    return [(number, line) for number, line in numbered if line.strip() and line[0] != "#"]
+    @property
+    def names_a_file(self) -> bool:
+        """Tells data from a title or a header."""
+        return any(_FILE_NAME.search(field) for field in self.fields)
 
 
-def _delimiter(line: str) -> str:
-    """What separates the fields of a line, or ``""`` for spaces. A path may hold commas."""
-    if found := _MARK_AFTER_IMAGE.search(line):
-        return found[1]
-    return next((mark for mark in "\t;,|" if mark in line), "")
+class TextFile:
+    """A text file as UTF-8 bytes with LF line ends, mapped from the disk if it already is that.
+
+    Attributes:
+        data: The bytes.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.data: Any = b""
+        try:
+            if path.stat().st_size or path.is_dir():
+                with path.open("rb") as file:
+                    self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if not (encoding := json.detect_encoding(self.data[:4])).startswith("utf-8"):
+                self.data = self.data[:].decode(encoding).encode()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not text, or is cut short. Save it as UTF-8.") from None
+        if self.data.find(b"\n", 0, _LONGEST_LINE) < 0 <= self.data.find(b"\r", 0, _LONGEST_LINE):
+            self.data = self.data[:].replace(b"\r", b"\n")
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return TextFile, (self.path,)
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield runs of whole lines, each ending in LF, with their offsets."""
+        start = 0
+        while start < len(self.data):
+            end = self.data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(self.data)
+            block = self.data[start:end]
+            yield start, block if block.endswith(b"\n") else block + b"\n"
+            if isinstance(self.data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                self.data.madvise(mmap.MADV_DONTNEED)  # Or the whole file stays resident.
+            start = end
+
+    def line_number(self, offset: int) -> int:
+        """Count the lines up to an offset. It reads all before it, so keep it for messages."""
+        starts = range(0, offset, _BLOCK_BYTES)
+        return 1 + sum(self.data[s : min(s + _BLOCK_BYTES, offset)].count(b"\n") for s in starts)
+
+    def fields_at(self, offset: int) -> list[str]:
+        """Split the line that starts at an offset. A blank line or a ``#`` comment has none."""
+        end = self.data.find(b"\n", offset)
+        raw = self.data[offset : end if end >= 0 else len(self.data)]
+        try:
+            if len(raw) > _LONGEST_LINE:
+                raise csv.Error(f"it is longer than {_LONGEST_LINE:,} bytes")
+            return _split(raw.decode().strip(" \r\ufeff\x1a"))
+        except UnicodeDecodeError:
+            fault = "this is not UTF-8 or UTF-16 text. Save the list as UTF-8."
+        except csv.Error as error:
+            fault = f"{error}. Is this a list?"
+        raise InputError(f"{self.path}, line {self.line_number(offset)}: {fault}")
+
+
+def line_bounds(block: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Return where each line of a block starts, and where its LF is."""
+    ends = np.flatnonzero(np.frombuffer(block, dtype=np.uint8) == ord("\n"))
+    return np.r_[0, ends[:-1] + 1], ends
+
+
+def _split(line: str) -> list[str]:
+    if line.startswith("#"):
+        return []
+    # A path may hold commas, so trust what follows the image's name, if there is one.
+    found = _MARK_AFTER_IMAGE.search(line)
+    delimiter = found[1] if found else next((mark for mark in "\t;,|" if mark in line), "")
+    if delimiter:
+        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    else:
+        fields = ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
+    return [field.strip() for field in fields if field.strip()]
 
 
 def read_rows(path: Path) -> list[Row]:
     """Split a file into fields, leaving out blank lines, ``#`` comments and empty fields."""
-    rows = []
-    for number, line in _lines(path):
-        if delimiter := _delimiter(line):
-            try:
-                fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            except csv.Error as error:
-                raise InputError(f"{path}, line {number}: {error}. Is this a list?") from None
-        else:
-            fields = ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
-        if fields := [field.strip() for field in fields if field.strip()]:
-            rows.append(Row(number, fields))
-    return rows
+    text = TextFile(path)
+    offsets = (base + int(s) for base, block in text.blocks() for s in line_bounds(block)[0])
+    rows = (Row(number, text.fields_at(offset)) for number, offset in enumerate(offsets, 1))
+    return [row for row in rows if row.fields]
 
 
 def without_heading(rows: list[Row]) -> list[Row]:
     """Drop the title and header rows: those before the first that names an image."""
-    for start, row in enumerate(rows):
-        if any(re.search(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$", field) for field in row.fields):
-            return rows[start:]
-    return []
+    return rows[next((i for i, row in enumerate(rows) if row.names_a_file), len(rows)) :]
 
 
 def whole_number(field: str) -> int | None:
     """Read ``7``, or a spreadsheet's ``7.0``; ``None`` for anything else."""
-    found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2})?", field)
-    return int(found[1]) if found else None
+    found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0+)?", field)
+    return int(found[1]) if found and not re.search(r"[.,]000$", field) else None
 
 
 def clean_name(name: str) -> str:
     """Spell a path one way: forward slashes, no ``./``, accents composed."""
-    return str(PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/"))))
+    return posixpath.normpath(unicodedata.normalize("NFC", name.replace("\\", "/")))

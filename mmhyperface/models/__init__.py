@@ -1,13 +1,13 @@
 """Registered models and their parts."""
 
-from mmhyperface.models.backbones import IResNet, MobileFaceNet, PlainNet, resnet12
+from mmhyperface.models.backbones import IResNet, MobileFaceNet, OnnxBackbone, PlainNet, resnet12
 from mmhyperface.models.base import FaceEmbedding
 from mmhyperface.models.distiller import BEADistiller
-from mmhyperface.models.heads import MarginHead, RvMFHead
+from mmhyperface.models.heads import MarginHead, PartialFCHead, RvMFHead
+from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
-from mmhyperface.models.necks import FCNeck, GDCNeck
+from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck
 from mmhyperface.models.recognizer import FaceRecognizer
-from mmhyperface.models.storage import load_recognizer
 from mmhyperface.models.teacher import BEATeacher
 
 __all__ = [
@@ -16,11 +16,14 @@ __all__ = [
     "FCNeck",
     "FaceEmbedding",
     "FaceRecognizer",
+    "FlattenNeck",
     "GDCNeck",
     "IResNet",
     "KLDiracLoss",
     "MarginHead",
     "MobileFaceNet",
+    "OnnxBackbone",
+    "PartialFCHead",
     "PlainNet",
     "RvMFHead",
     "VMFKLLoss",

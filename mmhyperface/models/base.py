@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from mmengine.model import BaseDataPreprocessor, BaseModel
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
@@ -33,13 +34,18 @@ def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def fuse_embeddings(parts: Sequence[FaceEmbedding], reduce: Any = "mean") -> FaceEmbedding:
-    """Fuse views or members. Without κ they count equally."""
+def fusion_weights(parts: Sequence[FaceEmbedding]) -> Tensor:
+    """Stack κ as ``(b, n)``. A part without one counts as the mean of those that have it."""
     kappas = [part.kappa for part in parts if part.kappa is not None]
-    weights = torch.stack(kappas, dim=-1) if kappas else 1.0
-    mu, kappa = vmf.fuse(torch.stack([part.mu for part in parts], dim=-2), weights, reduce)
+    usual = torch.stack(kappas).mean(dim=0) if kappas else torch.ones_like(parts[0].norm)
+    return torch.stack([usual if part.kappa is None else part.kappa for part in parts], dim=-1)
+
+
+def fuse_embeddings(parts: Sequence[FaceEmbedding], reduce: Any = "mean") -> FaceEmbedding:
+    """Fuse views or members."""
+    mu, kappa = vmf.fuse(torch.stack([p.mu for p in parts], dim=-2), fusion_weights(parts), reduce)
     norm = torch.stack([part.norm for part in parts]).mean(dim=0)
-    return FaceEmbedding(mu, kappa if kappas else None, norm)
+    return FaceEmbedding(mu, None if all(part.kappa is None for part in parts) else kappa, norm)
 
 
 @contextmanager
@@ -59,7 +65,7 @@ class _ToDevice(BaseDataPreprocessor):
 
     def forward(self, data: dict[str, Any], training: bool = False) -> Any:
         if isinstance(data["inputs"], list):  # MMEngine's default collation stacks nothing.
-            samples = {key: torch.tensor(value) for key, value in data["data_samples"].items()}
+            samples = {key: default_collate(value) for key, value in data["data_samples"].items()}
             data = dict(inputs=torch.stack(data["inputs"]), data_samples=samples)
         return self.cast_data(data)
 
@@ -74,6 +80,10 @@ class FaceModel(BaseModel):
     def __init__(self, flip_test: bool = True, init_cfg: Any = None) -> None:
         super().__init__(_ToDevice(non_blocking=torch.cuda.is_available()), init_cfg)
         self.flip_test = flip_test
+
+    @property
+    def device(self) -> torch.device:
+        return self.data_preprocessor.device
 
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         """Embed the images as they are."""

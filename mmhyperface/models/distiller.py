@@ -1,11 +1,14 @@
 """BEA-KD: an ensemble distilled into one student."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
+from mmhyperface.formats.teacher_cache import TeacherCache
 from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples
 from mmhyperface.models.recognizer import FaceRecognizer
 from mmhyperface.models.teacher import BEATeacher
@@ -20,51 +23,85 @@ class BEADistiller(FaceModel):
         student: A ``FaceRecognizer`` with a ``kappa_head``. Without a ``head`` no labels are
             needed. With one, margin softmax on the teachers' classifier is added, by the
             head's ``loss_weight``.
-        teacher: A ``BEATeacher``.
+        teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
+            and the student's κ learns how well it can follow the teacher on each face.
         loss: Called with the student's μ and κ, then the teacher's; ``VMFKLLoss`` by default.
+        cache: ``dict(path=FOLDER, views=K)``. The teachers are run once on K views of each
+            image, before the first step, and then leave memory. Once the cache is whole, their
+            files may be deleted.
+
+    Attributes:
+        origin: What identifies the teacher, whether it is in memory or only cached.
     """
 
     student: FaceRecognizer
-    teacher: BEATeacher
+    teacher: BEATeacher | None
 
     def __init__(
-        self, student: dict[str, Any], teacher: dict[str, Any], loss: dict[str, Any] | None = None
+        self,
+        student: dict[str, Any],
+        teacher: dict[str, Any],
+        loss: dict[str, Any] | None = None,
+        cache: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        if cache and (
+            not isinstance(cache, dict) or not {"path"} <= set(cache) <= {"path", "views"}
+        ):
+            raise InputError(f"cache must be dict(path=FOLDER, views=K), not {cache!r}.")
+        self.cache = TeacherCache(cache["path"], cache.get("views", 4)) if cache else None
+        self.member_files = [str(member) for member in teacher.get("members") or ()]
+        gone = self.member_files and not any(
+            Path(f).expanduser().exists() for f in self.member_files
+        )
+        if gone and self.cache and self.cache.manifest and not any(self.cache.missing()):
+            built, self.origin = None, self.cache.manifest["teacher"]
+        else:
+            built = MODELS.build(teacher)
+            self.origin = built.origin()
         # Outside the module tree, so that DDP, optimisers, train() and checkpoints never see it.
-        self.__dict__["teacher"] = MODELS.build(teacher)
+        self.__dict__["teacher"] = built
+
         student = dict(student, joint=True)
         if student.get("head"):
-            centers = student["head"].get("centers_from") or self.teacher.paths[0]
+            centers = student["head"].get("centers_from") or self.member_files[0]
             student["head"] = dict(student["head"], centers_from=centers)
         self.student = MODELS.build(student)
         if self.student.kappa_head is None:
             raise InputError("The student has no κ to learn. Give it an RvMFHead as kappa_head.")
-        if self.student.dim != self.teacher.dim:
+        if self.student.dim != (dim := self.origin["dim"]):
             raise InputError(
-                f"The student has {self.student.dim} dimensions and the teachers "
-                f"{self.teacher.dim}. Set the student's neck.out_channels to {self.teacher.dim}."
+                f"The student has {self.student.dim} dimensions and the teachers {dim}. Set the "
+                f"student's neck.out_channels to {dim}."
             )
-        self.student.inherited_space = self.teacher.space_id
+        self.student.inherited_space = self.origin["space_id"]
         self.flip_test = self.student.flip_test
         self.distill_loss = MODELS.build(loss or dict(type="VMFKLLoss"))
 
     def _apply(self, fn: Any, recurse: bool = True) -> "BEADistiller":
         """Take the teacher along to another device."""
-        self.teacher._apply(fn, recurse)
+        if self.teacher is not None:
+            self.teacher._apply(fn, recurse)
         return super()._apply(fn, recurse)
 
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         return self.student.embed_once(images)
 
+    @torch.no_grad()
+    def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
+        """Return the teacher's μ and κ, from the batch if it came through the cache."""
+        if self.teacher is None:
+            return normalize(samples["teacher_mu"].float(), dim=-1), samples["teacher_kappa"]
+        mu, kappa, norm = self.teacher.embed_once(images)
+        return mu, torch.full_like(norm, mu.shape[-1]) if kappa is None else kappa
+
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
-        with torch.no_grad():
-            target = self.teacher.embed_once(images)
+        target_mu, target_kappa = self.target(images, samples)
         mu, kappa, _ = self.student.embed_once(images)
         assert kappa is not None
         losses = {
-            "distill.loss_kl": self.distill_loss(mu, kappa, target.mu, target.kappa),
-            "distill.cosine": (mu.detach() * target.mu).sum(dim=-1).mean(),
+            "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa),
+            "distill.cosine": (mu.detach() * target_mu).sum(dim=-1).mean(),
             "kappa": kappa.detach().mean(),
         }
         if self.student.head is not None and self.student.head.loss_weight:

@@ -63,3 +63,11 @@ class GDCNeck(nn.Sequential):
             nn.BatchNorm1d(out_channels),
         )
         super().__init__(OrderedDict(conv_sep=conv_unit(channels, hidden), features=features))
+
+
+@MODELS.register_module()
+class FlattenNeck(nn.Flatten):
+    """No neck: for a backbone whose output is the embedding already."""
+
+    def __init__(self, in_shape: Sequence[int]) -> None:
+        super().__init__()

@@ -9,13 +9,14 @@ from torch.nn.functional import normalize
 
 from mmhyperface.compat import fastest_safe_layout
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import digest_weights
+from mmhyperface.formats.checkpoints import digest_weights, part_of
 from mmhyperface.formats.images import CROP_SIZE
 from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples, at_least_float32, evaluating
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.registry import MODELS
 
 Part = dict[str, Any]
+MU_PARTS = ("backbone", "neck", "rotation")
 
 
 @MODELS.register_module()
@@ -39,7 +40,10 @@ class FaceRecognizer(FaceModel):
     Attributes:
         dim: The embedding's size.
         tempering: The ``scale`` and ``power`` that turn raw κ into the one for MLS.
+        rotation: ``(d, d)``, applied after the neck, if the model was aligned to another.
     """
+
+    rotation: Tensor | None
 
     def __init__(
         self,
@@ -64,19 +68,24 @@ class FaceRecognizer(FaceModel):
         self.preprocess = Preprocess(**(preprocess or {}))
         self.backbone = MODELS.build(backbone)
         self.preprocess.layout = fastest_safe_layout(self.backbone)
-        with evaluating(self.backbone):
-            features = self.extract_features(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE))
-        shape = dict(in_shape=tuple(features.shape[1:]))
+        self.feature_shape = getattr(self.backbone, "out_shape", None) or self._probe_backbone()
+        shape = dict(in_shape=self.feature_shape)
         self.neck = MODELS.build(neck, default_args=shape)
         with evaluating(self.neck):
-            self.dim: int = self.neck(features).shape[-1]
+            self.dim: int = self.neck(torch.zeros(1, *self.feature_shape)).shape[-1]
         self.head = MODELS.build(head, default_args=dict(in_channels=self.dim)) if head else None
         self.kappa_head = MODELS.build(kappa_head, default_args=shape) if kappa_head else None
+        self.register_buffer("rotation", None)
         if not self.trains_mu:
-            for part in (self.backbone, self.neck, self.head):
-                if part is not None:
-                    part.requires_grad_(False)
+            self.backbone.requires_grad_(False)
+            self.neck.requires_grad_(False)
+            if self.head is not None:
+                self.head.freeze()
         self.train()
+
+    def _probe_backbone(self) -> tuple[int, ...]:
+        with evaluating(self.backbone):
+            return tuple(self.extract_features(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE)).shape[1:])
 
     @property
     def trains_mu(self) -> bool:
@@ -91,8 +100,7 @@ class FaceRecognizer(FaceModel):
         """
         if self.inherited_space is not None:
             return self.inherited_space
-        state = self.state_dict()
-        return digest_weights({k: state[k] for k in state if k.startswith(("backbone.", "neck."))})
+        return digest_weights(part_of(self.state_dict(), *MU_PARTS))
 
     def train(self, mode: bool = True) -> "FaceRecognizer":
         super().train(mode)
@@ -110,11 +118,17 @@ class FaceRecognizer(FaceModel):
             return features[:, :, None, None]
         return features.transpose(1, 2)[:, :, None] if features.ndim == 3 else features
 
-    def embed_once(self, images: Tensor) -> FaceEmbedding:
-        features = self.extract_features(images)
+    def embed_features(self, features: Tensor) -> FaceEmbedding:
+        """Go on from ``extract_features``."""
         raw = at_least_float32(self.neck(features))
+        if self.rotation is not None:
+            with torch.autocast(raw.device.type, enabled=False):
+                raw = raw @ self.rotation
         kappa = None if self.kappa_head is None else self.kappa_head(features)
         return FaceEmbedding(normalize(raw, dim=-1), kappa, raw.detach().norm(dim=-1))
+
+    def embed_once(self, images: Tensor) -> FaceEmbedding:
+        return self.embed_features(self.extract_features(images))
 
     def temper(self, kappa: Tensor) -> Tensor:
         return self.tempering["scale"] * kappa ** self.tempering["power"]

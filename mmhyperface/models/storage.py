@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import mmhyperface
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import FORMAT_VERSION, RECORD, read_checkpoint
+from mmhyperface.formats.checkpoints import FORMAT_VERSION, RECORD, part_of, write_checkpoint
+from mmhyperface.models.heads import MarginHead
 from mmhyperface.models.part_configs import check_stored, storable
-from mmhyperface.models.recognizer import FaceRecognizer
+from mmhyperface.models.recognizer import MU_PARTS, FaceRecognizer
 
 State = Mapping[str, Tensor]
 
@@ -25,11 +26,6 @@ def describe(model: FaceRecognizer) -> dict[str, Any]:
         space_id=model.space_id,
         tempering=dict(model.tempering),
     )
-
-
-def part_of(state: State, *parts: str) -> dict[str, Tensor]:
-    """Select the weights of some of a recogniser's parts."""
-    return {key: value for key, value in state.items() if key.partition(".")[0] in parts}
 
 
 def check_fit(given: State, wanted: State, source: str | Path) -> None:
@@ -49,22 +45,42 @@ def check_fit(given: State, wanted: State, source: str | Path) -> None:
         )
 
 
-def build_recognizer(checkpoint: Mapping[str, Any], source: str | Path) -> FaceRecognizer:
-    """Rebuild a checkpoint's model for inference, which needs no classifier."""
-    record = checkpoint[RECORD]
+def make_room_for_rotation(model: FaceRecognizer, state: State) -> None:
+    """A rotation comes from aligning a finished model, so no config asks for one."""
+    if "rotation" in state:
+        model.rotation = torch.eye(model.dim, device=model.preprocess.mean.device)
+
+
+def build_recognizer(
+    checkpoint: Mapping[str, Any], source: str | Path, classifier: bool = False
+) -> FaceRecognizer:
+    """Rebuild a checkpoint's model for inference."""
+    record, stored = checkpoint[RECORD], checkpoint["state_dict"]
     cfg = {key: part for key, part in record["model"].items() if key != "head"}
     check_stored(cfg, source)
     # Building draws initial weights, which must not shift the caller's random stream.
     with torch.random.fork_rng(devices=[]):
         model = FaceRecognizer(**cfg)
-    state = part_of(checkpoint["state_dict"], "backbone", "neck", "kappa_head")
+    make_room_for_rotation(model, stored)
+    state = part_of(stored, *MU_PARTS, "kappa_head")
     check_fit(state, model.state_dict(), source)
     model.load_state_dict(state)
+    if classifier and "head.weight" in stored:
+        attach_classifier(model, stored["head.weight"])
     model.is_init = True
     model.inherited_space, model.tempering = record["space_id"], dict(record["tempering"])
     return model.train(False)
 
 
-def load_recognizer(path: str | Path) -> FaceRecognizer:
-    """Load a checkpoint as a model on the CPU, in eval mode. No config is needed."""
-    return build_recognizer(read_checkpoint(path), path)
+def attach_classifier(model: FaceRecognizer, centers: Tensor) -> None:
+    """Give a model a frozen classifier, without copying it."""
+    model.parts["head"] = dict(type="MarginHead", num_classes=len(centers))
+    with torch.device("meta"):
+        model.head = MarginHead(len(centers), model.dim, frozen=True)
+    model.head.weight = nn.Parameter(centers, requires_grad=False)
+
+
+def save_recognizer(path: str | Path, model: FaceRecognizer) -> None:
+    """Write a finished model: a checkpoint with no training state."""
+    state = {key: value.cpu() for key, value in model.state_dict().items()}
+    write_checkpoint(path, {"state_dict": state, RECORD: describe(model), "meta": {}})

@@ -1,14 +1,16 @@
 """Bayesian ensemble averaging."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
 from mmhyperface.formats.checkpoints import digest_weights
 from mmhyperface.models.base import FaceEmbedding, FaceModel, fuse_embeddings
-from mmhyperface.models.storage import load_recognizer
+from mmhyperface.models.loading import load_recognizer
+from mmhyperface.models.recognizer import FaceRecognizer
 from mmhyperface.registry import MODELS
 
 
@@ -17,8 +19,8 @@ class BEATeacher(FaceModel):
     """An ensemble fused by the product of its members' densities. Always frozen, in eval mode.
 
     Args:
-        members: Checkpoints with a κ head, all in one space. Their architectures and their
-            preprocessing may differ.
+        members: Checkpoints or ``.onnx`` files, all in one space. Their architectures and
+            their preprocessing may differ. One without a κ counts as the mean of the others.
         reduce: ``"mean"`` gives the BEA statistic, ``‖Σ κᵢ μᵢ‖ / n``. ``"sum"`` gives the
             posterior's κ, which overstates the evidence of members that are correlated.
         flip_test: When tested, fuse each image with its mirror.
@@ -39,13 +41,9 @@ class BEATeacher(FaceModel):
             if member.space_id != self.space_id:
                 raise InputError(
                     f"{path} lives in space {member.space_id} and {self.paths[0]} in space "
-                    f"{self.space_id}, so their average would be worse than either. Train later "
-                    "members against the first one's classifier: set model.head.centers_from."
-                )
-            if member.kappa_head is None:
-                raise InputError(
-                    f"{path} has no κ, which BEA weighs the members by. Give it one with a "
-                    "config from configs/hypersface/, and list the checkpoint that this writes."
+                    f"{self.space_id}, so their average would be worse than either. Rotate it "
+                    f"with 'mmhyperface align {path} --to {self.paths[0]}', or train it against "
+                    "the first member's classifier (model.head.centers_from)."
                 )
         self.members = nn.ModuleList(loaded)
         self.requires_grad_(False)
@@ -56,9 +54,13 @@ class BEATeacher(FaceModel):
         super().train(False)
         return self
 
-    def fingerprints(self) -> list[str]:
-        """Name each member's exact weights."""
-        return [digest_weights(member.state_dict()) for member in self.members]
+    def origin(self) -> dict[str, Any]:
+        """Name everything that decides the teacher's output, as plain data."""
+        members = [
+            digest_weights(member.state_dict(), member.preprocess.settings)
+            for member in cast(Iterable[FaceRecognizer], self.members)
+        ]
+        return dict(members=members, reduce=self.reduce, space_id=self.space_id, dim=self.dim)
 
     def embed_members(self, images: Tensor) -> list[FaceEmbedding]:
         """Return each member's own embedding."""

@@ -43,8 +43,8 @@ def all_pairs(labels: np.ndarray) -> Pairs:
 
 def score_pairs(pairs: Pairs, mu: np.ndarray, kappa: np.ndarray | None = None) -> np.ndarray:
     """Score each pair in float64: by MLS if ``kappa`` is given, otherwise by cosine."""
-    unit = torch.nn.functional.normalize(torch.from_numpy(mu).double(), dim=-1)
-    k = None if kappa is None else torch.from_numpy(kappa).double()
+    unit = torch.nn.functional.normalize(torch.from_numpy(mu.astype(np.float64)), dim=-1)
+    k = None if kappa is None else torch.from_numpy(kappa.astype(np.float64))
 
     def score(i: torch.Tensor, j: torch.Tensor) -> torch.Tensor:
         if k is None:
@@ -70,3 +70,20 @@ def surviving_pairs(pairs: Pairs, confidence: np.ndarray, share: float) -> np.nd
     lowest = images[np.argsort(confidence[images], kind="stable")[: round(share * len(images))]]
     paired[lowest] = False
     return paired[pairs.first] & paired[pairs.second]
+
+
+def sample_pairs(labels: np.ndarray, count: int, rng: np.random.Generator) -> Pairs:
+    """Draw ``count`` same-person and as many different-person pairs, with replacement.
+
+    Everyone needs two images or more.
+    """
+    order = np.argsort(labels, kind="stable")
+    _, starts, person, sizes = np.unique(
+        labels[order], return_index=True, return_inverse=True, return_counts=True
+    )
+    first = rng.integers(len(labels), size=2 * count)
+    start, size = starts[person[first]], sizes[person[first]]
+    same = np.arange(2 * count) % 2 == 0
+    mate = start + (first - start + rng.integers(1, size)) % size
+    stranger = (start + size + rng.integers(len(labels) - size)) % len(labels)
+    return Pairs(order[first], order[np.where(same, mate, stranger)], same)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mmhyperface.protocols.gains import eer_after_rejection
 from mmhyperface.protocols.pairs import Pairs, score_pairs, surviving_pairs
 from mmhyperface.protocols.verification import Roc, fold_accuracy
 
@@ -26,9 +27,7 @@ def verification_figures(
         for far in fars:
             figures[f"{name}/tar@far={far_label(far)}"] = roc.tar_at_far(far)
         for share, left in kept.items():
-            same = pairs.same[left]
-            eer = Roc(scores[left], same).eer() if same.any() and not same.all() else None
-            figures[f"{name}/eer@reject={share:g}"] = eer
+            figures[f"{name}/eer@reject={share:g}"] = eer_after_rejection(pairs, scores, left)
     return figures
 
 

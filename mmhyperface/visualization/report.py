@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mmhyperface.formats.faces import FaceSet
+from mmhyperface.formats.face_set import FaceSet, spread
 from mmhyperface.formats.files import write_bytes
 from mmhyperface.formats.images import encode_image
 from mmhyperface.visualization.tables import results_tables
@@ -16,13 +15,15 @@ from mmhyperface.visualization.tables import results_tables
 _MOST_FACES = 120
 
 
-def write_report(path: Path, results: Mapping[str, Any], faces: FaceSet, kappa: np.ndarray) -> None:
-    """Show a pipeline's tables, and faces from the highest κ to the lowest."""
-    order = np.argsort(-kappa, kind="stable")
-    shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_FACES)).round().astype(int)]
+def write_report(
+    path: Path, results: Mapping[str, Any], faces: FaceSet, kappa: Mapping[int, float]
+) -> None:
+    """Show a pipeline's tables, and the faces in ``kappa`` from the highest κ to the lowest."""
+    order = sorted(kappa, key=lambda index: -kappa[index])
+    shown = [order[place] for place in spread(len(order), _MOST_FACES)]
     tiles = [
         dict(
-            name=faces.names[index],
+            name=faces.name(index),
             kappa=float(kappa[index]),
             jpeg=base64.b64encode(encode_image(faces.read(index), ".jpg")).decode(),
         )

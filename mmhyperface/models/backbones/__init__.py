@@ -2,7 +2,8 @@
 
 from mmhyperface.models.backbones.iresnet import IResNet
 from mmhyperface.models.backbones.mobilefacenet import MobileFaceNet
+from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.backbones.plain import PlainNet
 from mmhyperface.models.backbones.resnet import resnet12
 
-__all__ = ["IResNet", "MobileFaceNet", "PlainNet", "resnet12"]
+__all__ = ["IResNet", "MobileFaceNet", "OnnxBackbone", "PlainNet", "resnet12"]

@@ -1,6 +1,7 @@
 """Heads: the classifier that trains μ, and the regressor of κ."""
 
 from mmhyperface.models.heads.margin import MarginHead
+from mmhyperface.models.heads.partial_fc import PartialFCHead
 from mmhyperface.models.heads.rvmf import RvMFHead
 
-__all__ = ["MarginHead", "RvMFHead"]
+__all__ = ["MarginHead", "PartialFCHead", "RvMFHead"]

@@ -10,6 +10,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.models.base import at_least_float32
 from mmhyperface.registry import MODELS
 
+INITIAL_STD = 0.01
+
 
 def apply_margin(cosine: Tensor, m1: float, m2: float, m3: float) -> Tensor:
     """Return ``cos(m1 θ + m2) − m3``, continued so that it falls for every θ."""
@@ -66,12 +68,22 @@ class MarginHead(nn.Module):
             )
         self.num_classes, self.scale, self.margins = num_classes, scale, (m1, m2, m3)
         self.centers_from, self.loss_weight = centers_from, loss_weight
-        self.weight = nn.Parameter(torch.empty(num_classes, in_channels).normal_(std=0.01))
-        self.requires_grad_(not frozen and centers_from is None and loss_weight > 0)
+        self.shape = (num_classes, in_channels)
+        self.weight = self._new_weight()
+        self.frozen = False
+        if frozen or centers_from is not None or not loss_weight:
+            self.freeze()
 
-    @property
-    def frozen(self) -> bool:
-        return not self.weight.requires_grad
+    def _new_weight(self) -> Tensor:
+        return nn.Parameter(torch.empty(self.shape).normal_(std=INITIAL_STD))
+
+    def freeze(self) -> None:
+        self.frozen = True
+        self.requires_grad_(False)
+
+    def load_centers(self, centers: Tensor) -> None:
+        """Take a whole classifier, ``(num_classes, d)``."""
+        self.weight.detach().copy_(centers)
 
     def centers(self, labels: Tensor) -> Tensor:
         """Look up unit class centres, ``(b, d)``, without a gradient."""

@@ -1,0 +1,242 @@
+"""Giving a finished recogniser its κ.
+
+The frozen network runs once, on each image and on a few damaged copies. The κ head then trains
+on the stored feature maps, which costs a small share of that.
+"""
+
+import tempfile
+import uuid
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from mmengine.device import get_device
+from mmengine.dist import all_gather_object, get_dist_info, get_world_size, is_main_process
+from mmengine.model import BaseModel
+from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
+
+from mmhyperface.apis.embedding import image_batches
+from mmhyperface.datasets import RandomDegrade
+from mmhyperface.engine import FaceRunner, preparation
+from mmhyperface.engine.progress import ProgressHook
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.formats.face_set import FaceSet, spread
+from mmhyperface.formats.files import check_target
+from mmhyperface.models import FaceRecognizer, RvMFHead, load_recognizer
+from mmhyperface.models.base import evaluating
+from mmhyperface.models.heads.partial_fc import shard_rows
+from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.models.storage import save_recognizer
+from mmhyperface.protocols.centers import center_rank, leave_one_out_centers
+from mmhyperface.protocols.gains import confidence_gains, mixed_pairs
+from mmhyperface.protocols.tempering import fit_tempering
+
+_VIEWS = 3
+_HELD_OUT_SHARE = 0.2
+_MOST_IMAGES_A_PERSON = 30
+_FEWEST_PEOPLE = 4
+_BATCH_SIZE = 128
+_LOWEST_SPREAD = 0.05
+
+
+class _Views(NamedTuple):
+    """``(n, views, …)``; view 0 is the image itself."""
+
+    features: Tensor
+    mu: Tensor
+    norm: Tensor
+
+
+class _HeadOnFeatures(BaseModel):
+    def __init__(self, head: RvMFHead) -> None:
+        super().__init__()
+        self.head, self.is_init = head, True
+
+    def forward(
+        self, features: Tensor, mu: Tensor, centers: Tensor, mode: str
+    ) -> dict[str, Tensor]:
+        return dict(loss_kl_dirac=self.head.loss(mu, self.head(features.float()), centers))
+
+
+def sample_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
+    """Draw people with two images or more, in random order, up to ``max_images`` in all."""
+    rng, chosen, room = np.random.default_rng(0), [], max_images
+    people = [images for images in faces.people() if len(images) > 1]
+    most = (
+        len(faces)
+        if len(faces) <= max_images
+        else min(_MOST_IMAGES_A_PERSON, max(2, max_images // 20))
+    )
+    for person in rng.permutation(len(people)):
+        if room < 2:
+            break
+        chosen.append(np.sort(rng.permutation(people[person])[: min(most, room)]))
+        room -= len(chosen[-1])
+    return chosen
+
+
+def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
+    yield images
+    degrade = RandomDegrade(prob=1.0)
+    for view in range(1, _VIEWS):
+        copies = []
+        for index, image in zip(indices, images.numpy(), strict=True):
+            np.random.seed([index, view])
+            # Mirroring every other view costs nothing, and doubles the poses seen.
+            copies.append(degrade.apply(np.ascontiguousarray(image[:, :: (-1) ** view])))
+        yield torch.from_numpy(np.stack(copies))
+
+
+def _run_network(
+    model: FaceRecognizer, faces: FaceSet, indices: np.ndarray, skip_damaged: bool
+) -> tuple[np.ndarray, _Views]:
+    """Return the images that could be read, and their views. Processes share the work."""
+    own = shard_rows(len(indices), *get_dist_info())
+    batches = image_batches(
+        faces, indices[own.start : own.stop], "Running the model", 16, skip_damaged
+    )
+    sound, parts = [], []
+    for read, images in batches:
+        with evaluating(model):
+            views = torch.stack(list(_damaged(images, read)), dim=1).flatten(0, 1)
+            features = model.extract_features(views.to(model.device).permute(0, 3, 1, 2))
+            mu, _, norm = model.embed_features(features)
+        columns = features.to(torch.bfloat16), mu, norm
+        parts.append([column.cpu().unflatten(0, (-1, _VIEWS)) for column in columns])
+        sound += read
+    if get_world_size() > 1:
+        everyone = all_gather_object((sound, parts))
+        sound, parts = ([item for own in everyone for item in own[k]] for k in (0, 1))
+    if not parts:
+        raise InputError(f"No image of {faces.source} could be read. Run 'inspect' on it.")
+    return np.array(sound), _Views(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def _train_head(head: RvMFHead, views: _Views, centers: Tensor, epochs: int) -> None:
+    mu, targets = views.mu.flatten(0, 1), centers.repeat_interleave(_VIEWS, dim=0)
+    cosines = (mu * targets).sum(dim=-1)
+    # A lengthened centre can give a "cosine" above 1, which no κ reaches.
+    targets = targets * (0.99 / cosines.clamp(min=0.99))[:, None]
+    head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
+    data = TensorDataset(views.features.flatten(0, 1), mu, targets)
+    size = max(2, min(_BATCH_SIZE, len(data) // 8) // get_world_size())
+    loader = dict(
+        dataset=data, batch_size=size, drop_last=True, collate_fn=dict(type="default_collate")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        runner = FaceRunner(
+            model=_HeadOnFeatures(head),
+            work_dir=folder,
+            train_dataloader=dict(loader, sampler=dict(type="DefaultSampler", shuffle=True)),
+            train_cfg=dict(by_epoch=True, max_epochs=epochs),
+            optim_wrapper=dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05)),
+            param_scheduler=dict(type="OneCycleLR", eta_max=2e-3, pct_start=0.15, by_epoch=False),
+            default_hooks=dict(checkpoint=None),
+            launcher="pytorch" if get_world_size() > 1 else "none",
+            randomness=dict(seed=0),
+            experiment_name=f"fit-kappa_{uuid.uuid4().hex[:6]}",
+            default_scope="mmhyperface",
+            cfg=dict(quiet=True),
+        )
+        runner.register_hook(ProgressHook("Training κ"), "LOW")
+        runner.train()
+
+
+def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_damaged: bool) -> None:
+    assert model.head is not None
+    remedy = "pass --estimate-centers to fit κ on other people"
+    preparation.check_class_count(path, model.head.num_classes, faces, remedy)
+    probe = [i for i in spread(len(faces), preparation.PROBE_IMAGES) if faces.label(i) >= 0]
+    mus, labels = [], list[int]()
+    for read, images in image_batches(faces, probe, "Checking the centres", 32, skip_damaged):
+        with evaluating(model):
+            mus.append(model.embed(images.to(model.device).permute(0, 3, 1, 2)).mu)
+        labels += map(faces.label, read)
+    own = torch.tensor(labels, device=model.device)
+    rank = center_rank(torch.cat(mus), model.head.centers(own), own)
+    preparation.check_landing(rank, 0.9, f"their centres in {path}", f"Or {remedy}.")
+
+
+def _check_people(count: int, faces: FaceSet) -> None:
+    if count < _FEWEST_PEOPLE:
+        raise InputError(
+            f"{faces.source} gives {count} people with two images or more, and fitting κ needs "
+            f"{_FEWEST_PEOPLE}; hundreds are better. Give each person a folder, or a label."
+        )
+
+
+def fit_kappa(
+    path: str,
+    faces: FaceSet,
+    out: str,
+    max_images: int,
+    epochs: int,
+    channels: int,
+    estimate_centers: bool,
+    skip_damaged: bool,
+) -> dict[str, Any]:
+    """Do what ``mmhyperface fit-kappa`` does, and return its summary."""
+    check_target(out, path, faces.source)
+    model = load_recognizer(path, classifier=True).to(get_device())
+    model.inherited_space = model.space_id
+    classifier = None if estimate_centers else model.head
+    people = sample_people(faces, max_images)
+    _check_people(len(people), faces)
+    if classifier is not None:
+        _check_classifier(model, path, faces, skip_damaged)
+    asked = np.concatenate(people)
+    indices, views = _run_network(model, faces, asked, skip_damaged)
+    labels, skipped = torch.from_numpy(faces.labels[indices]).long(), len(asked) - len(indices)
+    # People follow one another in random order; skipping may have left some with one image.
+    _, person, counts = labels.unique_consecutive(return_inverse=True, return_counts=True)
+    usable = (counts > 1).nonzero()[:, 0]
+    _check_people(len(usable), faces)
+    held_people = max(2, round(_HELD_OUT_SHARE * len(usable)))
+    held, fitted = (torch.isin(person, part) for part in usable.tensor_split([held_people]))
+
+    if classifier is None:
+        centers = leave_one_out_centers(views.mu[fitted, 0], labels[fitted])
+        probe = spread(len(centers), preparation.PROBE_IMAGES)
+        rank = center_rank(views.mu[fitted, 0][probe], centers[probe], labels[fitted][probe])
+        preparation.check_landing(rank, 0.75, f"their people's other images in {faces.source}", "")
+    else:
+        centers = classifier.centers(labels[fitted].to(model.device)).cpu()
+    torch.manual_seed(0)
+    head = RvMFHead(model.feature_shape, channels=channels)
+    _train_head(head, _Views(*(column[fitted] for column in views)), centers, epochs)
+    if not is_main_process():
+        return {}
+
+    with evaluating(head):
+        batches = DataLoader(TensorDataset(views.features[held].flatten(0, 1)), _BATCH_SIZE)
+        kappa = torch.cat([head(x.to(model.device).float()).cpu() for (x,) in batches]).numpy()
+    if not np.isfinite(kappa).all():
+        raise InputError(f"κ did not come out finite. Are the weights of {path} sound?")
+    if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
+        warnings.warn(
+            f"κ hardly varies ({variation:.1%} around {np.median(kappa):.0f}), so it says little "
+            "about a face. Give more images, of more varied quality, or more --epochs.",
+            InputWarning,
+            stacklevel=1,
+        )
+    mu, norm = (column[held].flatten(0, 1).numpy() for column in (views.mu, views.norm))
+    conditions = mixed_pairs(labels[held].numpy(), _VIEWS)
+    model.tempering = fit_tempering(conditions["mixed"], mu, kappa)
+    model.kappa_head, model.parts["kappa_head"] = head, dict(type="RvMFHead", channels=channels)
+    save_recognizer(out, model)
+    tempered = model.temper(torch.from_numpy(kappa)).numpy()
+    return dict(
+        out=out,
+        centers="estimated" if classifier is None else "classifier",
+        images=int(fitted.sum()),
+        people=len(usable) - held_people,
+        held_out_people=held_people,
+        skipped=skipped,
+        median_kappa=float(np.median(kappa[::_VIEWS])),
+        log_kappa_spread=variation,
+        tempering=model.tempering,
+        eer={n: confidence_gains(p, mu, kappa, tempered, norm) for n, p in conditions.items()},
+    )

@@ -1,0 +1,179 @@
+"""The subcommands that work on stored models, with no config."""
+
+import argparse
+import importlib
+from pprint import pformat
+from typing import Any
+
+from mmhyperface.cli.arguments import (
+    Result,
+    add_command,
+    add_data,
+    add_launcher,
+    open_data,
+    positive,
+)
+
+_GAINS = dict(
+    cosine="cosine",
+    mls_raw="MLS, raw κ",
+    mls="MLS, tempered",
+    rejected_by_kappa="cosine, lowest 20% by κ dropped",
+    rejected_by_norm="cosine, lowest 20% by norm dropped",
+)
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "embed", embed, "student.pth my_faces --out faces.npz")
+    parser.add_argument("model", nargs="+", help="a checkpoint or .onnx, or several to fuse by BEA")
+    add_data(parser)
+    _add_output(parser, "the .npz file to write")
+    parser.add_argument("--no-flip", action="store_true", help="do not fuse with the mirror image")
+    parser.add_argument("--batch-size", type=positive, default=32, help="default: %(default)s")
+    add_launcher(parser)
+
+    parser = add_command(commands, "convert", convert, "ms1mv3_r50/model.pt --out r50.pth")
+    parser.add_argument("weights", help="arcface_torch's weights, its output folder, or an .onnx")
+    parser.add_argument("--out", required=True, help="the checkpoint to write")
+    parser.add_argument("--channel-order", choices=["rgb", "bgr"], help="default: rgb")
+    parser.add_argument("--mean", type=float, nargs="+", help="one or three (default: 127.5)")
+    parser.add_argument("--std", type=float, nargs="+", help="one or three (default: 127.5)")
+    sides: Any = dict(type=positive, nargs=2, metavar=("H", "W"))
+    parser.add_argument("--crop", **sides, help="the middle of the 112×112 crop to use")
+    parser.add_argument("--size", **sides, help="what to resize it to (default: from the shapes)")
+    parser.add_argument(
+        "--no-classifier", action="store_true", help="ignore shards beside the file"
+    )
+    parser.add_argument(
+        "--num-classes", type=positive, help="stop unless the shards add up to this"
+    )
+
+    parser = add_command(
+        commands, "fit-kappa", fit_kappa, "r50.pth faces_emore --out r50_kappa.pth"
+    )
+    parser.add_argument("model", help="a checkpoint or .onnx")
+    add_data(parser)
+    _add_output(parser, "the checkpoint to write")
+    parser.add_argument(
+        "--max-images",
+        type=positive,
+        default=20_000,
+        help="sampled by person (default: %(default)s)",
+    )
+    parser.add_argument("--epochs", type=positive, default=8, help="default: %(default)s")
+    parser.add_argument("--channels", type=positive, default=64, help="the κ head's (default: 64)")
+    parser.add_argument(
+        "--estimate-centers",
+        action="store_true",
+        help="ignore the model's classifier: for data of other people than it was trained on",
+    )
+    add_launcher(parser)
+
+    parser = add_command(
+        commands, "align", align, "b.pth --to a.pth --data my_faces --out b_in_a.pth"
+    )
+    parser.add_argument("model", help="the checkpoint or .onnx to rotate")
+    parser.add_argument("--to", required=True, help="the model whose space it should share")
+    parser.add_argument("--data", help="faces, labelled or not (default: use both classifiers)")
+    parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
+    _add_output(parser, "the checkpoint to write")
+    parser.add_argument(
+        "--max-images", type=positive, default=20_000, help="or centres (default: %(default)s)"
+    )
+
+
+class _Import(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        for module in values:
+            try:
+                importlib.import_module(module)
+            except ImportError as error:
+                parser.error(f"cannot import {module}: {error}. Put it on PYTHONPATH.")
+
+
+def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--out", required=True, help=what)
+    parser.add_argument(
+        "--custom-imports",
+        nargs="+",
+        action=_Import,
+        metavar="MODULE",
+        help="modules that register model parts of your own",
+    )
+
+
+def embed(args: argparse.Namespace) -> Result:
+    """Write μ and κ of every face to a file."""
+    from mmhyperface.apis.embedding import embed_to_file
+    from mmhyperface.engine.jobs import process_group
+
+    with process_group(args.launcher):
+        done = embed_to_file(
+            args.model,
+            open_data(args),
+            args.out,
+            not args.no_flip,
+            args.batch_size,
+            args.skip_damaged,
+        )
+    skipped = "; skipped {skipped:,} damaged" if args.skip_damaged else ""
+    return done, ("Wrote {images:,} faces to {out}" + skipped).format(**done) if done else ""
+
+
+def convert(args: argparse.Namespace) -> Result:
+    """Turn arcface_torch's weights, or an insightface .onnx, into a checkpoint."""
+    from mmhyperface.apis import converting
+
+    flags = {key: getattr(args, key) for key in ("channel_order", "mean", "std", "crop", "size")}
+    preprocess = {k: v[0] if len(v) == 1 else v for k, v in flags.items() if v is not None}
+    done = converting.convert(
+        args.weights, args.out, not args.no_classifier, args.num_classes, preprocess
+    )
+    classifier = (
+        f"a classifier of {done['classes']:,} people" if done["classes"] else "no classifier"
+    )
+    parts = [
+        f"{key}={pformat(done['model'][key], width=200, sort_dicts=False)},"
+        for key in ("backbone", "neck", "preprocess")
+    ]
+    return done, "\n    ".join(
+        [f"Wrote {args.out}, with {classifier}. In a config, its model has:", *parts]
+    )
+
+
+def fit_kappa(args: argparse.Namespace) -> Result:
+    """Give a finished recogniser its κ, leaving its μ as it is."""
+    from mmhyperface.apis import kappa_fitting
+    from mmhyperface.engine.jobs import process_group
+
+    settings = args.max_images, args.epochs, args.channels, args.estimate_centers, args.skip_damaged
+    with process_group(args.launcher):
+        done = kappa_fitting.fit_kappa(args.model, open_data(args), args.out, *settings)
+    if not done:
+        return done, ""
+    lines = [
+        "Wrote {out}: κ from {images:,} images of {people:,} people; skipped {skipped:,}.".format(
+            **done
+        ),
+        "Tempered to {scale:.3g} · κ^{power:.2f} on {0:,} other people, whose EER is:".format(
+            done["held_out_people"], **done["tempering"]
+        ),
+        f"{'':<36}" + "".join(f"{name:>8}" for name in done["eer"]),
+    ]
+    for key, title in _GAINS.items():
+        cells = ("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())
+        lines.append(f"{title:<36}" + "".join(f"{cell:>8}" for cell in cells))
+    return done, "\n".join(lines)
+
+
+def align(args: argparse.Namespace) -> Result:
+    """Rotate a finished model into another's space, so that the two form an ensemble."""
+    from mmhyperface.apis import converting
+
+    faces = open_data(args) if args.data else None
+    done = converting.align(args.model, args.to, args.out, faces, args.max_images)
+    text = (
+        "Wrote {out}, aligned on {points:,} {basis}. On {basis} left out of the fit, the models "
+        "were {degrees_before:.1f}° apart and are now {degrees:.1f}°."
+    )
+    return done, text.format(**done)

@@ -1,0 +1,98 @@
+"""Filling and checking a distiller's teacher cache."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import barrier, broadcast_object_list, get_dist_info, is_main_process
+from torch.nn.functional import adaptive_avg_pool2d
+from torch.utils.data import DataLoader
+
+from mmhyperface.datasets import FaceDataset
+from mmhyperface.errors import InputError
+from mmhyperface.formats.teacher_cache import TeacherCache
+from mmhyperface.models import BEADistiller
+from mmhyperface.progress import progress_bar
+
+_REPLAYED_IMAGES = 32
+# In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
+_REPLAY_TOLERANCE = 0.5
+
+
+def _settings(value: Any) -> Any:
+    """Describe a transform by its class and its attributes, as JSON can hold them."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    return [name, {} if isinstance(value, type) else getattr(value, "__dict__", {})]
+
+
+def _origin(model: BEADistiller, dataset: FaceDataset) -> dict[str, Any]:
+    images = next(dataset.probe(_REPLAYED_IMAGES))["inputs"].float().mean(dim=1)
+    origin = dict(
+        teacher=model.origin,
+        dim=model.origin["dim"],
+        data=dataset.faces.digest(),
+        augmentation=[dataset.transforms, dataset.view],
+        replay=adaptive_avg_pool2d(images, 2).flatten().double().round(decimals=2),
+    )
+    return json.loads(json.dumps(origin, default=_settings))
+
+
+def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) -> None:
+    made = cache.manifest
+    teachers = [dict(t, members=sorted(t["members"])) for t in (made["teacher"], origin["teacher"])]
+    if teachers[0] != teachers[1]:
+        fault = "other teachers, or with another reduce"
+    elif made["data"] != origin["data"]:
+        fault = f"other data ({made['images']} images; {dataset.faces.source} has {len(dataset)})"
+    elif made["augmentation"] != origin["augmentation"]:
+        fault = "other augmentations"
+    elif not np.allclose(made["replay"], origin["replay"], rtol=0, atol=_REPLAY_TOLERANCE):
+        fault = "views that the augmentations do not replay (they must draw from numpy.random)"
+    else:
+        return
+    raise InputError(
+        f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
+        "model.cache.path a new folder."
+    )
+
+
+def fill_cache(model: BEADistiller, loader: DataLoader) -> int:
+    """Check the cache and write what it lacks, sharing the work; return the new shards."""
+    cache, dataset = model.cache, loader.dataset
+    assert cache is not None and isinstance(dataset, FaceDataset)
+    origin = _origin(model, dataset)
+    if cache.manifest is None:
+        barrier()  # Everyone has seen that there is none.
+        cache.start(len(dataset), is_main_process(), **origin)
+    _check(cache, origin, dataset)
+    cache.check_space()
+    shared = [list(cache.missing())]
+    broadcast_object_list(shared)
+    rank, world_size = get_dist_info()
+    if shards := shared[0][rank::world_size]:
+        _write_shards(model, cache, loader, shards)
+    barrier()
+    return len(shared[0])
+
+
+def _write_shards(
+    model: BEADistiller, cache: TeacherCache, loader: DataLoader, shards: list[tuple[int, range]]
+) -> None:
+    size = loader.batch_size or 128
+    keys: Any = (
+        [(index, view) for index in images[start : start + size]]
+        for view, images in shards
+        for start in range(0, len(images), size)
+    )
+    batches = iter(DataLoader(loader.dataset, batch_sampler=keys, num_workers=loader.num_workers))
+    with progress_bar("Caching the teachers", sum(len(images) for _, images in shards)) as bar:
+        for view, images in shards:
+            parts = []
+            for _ in range(0, len(images), size):
+                parts.append(model.target(next(batches)["inputs"].to(model.device), {}))
+                bar.update(len(parts[-1][0]))
+            mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
+            cache.write(view, images.start, mu, kappa)

@@ -1,0 +1,194 @@
+"""Partial FC (An et al., 2021): the classifier sharded over processes, with sampled negatives."""
+
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce, get_dist_info
+from torch import Tensor
+from torch.nn import functional
+
+from mmhyperface.errors import InputError
+from mmhyperface.models.base import at_least_float32
+from mmhyperface.models.heads.margin import INITIAL_STD, MarginHead, apply_margin
+from mmhyperface.registry import MODELS
+
+_ROWS_A_SEED = 4096
+
+
+def shard_rows(num_classes: int, rank: int, world_size: int) -> range:
+    """The classes that a process owns; the same split as arcface_torch's."""
+    share, extra = divmod(num_classes, world_size)
+    start = rank * share + min(rank, extra)
+    return range(start, start + share + (rank < extra))
+
+
+def _gather(local: Tensor) -> Tensor:
+    """Join every process's batch. All have the same size."""
+    world_size = get_dist_info()[1]
+    if world_size == 1:
+        return local.clone()
+    parts = [torch.empty_like(local) for _ in range(world_size)]
+    torch.distributed.all_gather(parts, local.contiguous())
+    return torch.cat(parts)
+
+
+def _summed(value: Tensor) -> Tensor:
+    """Sum over processes. Each computes the same loss from it, so the gradient passes as it is."""
+    total = value.detach().clone()
+    all_reduce(total)
+    return total + (value - value.detach())
+
+
+class _GatherEmbeddings(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, local: Tensor) -> Tensor:
+        return _gather(local)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        rank, world_size = get_dist_info()
+        gradient = gradient.clone(memory_format=torch.contiguous_format)
+        all_reduce(gradient)
+        # The loss is a mean over all processes' images already, and DDP will average again.
+        return gradient.chunk(world_size)[rank] * world_size
+
+
+class _Cosines(torch.autograd.Function):
+    """``mu @ normalize(rows).T``, without a normalised copy of the rows or of their gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, mu: Tensor, rows: Tensor) -> Tensor:
+        inverse = torch.linalg.vector_norm(rows, dim=1).clamp_(min=1e-12).reciprocal_()
+        cosine = (mu @ rows.T).mul_(inverse)
+        ctx.save_for_backward(mu, rows, inverse, cosine)
+        return cosine
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        mu, rows, inverse, cosine = ctx.saved_tensors
+        scaled = gradient * inverse
+        if not ctx.needs_input_grad[1]:
+            return scaled @ rows, None
+        radial = (scaled * cosine).sum(dim=0).mul_(inverse)
+        return scaled @ rows, (scaled.T @ mu).addcmul_(rows, radial[:, None], value=-1)
+
+
+@MODELS.register_module()
+class PartialFCHead(MarginHead):
+    """A ``MarginHead`` for hundreds of thousands of people. It trains under ``FaceRunner``.
+
+    Each process holds its own rows, outside the parameters and the state dict, so that DDP and
+    the Runner never copy one process's over another's. A step touches only the sampled rows,
+    momentum and weight decay included. Checkpoints hold the classifier whole, as ``MarginHead``'s
+    do, so either head continues from the other's.
+
+    Args:
+        num_classes: The number of people.
+        in_channels: The embedding's size; ``FaceRecognizer`` passes it.
+        sample_rate: The share of its rows that each process scores in a step: the batch's own
+            classes, and random others. Never fewer rows than the batch has images.
+        **options: ``MarginHead``'s other arguments.
+
+    Attributes:
+        rows: The classes of this process.
+        weight: Their rows.
+        row_state: The optimiser's state for them.
+    """
+
+    def __init__(
+        self, num_classes: int, in_channels: int, sample_rate: float = 1.0, **options: Any
+    ) -> None:
+        if not 0 < sample_rate <= 1:
+            raise InputError(f"sample_rate must be above 0 and at most 1, not {sample_rate}.")
+        super().__init__(num_classes, in_channels, **options)
+        self.sample_rate = sample_rate
+        self.row_state: dict[str, Tensor] = {}
+        self._used: list[tuple[Tensor | None, Tensor]] = []
+
+    def _new_weight(self) -> Tensor:
+        rank, world_size = get_dist_info()
+        if self.num_classes < world_size:
+            raise InputError(f"{self.num_classes} people cannot be sharded over {world_size}.")
+        self.rows = rows = shard_rows(self.num_classes, rank, world_size)
+        # Drawn in fixed blocks, so that a class starts the same on any number of processes.
+        seed = torch.initial_seed()
+        weight = torch.empty(len(rows), self.shape[1])
+        for start in range(rows.start - rows.start % _ROWS_A_SEED, rows.stop, _ROWS_A_SEED):
+            generator = torch.Generator().manual_seed(hash((seed, start)) % (1 << 32))
+            block = torch.randn(_ROWS_A_SEED, self.shape[1], generator=generator) * INITIAL_STD
+            low, high = max(start, rows.start), min(start + _ROWS_A_SEED, rows.stop)
+            weight[low - rows.start : high - rows.start] = block[low - start : high - start]
+        return weight
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "PartialFCHead":
+        self.weight = fn(self.weight)
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any, **__: Any) -> None:
+        if (centers := state_dict.get(f"{prefix}weight")) is not None:
+            self.load_centers(centers)
+
+    def load_centers(self, centers: Tensor) -> None:
+        self.weight.copy_(centers[self.rows.start : self.rows.stop])
+
+    def _local(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the row of each process's labels here, or any row, and whether it is here."""
+        rows = _gather(labels) - self.rows.start
+        return rows.clamp(0, len(self.rows) - 1), (rows >= 0) & (rows < len(self.rows))
+
+    def centers(self, labels: Tensor) -> Tensor:
+        rows, here = self._local(labels)
+        rank, world_size = get_dist_info()
+        found = _summed(self.weight[rows] * here[:, None])
+        return functional.normalize(found.chunk(world_size)[rank], dim=-1)
+
+    def _sample(self, rows: Tensor, here: Tensor) -> Tensor | None:
+        """Draw rows in rising order; ``None`` for all. A fixed count needs no word from the GPU."""
+        count = max(int(self.sample_rate * len(self.rows)), len(rows))
+        if count >= len(self.rows):
+            return None
+        priority = torch.rand(len(self.rows), device=rows.device)
+        priority.index_add_(0, rows, 2.0 * here.to(priority.dtype))
+        return priority.topk(count, sorted=False).indices.sort().values
+
+    def _leaf(self, sample: Tensor | None) -> Tensor:
+        """The rows to score, set up to receive their gradient."""
+        if sample is None and self._used and self._used[-1][0] is None:
+            return self._used[-1][1]
+        leaf = self.weight.detach() if sample is None else self.weight[sample]
+        if not self.frozen and torch.is_grad_enabled():
+            self._used.append((sample, leaf.requires_grad_()))
+        return leaf
+
+    @torch.compiler.disable
+    def forward(self, mu: Tensor, labels: Tensor) -> Tensor:
+        """Return the mean loss over every process's batch."""
+        with torch.autocast(mu.device.type, enabled=False):
+            rows, here = self._local(labels)
+            sample = self._sample(rows, here)
+            if sample is not None:
+                rows = torch.searchsorted(sample, rows).clamp(max=len(sample) - 1)
+            everyone = _GatherEmbeddings.apply(at_least_float32(mu))
+            cosine = _Cosines.apply(everyone, self._leaf(sample))
+            own = cosine.gather(1, rows[:, None]).squeeze(1)
+            target = self.scale * torch.where(here, apply_margin(own, *self.margins), own)
+            logits = (self.scale * cosine).scatter_(1, rows[:, None], target[:, None])
+            local = logits.logsumexp(dim=1)
+            peak = local.detach().clone()
+            all_reduce(peak, "max")
+            total, positive = _summed(torch.stack([(local - peak).exp(), target * here]))
+            return self.loss_weight * (total.log() + peak - positive).mean()
+
+    def take_gradient(self) -> tuple[Tensor | None, Tensor] | None:
+        """Hand over the rows used since the last call (``None`` for all) and their gradient."""
+        used = [(rows, leaf.grad) for rows, leaf in self._used if leaf.grad is not None]
+        self._used = []
+        if len(used) < 2:
+            return used[0] if used else None
+        every = torch.arange(len(self.rows), device=self.weight.device)
+        samples = [every if rows is None else rows for rows, _ in used]
+        rows = torch.cat(samples).unique()
+        total = self.weight.new_zeros(len(rows), self.shape[1])
+        for sample, (_, gradient) in zip(samples, used, strict=True):
+            total.index_add_(0, torch.searchsorted(rows, sample), gradient)
+        return rows, total

@@ -1,0 +1,45 @@
+"""What κ gains over the cosine and over the embedding's norm."""
+
+import numpy as np
+
+from mmhyperface.protocols.pairs import Pairs, sample_pairs, score_pairs, surviving_pairs
+from mmhyperface.protocols.verification import Roc
+
+REJECTED_SHARE = 0.2
+_PAIRS_OF_A_KIND = 20_000
+
+
+def mixed_pairs(labels: np.ndarray, views: int) -> dict[str, Pairs]:
+    """Draw pairs over rows ``image * views + view``, where view 0 is clean and the rest damaged.
+
+    Returns:
+        ``clean`` pairs, and the same pairs ``mixed``, with half of their images damaged.
+    """
+    rng = np.random.default_rng(0)
+    pairs = sample_pairs(labels, _PAIRS_OF_A_KIND, rng)
+    rows = np.stack([pairs.first, pairs.second]) * views
+    mixed = rows + rng.integers(1, views, rows.shape) * rng.integers(2, size=rows.shape)
+    return {
+        name: Pairs(r[0], r[1], pairs.same) for name, r in dict(clean=rows, mixed=mixed).items()
+    }
+
+
+def eer_after_rejection(pairs: Pairs, scores: np.ndarray, kept: np.ndarray) -> float | None:
+    """The EER of the pairs that are ``kept``; ``None`` if only one kind is left."""
+    same = pairs.same[kept]
+    return Roc(scores[kept], same).eer() if same.any() and not same.all() else None
+
+
+def confidence_gains(
+    pairs: Pairs, mu: np.ndarray, kappa: np.ndarray, tempered: np.ndarray, norm: np.ndarray
+) -> dict[str, float | None]:
+    """Return the EER by each score, and cosine's without the least confident fifth of images."""
+    cosine = score_pairs(pairs, mu)
+    scores = dict(
+        cosine=cosine, mls_raw=score_pairs(pairs, mu, kappa), mls=score_pairs(pairs, mu, tempered)
+    )
+    figures: dict[str, float | None] = {k: Roc(s, pairs.same).eer() for k, s in scores.items()}
+    for name, confidence in dict(rejected_by_kappa=kappa, rejected_by_norm=norm).items():
+        kept = surviving_pairs(pairs, confidence, REJECTED_SHARE)
+        figures[name] = eer_after_rejection(pairs, cosine, kept)
+    return figures
