@@ -65,7 +65,6 @@ def tiny_distiller(members, **student):
 
 def write_config(path, data, model=None, **settings):
     """Write a config that trains on ``data/train`` and tests on ``data/test``."""
-    collate = dict(type="default_collate")
     pipeline = [dict(type="RandomMirror"), dict(type="RandomWarp"), dict(type="RandomDegrade")]
     cfg = Config.fromfile(str(ROOT / "configs/_base_/default_runtime.py")).to_dict()
     cfg.update(
@@ -76,13 +75,11 @@ def write_config(path, data, model=None, **settings):
             drop_last=True,
             dataset=dict(type="FaceDataset", data_root=str(data / "train"), pipeline=pipeline),
             sampler=dict(type="FaceSampler"),
-            collate_fn=collate,
         ),
         test_dataloader=dict(
             batch_size=8,
             dataset=dict(type="FaceDataset", data_root=str(data / "test")),
             sampler=dict(type="DefaultSampler", shuffle=False),
-            collate_fn=collate,
         ),
         test_evaluator=dict(type="MLSMetric", fars=[1e-2], reject=[0.2]),
         test_cfg=dict(),
@@ -113,7 +110,7 @@ def result(*args):
 def refusal(*args):
     """Run a command that must fail, and return its one message."""
     status, out, err = run(*args)
-    assert (status, out) == (1, "")
+    assert (status, out) == (1, ""), err[-2000:]
     assert "Traceback" not in err and "Epoch(train)" not in err
     return err.rpartition("error: ")[2]
 

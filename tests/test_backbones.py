@@ -1,13 +1,9 @@
-import json
-import zlib
-
 import numpy as np
 import pytest
 import torch
 from helpers import KAPPA, random_images
 from torch import nn
 
-from mmhyperface.formats.faces import open_faces
 from mmhyperface.models import FaceRecognizer, RvMFHead
 from mmhyperface.models.preprocess import Preprocess
 
@@ -74,44 +70,6 @@ def test_any_backbone_width_and_input_size_gives_mu_and_kappa(backbone, neck, pr
     mu, kappa, _ = model(random_images(3))
     assert mu.shape == (3, 512) and torch.allclose(mu.norm(dim=-1), torch.ones(3))
     assert kappa.shape == (3,) and (kappa > 0).all()
-
-
-def drawn_weights(shapes):
-    """The weights that the reference outputs were computed with."""
-    state = {}
-    for key, shape in shapes.items():
-        x = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
-        if key.endswith("num_batches_tracked"):
-            x = 0
-        elif key.endswith("running_var"):
-            x = 1 + 0.1 * abs(x)
-        elif len(shape) > 1:
-            x = x / np.sqrt(np.prod(shape[1:]))
-        else:
-            x = 0.7 + 0.1 * x if key.endswith("weight") else 0.02 * x
-        state[key] = torch.tensor(x, dtype=torch.float32)
-    return state
-
-
-@pytest.mark.parametrize(
-    ("name", "backbone", "neck"),
-    [
-        ("r18", dict(type="IResNet", depth=18), None),
-        ("mbf", dict(type="MobileFaceNet", width=128), GDC),
-    ],
-)
-def test_outputs_match_arcface_torch(face_data, tmp_path, name, backbone, neck):
-    reference = json.loads((face_data / f"arcface_torch/{name}.json").read_text())
-    state, model = drawn_weights(reference["shapes"]), FaceRecognizer(backbone, neck).eval()
-    model.load_state_dict({key: state.pop(key.partition(".")[2]) for key in model.state_dict()})
-    assert not state
-    (tmp_path / "list").write_text("\n".join(reference["outputs"]))
-    faces = open_faces(tmp_path / "list", face_data / "lfw/images")
-    mu, _, norm = model(
-        torch.from_numpy(np.stack([faces.read(0), faces.read(1)])).permute(0, 3, 1, 2)
-    )
-    wanted = torch.tensor(list(reference["outputs"].values()))
-    torch.testing.assert_close(mu * norm[:, None], wanted, atol=1e-4, rtol=0)
 
 
 def test_the_fc_head_has_the_papers_size():

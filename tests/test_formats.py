@@ -12,8 +12,8 @@ from PIL import Image
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.att import read_att_faces
 from mmhyperface.formats.faces import open_faces
-from mmhyperface.formats.lists import write_list
 from mmhyperface.formats.files import atomic_path
+from mmhyperface.formats.lists import write_list
 from mmhyperface.formats.pair_lists import read_pairs
 
 NAMES = ["Zoë B/1.png", "Zoë B/2 (copy).PNG", "ann/clip 1/a.png", "o'neil, jr/x.jpg.png"]

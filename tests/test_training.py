@@ -134,7 +134,9 @@ def test_a_damaged_image_in_a_worker_gives_one_message(data, tmp_path):
     )
     message = refusal("train", config)
     assert "p03/2.png is damaged" in message and message.count("\n") == 1
-    status, _, log = run("train", config, "--cfg-options", "train_dataloader.dataset.skip_damaged=True")
+    status, _, log = run(
+        "train", config, "--cfg-options", "train_dataloader.dataset.skip_damaged=True"
+    )
     assert status == 0 and "Skipped 1 damaged images" in log
 
 
@@ -165,7 +167,6 @@ def test_a_pair_list_is_scored_and_checked_before_training(trained, data, tmp_pa
 
 def test_mmengines_own_runner_and_defaults_work_too(data, tmp_path):
     cfg = load_config(write_config(tmp_path / "c.py", data))
-    del cfg.train_dataloader["collate_fn"]
     cfg.train_dataloader.sampler = dict(type="DefaultSampler")
     Runner.from_cfg(cfg).train()
     cfg.resume, cfg.train_cfg.max_epochs, cfg.experiment_name = True, 2, "resumed"

@@ -170,7 +170,8 @@ def test_scores_broadcast():
 def test_fusion_is_the_product_of_densities_in_any_order():
     mu, kappa, points = unit(4, 6), torch.rand(4, dtype=torch.float64) * 30, unit(9, 6)
     product = sum(
-        stats.vonmises_fisher(m, float(k)).logpdf(points) for m, k in zip(mu.numpy(), kappa, strict=True)
+        stats.vonmises_fisher(m, float(k)).logpdf(points)
+        for m, k in zip(mu.numpy(), kappa, strict=True)
     )
     fused, total = vmf.fuse(mu, kappa)
     assert np.ptp(product - vmf.VonMisesFisher(fused, total).log_prob(points).numpy()) < 1e-9

@@ -1,1 +1,7 @@
-Import: []
+Import:
+  - configs/am_softmax/metafile.yml
+  - configs/arcface/metafile.yml
+  - configs/bea_kd/metafile.yml
+  - configs/cosface/metafile.yml
+  - configs/hypersface/metafile.yml
+  - configs/sphereface/metafile.yml

@@ -123,9 +123,7 @@ def _train_head(head: RvMFHead, views: _Views, centers: Tensor, epochs: int) -> 
     head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
     data = TensorDataset(views.features.flatten(0, 1), mu, targets)
     size = max(2, min(_BATCH_SIZE, len(data) // 8) // get_world_size())
-    loader = dict(
-        dataset=data, batch_size=size, drop_last=True, collate_fn=dict(type="default_collate")
-    )
+    loader = dict(dataset=data, batch_size=size, drop_last=True)
     with tempfile.TemporaryDirectory() as folder:
         runner = FaceRunner(
             model=_HeadOnFeatures(head),

@@ -50,4 +50,8 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> C
             if dataset.get("data_root") == cfg.get("data_root"):
                 dataset["data_root"] = options["data_root"]
     cfg.merge_from_dict(options)
+    for split in ("train", "val", "test"):
+        # torch refuses to keep workers alive when there are none.
+        if (loader := cfg.get(f"{split}_dataloader")) and not loader.get("num_workers"):
+            loader.pop("persistent_workers", None)
     return cfg

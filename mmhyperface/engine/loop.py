@@ -32,6 +32,7 @@ class FaceTrainLoop(EpochBasedTrainLoop):
     def __init__(self, runner: Any, dataloader: Any, patience: int = 20, **options: Any) -> None:
         super().__init__(runner, dataloader, **options)
         self.patience, self._non_finite, self._skipped = patience, 0, set[int]()
+        self._skipping = getattr(self.dataloader.dataset, "skip_damaged", False)
         wrapper = runner.optim_wrapper
         self.accumulation = (
             wrapper.get("accumulative_counts", 1) if isinstance(wrapper, dict) else 1
@@ -52,14 +53,15 @@ class FaceTrainLoop(EpochBasedTrainLoop):
             batches = islice(batches, done, None)
         for index, batch in enumerate(batches, done):
             self.run_iter(index, batch)
-        if getattr(self.dataloader.dataset, "skip_damaged", False):
+        if self._skipping:
             self._report_skipped()
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         torch.manual_seed(hash((self.runner.seed, self._iter, get_rank())) % (1 << 32))
-        self._skipped.update(map(int, data_batch.get("data_samples", {}).get("skipped", ())))
+        if self._skipping:
+            self._skipped.update(map(int, data_batch["data_samples"]["skipped"]))
         super().run_iter(idx, data_batch)
         finite = math.isfinite(self.runner.message_hub.get_scalar("train/loss").current())
         self._non_finite = 0 if finite else self._non_finite + 1

@@ -34,6 +34,7 @@ _INCIDENTAL = {
     "log_level",
     "num_workers",
     "persistent_workers",
+    "path",  # Of a teacher cache, which is checked against its origin.
     "pin_memory",
     "quiet",
     "resume",
@@ -95,14 +96,18 @@ class Pipeline:
     def checkpoint(self, stage: str) -> Path:
         return self.work_dir / f"{stage}.pth"
 
+    def read(self) -> tuple[dict[str, Config], list[tuple[str, list[str], dict[str, Config]]]]:
+        """Return each stage's config, and each evaluated model's checkpoints and test sets."""
+        names = list(self.stages)
+        configs = {n: self._config(self.stages[n], names[:i], n) for i, n in enumerate(names)}
+        return configs, list(self._rows())
+
     def run(self) -> dict[str, Any]:
         """Train and evaluate what is not finished; write and return the results."""
         # Read everything first, so that a slip in the last stage does not cost the others' time.
-        names = list(self.stages)
-        configs = [self._config(self.stages[n], names[:i], n) for i, n in enumerate(names)]
-        rows = list(self._rows())
-        for number, (name, cfg) in enumerate(zip(names, configs, strict=True), 1):
-            self._train(name, cfg, f"[{number}/{len(names)}] {name}")
+        configs, rows = self.read()
+        for number, (name, cfg) in enumerate(configs.items(), 1):
+            self._train(name, cfg, f"[{number}/{len(configs)}] {name}")
         models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
         results = dict(format_version=RESULTS_VERSION, models=models)
         if is_main_process():
@@ -110,11 +115,13 @@ class Pipeline:
         return results
 
     def _resolve(self, value: Any, known: list[str]) -> Any:
-        """Replace each ``"@stage"`` by that stage's checkpoint."""
+        """Replace each ``"@stage"`` by that stage's checkpoint, and ``"@/"`` by the work folder."""
         if isinstance(value, Mapping):
             return {key: self._resolve(item, known) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(self._resolve(item, known) for item in value)
+        if isinstance(value, str) and value.startswith("@/"):
+            return str(self.work_dir / value[2:])
         if not isinstance(value, str) or not re.fullmatch(r"@[\w-]+", value):
             return value
         if value[1:] not in known:

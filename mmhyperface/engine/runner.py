@@ -81,6 +81,13 @@ class FaceRunner(Runner):
             )
         return super().wrap_model(model_wrapper_cfg, model)
 
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """Stack batches in the workers by default, which is twice as fast as MMEngine's way."""
+        if isinstance(dataloader, dict):
+            dataloader = {"collate_fn": dict(type="default_collate"), **dataloader}
+        return Runner.build_dataloader(dataloader, *args, **kwargs)
+
     def build_train_loop(self, loop: Any) -> Any:
         if isinstance(loop, dict) and (
             loop.get("by_epoch") or loop.get("type") == "EpochBasedTrainLoop"

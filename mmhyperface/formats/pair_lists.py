@@ -144,7 +144,7 @@ class _Finder:
         return posixpath.splitext(name)[0] if is_image_name(name) else name
 
     def __call__(self, listed: str, place: str) -> int:
-        name = clean_name(listed)
+        name = re.sub(r"^(\.\./)+", "", clean_name(listed))
         spellings = name, self._stem(name)
         found = [table[s] for s in spellings for table in (self._whole, self._ending) if s in table]
         if not found:

@@ -15,7 +15,6 @@ train_dataloader = dict(
         type="FaceDataset", data_root=data_root, ann_file="train.txt", pipeline=train_pipeline
     ),
     sampler=dict(type="FaceSampler"),
-    collate_fn=dict(type="default_collate"),
 )
 
 val_dataloader = dict(
@@ -23,7 +22,6 @@ val_dataloader = dict(
     num_workers=0,
     dataset=dict(type="FaceDataset", data_root=data_root, ann_file="val.txt"),
     sampler=dict(type="DefaultSampler", shuffle=False),
-    collate_fn=dict(type="default_collate"),
 )
 val_evaluator = dict(type="MLSMetric", fars=[1e-2, 1e-3], reject=[0.3])
 val_cfg = dict()

@@ -1,0 +1,97 @@
+Collections:
+- Name: BEA and BEA-KD
+  README: configs/bea_kd/README.md
+  Paper:
+    Title: Probabilistic Knowledge Distillation of Face Ensembles
+Models:
+- Name: bea-kd_mbf_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_mbf_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: bea-kd_plainnet_lfw
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_plainnet_lfw.py
+  Metadata:
+    Training Data: LFW split
+    Trained: true
+  Results: []
+- Name: bea-kd_quickstart
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_quickstart.py
+  Metadata:
+    Training Data: AT&T faces
+    Trained: true
+  Results: []
+- Name: bea-kd_r12_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_r12_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: kappa_r34_8xb128-8e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/kappa_r34_8xb128-8e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: member1_r34_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/member1_r34_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: member2_r34_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/member2_r34_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: member3_r34_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/member3_r34_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: member4_r34_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/member4_r34_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: member5_r34_8xb128-20e_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/member5_r34_8xb128-20e_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []
+- Name: pipeline_lfw
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/pipeline_lfw.py
+  Metadata:
+    Training Data: LFW split
+    Trained: true
+  Results: []
+- Name: pipeline_quickstart
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/pipeline_quickstart.py
+  Metadata:
+    Training Data: AT&T faces
+    Trained: true
+  Results: []
+- Name: pipeline_webface12m
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/pipeline_webface12m.py
+  Metadata:
+    Training Data: WebFace12M
+    Trained: false
+  Results: []

@@ -1,0 +1,9 @@
+_base_ = [
+    "../_base_/models/iresnet.py",
+    "../_base_/datasets/glint360k.py",
+    "../_base_/schedules/sgd_20e.py",
+    "../_base_/default_runtime.py",
+]
+
+model = dict(head=dict(num_classes=_base_.num_classes, m3=0.4))
+optim_wrapper = dict(optimizer=dict(weight_decay=1e-4))

@@ -1,0 +1,100 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import sharded_cases
+import torch
+from helpers import KAPPA, free_port, script, tiny_model, train, weights, write_config
+from torch.nn.functional import normalize
+
+from mmhyperface.engine.sharding import ShardedOptimWrapper
+from mmhyperface.models import MarginHead, PartialFCHead
+
+SHARDED = dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2)
+SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
+
+
+def test_with_every_class_it_equals_the_dense_head():
+    sharded_cases.compare()
+
+
+@pytest.mark.parametrize("processes", [2, 3])
+def test_it_equals_the_dense_head_on_several_processes(processes):
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        f"--nproc_per_node={processes}",
+        f"--master_port={free_port()}",
+    ]
+    env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
+    command = [sys.executable, *launch, sharded_cases.__file__]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_sampled_step_touches_only_the_sampled_rows(accumulate):
+    head = PartialFCHead(1000, 8, sample_rate=0.1, scale=4.0, m3=0.2)
+    shift = torch.nn.Parameter(torch.zeros(8))
+    optimizer = torch.optim.SGD([shift], lr=0.5, momentum=0.9, weight_decay=0.1)
+    wrapper = ShardedOptimWrapper(optimizer, accumulative_counts=accumulate)
+    wrapper.attach(head)
+    momentum = torch.zeros(1000, 8)
+    for _ in range(3):
+        before, gradient, touched = head.weight.clone(), torch.zeros(1000, 8), set()
+        for _ in range(accumulate):
+            mu, labels = normalize(torch.randn(6, 8)), torch.randint(1000, (6,))
+            loss = head(mu + 0 * shift, labels)
+            rows = head._used[-1][0]
+            assert len(rows) == 100 and torch.isin(labels, rows).all()
+            # The same as a dense head that has only those classes.
+            small = MarginHead(100, 8, scale=4.0, m3=0.2)
+            small.load_centers(before[rows])
+            wanted = small(mu, torch.searchsorted(rows, labels))
+            torch.testing.assert_close(loss, wanted)
+            gradient[rows] += torch.autograd.grad(wanted, small.weight)[0] / accumulate
+            touched |= set(rows.tolist())
+            wrapper.update_params(loss)
+        used = torch.isin(torch.arange(1000), torch.tensor(sorted(touched)))[:, None]
+        momentum = torch.where(used, 0.9 * momentum + gradient + 0.1 * before, momentum)
+        torch.testing.assert_close(head.row_state["momentum_buffer"], momentum)
+        torch.testing.assert_close(head.weight, before - 0.5 * momentum * used)
+        assert torch.equal(head.weight[~used[:, 0]], before[~used[:, 0]])
+
+
+def test_a_run_resumes_on_another_number_of_processes_and_rows_keep_their_class(data, tmp_path):
+    settings = {
+        **SGD,
+        "train_cfg.max_epochs": 3,
+        "train_dataloader.batch_size": 8,
+        "param_scheduler": dict(type="PolyLR", eta_min=0.0, by_epoch=False),
+        "default_hooks.checkpoint": dict(by_epoch=False, interval=9, max_keep_ckpts=-1),
+        "model.head": SHARDED,
+    }
+    config = write_config(tmp_path / "c.py", data, **settings)
+    script("dist_train.sh", config, 2)
+    saved = torch.load(tmp_path / "c/iter_9.pth", weights_only=True)
+    assert saved["head_optimizer"]["momentum_buffer"].abs().sum(dim=1).all()
+
+    flags = "--json", "--resume", tmp_path / "c/iter_9.pth", "--work-dir", tmp_path / "three"
+    done = script("dist_train.sh", config, 3, *flags)
+    assert "had 6 steps and now has 4" in done.stderr and "from step 6" in done.stderr
+    last = torch.load(json.loads(done.stdout)["checkpoint"], weights_only=True)
+    rates = last["message_hub"]["log_scalars"]["train/lr"][0][9:]
+    assert rates.tolist() == pytest.approx([0.02 * (1 - step / 11) for step in range(6, 12)])
+    before, after = (normalize(c["state_dict"]["head.weight"]) for c in (saved, last))
+    assert (before @ after.T).argmax(dim=1).tolist() == list(range(12)) and not torch.equal(
+        before, after
+    )
+
+
+def test_later_stages_use_a_sharded_classifier_without_changing_it(trained, data, tmp_path):
+    head, centers = SHARDED, weights(trained.first)["head.weight"]
+    member = train(
+        tmp_path / "m.py", data, tiny_model(head=dict(head, centers_from=str(trained.first)))
+    )
+    kappa = tiny_model(head=head, kappa_head=KAPPA)
+    sure = train(tmp_path / "k.py", data, kappa, "--amp", load_from=str(trained.first))
+    assert all(torch.equal(weights(path)["head.weight"], centers) for path in (member, sure))
