@@ -7,7 +7,8 @@ model = dict(
         type="FaceRecognizer",
         preprocess=_base_.model.preprocess,
         backbone=_base_.student_backbone,
-        neck=_base_.model.neck,
+        # The teacher regularises the student; dropout would only blur its copy.
+        neck=dict(_base_.model.neck, dropout=0.0),
         kappa_head=_base_.kappa_head,
     ),
     teacher=dict(
