@@ -99,3 +99,10 @@ def test_readme_and_metafile_list_the_folders_configs_alike(folder):
     assert {folder / name: "not trained" not in rest for name, rest in rows} == listed
     index = yaml.safe_load((ROOT / "mmhyperface/.mim/model-index.yml").read_text())
     assert f"configs/{folder.name}/metafile.yml" in index["Import"]
+
+
+def test_the_data_folders_move_by_one_option_each():
+    name = "mmhyperface::arcface/arcface_r24_8xb128-20e_ms1mv2.py"
+    cfg = load_config(name, dict(data_root="pack", test_root="lfw"))
+    roots = [cfg[f"{split}_dataloader"].dataset.data_root for split in ("train", "test")]
+    assert (*roots, cfg.test_evaluator.pairs) == ("pack", "lfw", "lfw/pairs.txt")

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -140,3 +141,17 @@ def test_fit_kappa_embed_and_pipeline_run_on_two_processes(trained, data, tmp_pa
     ]
     assert figures["test"] == result("test", tmp_path / "c.py", tmp_path / "a.pth")
     assert torch.load(next(tmp_path.glob("stages/*/epoch_1.pth")))["meta"]["iter"] == 2
+
+
+def test_on_real_faces_blur_lowers_kappa(face_data, tmp_path):
+    result("convert", face_data / "arcface_torch/mobilefacenet_casia.pt", "--out", tmp_path / "m")
+    flags = "--max-images", 200, "--out", tmp_path / "k.pth"
+    result("fit-kappa", tmp_path / "m", face_data / "lfw/train_no_cfp.txt", *flags)
+    unseen, model = open_faces(face_data / "lfw/val.txt"), load_model(tmp_path / "k.pth")
+    sharp = [unseen.read(index) for index in range(0, 1000, 50)]
+    with torch.no_grad():
+        kappas = [
+            model(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)).kappa
+            for images in (sharp, [cv2.GaussianBlur(image, (0, 0), 4) for image in sharp])
+        ]
+    assert (kappas[1] < kappas[0]).sum() >= 18

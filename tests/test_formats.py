@@ -54,6 +54,8 @@ SAVED = {
     "semicolons": lines("{}; {}.0;\n").encode(),
     "decomposed": unicodedata.normalize("NFD", "# faces\n" + lines("  ./{}   {} \n\n")).encode(),
     "quoted": lines('"{}" "{}"\n').encode(),
+    "label first": ("label,path\n" + lines('{1},"{0}"\n')).encode(),
+    "numpy": lines("{} {:.18e}\n").encode(),
     "named people": lines("{}\tperson {}\n").encode(),
 }
 

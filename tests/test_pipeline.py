@@ -68,6 +68,8 @@ def test_an_interrupted_stage_goes_on_to_the_same_weights(plan, tmp_path, monkey
 def test_a_slip_in_the_plan_is_found_before_any_training(plan, tmp_path):
     assert "has no stages" in refusal("pipeline", "mu.py")
     assert "mmhyperface pipeline" in refusal("train", plan)
+    nowhere = "--cfg-options", "test_dataloader.dataset.data_root=nowhere"
+    assert "nowhere does not exist" in refusal("pipeline", plan, *nowhere)
     plan.write_text(PLAN.replace('sure="@kappa"', 'sure="@kapa"'))
     assert "@kapa is not an earlier stage" in refusal("pipeline", plan)
     assert not (tmp_path / "work_dirs").exists()

@@ -47,7 +47,9 @@ def test_a_users_folder_with_awkward_names(tmp_path):
     for number, person in enumerate(sorted(folder.iterdir())):
         person.rename(folder / f'<b>Zoë, "{number}"')
     flags = "--work-dir", tmp_path / "out", "--cfg-options", *SHORT, *UNCHECKED
-    assert result("quickstart", "--data", folder, *flags)["data"]["test"] == dict(
+    (folder / '<b>Zoë, "0"/bad.jpg').write_text("junk")
+    assert "bad.jpg is damaged" in refusal("quickstart", "--data", folder, *flags)
+    assert result("quickstart", "--data", folder, "--skip-damaged", *flags)["data"]["test"] == dict(
         images=8, people=2
     )
     page = (tmp_path / "out/report.html").read_text()

@@ -9,7 +9,7 @@ from mmengine.device import get_device
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.apis.embedding import embed_batches, image_batches, join
+from mmhyperface.apis.embedding import image_batches
 from mmhyperface.errors import InputError
 from mmhyperface.formats import arcface_torch
 from mmhyperface.formats.face_set import FaceSet, spread
@@ -41,13 +41,19 @@ def convert(
     )
 
 
-def _embeddings(model: FaceRecognizer, faces: FaceSet, indices: list[int], title: str) -> Tensor:
-    batches = embed_batches(
-        model.to(get_device()), faces, image_batches(faces, indices, title), False
-    )
-    mu = torch.from_numpy(join(batches)["mu"])
-    model.cpu()
-    return mu
+def _shared_images(
+    models: list[FaceRecognizer], faces: FaceSet, most: int, skip_damaged: bool
+) -> list[Tensor]:
+    mus: list[list[Tensor]] = [[] for _ in models]
+    for model in models:
+        model.to(get_device())
+    for _, images in image_batches(faces, spread(len(faces), most), "Embedding", 32, skip_damaged):
+        for model, own in zip(models, mus, strict=True):
+            with torch.no_grad():
+                own.append(model.embed(images.to(model.device)).mu.cpu())
+    for model in models:
+        model.cpu()
+    return [torch.cat(own) if own else torch.empty(0) for own in mus]
 
 
 def _shared_centers(models: dict[str, FaceRecognizer], most: int) -> list[Tensor]:
@@ -61,7 +67,9 @@ def _shared_centers(models: dict[str, FaceRecognizer], most: int) -> list[Tensor
     return [model.head.centers(rows) for model in models.values() if model.head]
 
 
-def align(path: str, to: str, out: str, faces: FaceSet | None, most: int) -> dict[str, Any]:
+def align(
+    path: str, to: str, out: str, faces: FaceSet | None, most: int, skip_damaged: bool
+) -> dict[str, Any]:
     """Rotate a model into another's space, by their classifiers or by embeddings of ``faces``."""
     check_target(out, path, to)
     if path == to:
@@ -75,10 +83,7 @@ def align(path: str, to: str, out: str, faces: FaceSet | None, most: int) -> dic
     if faces is None:
         source, target = _shared_centers({path: model, to: reference}, most)
     else:
-        indices = spread(len(faces), most)
-        source, target = (
-            _embeddings(m, faces, indices, p) for p, m in ((path, model), (to, reference))
-        )
+        source, target = _shared_images([model, reference], faces, most, skip_damaged)
     basis = "centres" if faces is None else "images"
     if len(source) < (needed := -(-5 * model.dim // 4)):
         raise InputError(
@@ -102,4 +107,5 @@ def align(path: str, to: str, out: str, faces: FaceSet | None, most: int) -> dic
     model.inherited_space = reference.space_id
     save_recognizer(out, model)
     summary = dict(out=out, basis=basis, points=len(source), space_id=model.space_id)
-    return dict(summary, degrees_before=before, degrees=after)
+    skipped = 0 if faces is None else min(most, len(faces)) - len(source)
+    return dict(summary, degrees_before=before, degrees=after, skipped=skipped)

@@ -49,7 +49,7 @@ class _Decoded(Dataset):
 def image_batches(
     faces: FaceSet, indices: Any, title: str, batch_size: int = 32, skip_damaged: bool = False
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices with their images, ``(b, 112, 112, 3)``, and show progress."""
+    """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress."""
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
     workers = 0 if get_device() == "cpu" else 4
     batches = DataLoader(
@@ -58,7 +58,7 @@ def image_batches(
     with progress_bar(title, len(indices)) as bar:
         for sound, images in batches:
             if sound:
-                yield sound, images
+                yield sound, images.permute(0, 3, 1, 2)
             bar.update(min(batch_size, bar.total - bar.n))
 
 
@@ -67,7 +67,7 @@ def embed_batches(
 ) -> Iterator[dict[str, np.ndarray]]:
     for indices, images in batches:
         with evaluating(model):
-            mu, kappa, norm = model.embed(images.to(model.device).permute(0, 3, 1, 2), flip)
+            mu, kappa, norm = model.embed(images.to(model.device), flip)
         batch = dict(mu=mu, norm=norm)
         if kappa is not None:
             batch.update(kappa=model.temper(kappa), kappa_raw=kappa)

@@ -50,10 +50,14 @@ class _Views(NamedTuple):
     norm: Tensor
 
 
+class _Features(TensorDataset):
+    metainfo = None  # The Runner warns if there is no such attribute.
+
+
 class _HeadOnFeatures(BaseModel):
     def __init__(self, head: RvMFHead) -> None:
         super().__init__()
-        self.head, self.is_init = head, True
+        self.head = head
 
     def forward(
         self, features: Tensor, mu: Tensor, centers: Tensor, mode: str
@@ -83,11 +87,11 @@ def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
     degrade = RandomDegrade(prob=1.0)
     for view in range(1, _VIEWS):
         copies = []
-        for index, image in zip(indices, images.numpy(), strict=True):
+        for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
             np.random.seed([index, view])
             # Mirroring every other view costs nothing, and doubles the poses seen.
             copies.append(degrade.apply(np.ascontiguousarray(image[:, :: (-1) ** view])))
-        yield torch.from_numpy(np.stack(copies))
+        yield torch.from_numpy(np.stack(copies)).permute(0, 3, 1, 2)
 
 
 def _run_network(
@@ -102,7 +106,7 @@ def _run_network(
     for read, images in batches:
         with evaluating(model):
             views = torch.stack(list(_damaged(images, read)), dim=1).flatten(0, 1)
-            features = model.extract_features(views.to(model.device).permute(0, 3, 1, 2))
+            features = model.extract_features(views.to(model.device))
             mu, _, norm = model.embed_features(features)
         columns = features.to(torch.bfloat16), mu, norm
         parts.append([column.cpu().unflatten(0, (-1, _VIEWS)) for column in columns])
@@ -121,7 +125,7 @@ def _train_head(head: RvMFHead, views: _Views, centers: Tensor, epochs: int) -> 
     # A lengthened centre can give a "cosine" above 1, which no κ reaches.
     targets = targets * (0.99 / cosines.clamp(min=0.99))[:, None]
     head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
-    data = TensorDataset(views.features.flatten(0, 1), mu, targets)
+    data = _Features(views.features.flatten(0, 1), mu, targets)
     size = max(2, min(_BATCH_SIZE, len(data) // 8) // get_world_size())
     loader = dict(dataset=data, batch_size=size, drop_last=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -151,7 +155,7 @@ def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_dam
     mus, labels = [], list[int]()
     for read, images in image_batches(faces, probe, "Checking the centres", 32, skip_damaged):
         with evaluating(model):
-            mus.append(model.embed(images.to(model.device).permute(0, 3, 1, 2)).mu)
+            mus.append(model.embed(images.to(model.device)).mu)
         labels += map(faces.label, read)
     own = torch.tensor(labels, device=model.device)
     rank = center_rank(torch.cat(mus), model.head.centers(own), own)

@@ -49,30 +49,38 @@ def hold_out(faces: FaceSet) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(~np.isin(faces.labels, [UNLABELLED, *faces.labels[test]])), test
 
 
-def _prepare(data: str | Path | None, folder: Path) -> tuple[FaceSet, np.ndarray, np.ndarray]:
+def _prepare(
+    data: str | Path | None, folder: Path, skip_damaged: bool
+) -> tuple[FaceSet, np.ndarray, np.ndarray]:
     if data is None:
         data = folder / "att"
         for name, image in att.read_att_faces():
             write_bytes(data / f"{name}.png", encode_image(image, ".png"))
     elif Path(data).resolve() in folder.resolve().parents:
         raise InputError(f"The work folder lies inside {data}. Pass a --work-dir outside it.")
-    faces = open_faces(data)
+    faces = open_faces(data, check=not skip_damaged)
     if not isinstance(faces, ImageFiles):
         raise InputError(f"The quickstart takes a folder or a list. Train on {data} with a config.")
-    train, test = hold_out(faces)
-    if loose := int((faces.labels == UNLABELLED).sum()):
+    labelled = np.flatnonzero(faces.labels != UNLABELLED)
+    batches = image_batches(faces, labelled, "Checking images", skip_damaged=skip_damaged)
+    damaged = np.setdiff1d(labelled, [index for sound, _ in batches for index in sound])
+    if loose := len(faces) - len(labelled):
         say(f"Leaving out {loose} images that are in no person's folder.")
+    if len(damaged):
+        say(f"Leaving out {len(damaged)} damaged images.")
+        faces.labels[damaged] = UNLABELLED
+    train, test = hold_out(faces)
     for name, indices in (("train.txt", train), ("test.txt", test)):
         write_list(folder / name, faces, indices)
     return faces, train, test
 
 
 def run_quickstart(
-    data: str | Path | None, work_dir: str | Path, options: Mapping[str, Any]
+    data: str | Path | None, work_dir: str | Path, options: Mapping[str, Any], skip_damaged: bool
 ) -> dict[str, Any]:
     """Write ``student.pth``, ``results.json`` and ``report.html``, and return the results."""
     work_dir = Path(work_dir)
-    faces, train, test = _prepare(data, work_dir / "data")
+    faces, train, test = _prepare(data, work_dir / "data", skip_damaged)
     split = {
         name: dict(images=len(indices), people=len(np.unique(faces.labels[indices])))
         for name, indices in (("train", train), ("test", test))
@@ -86,12 +94,8 @@ def run_quickstart(
     pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
     results = dict(pipeline.run(), data=dict(source=source, **split))
     write_json(work_dir / "results.json", results)
-    student, images = (
-        load_model(pipeline.checkpoint("student")),
-        image_batches(faces, test, "Report"),
-    )
-    kappa = join(embed_batches(student, faces, images, flip=True))["kappa"]
-    write_report(
-        work_dir / "report.html", results, faces, dict(zip(test.tolist(), kappa, strict=True))
-    )
+    student = load_model(pipeline.checkpoint("student"))
+    held_out = join(embed_batches(student, faces, image_batches(faces, test, "Report"), flip=True))
+    kappa = dict(zip(test.tolist(), held_out["kappa"], strict=True))
+    write_report(work_dir / "report.html", results, faces, kappa)
     return results

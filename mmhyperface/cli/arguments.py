@@ -67,18 +67,20 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
 
 
-def add_data(parser: argparse.ArgumentParser, skip: bool = True) -> None:
-    parser.add_argument("data", help="a folder of images, a list file or a .rec")
+def add_skip_damaged(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip-damaged", action="store_true", help="leave out unreadable images, and count them"
+    )
+
+
+def add_data(parser: argparse.ArgumentParser, name: str = "data", skip: bool = True) -> None:
+    parser.add_argument(name, help="a folder of images, a list file or a .rec")
     parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
     if skip:
-        parser.add_argument(
-            "--skip-damaged",
-            action="store_true",
-            help="leave out unreadable images, and count them",
-        )
+        add_skip_damaged(parser)
 
 
 def open_data(args: argparse.Namespace) -> Any:
     from mmhyperface.formats.faces import open_faces
 
-    return open_faces(args.data, args.data_root, check=not getattr(args, "skip_damaged", False))
+    return open_faces(args.data, args.data_root, check=not args.skip_damaged)

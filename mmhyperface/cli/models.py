@@ -74,8 +74,7 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("model", help="the checkpoint or .onnx to rotate")
     parser.add_argument("--to", required=True, help="the model whose space it should share")
-    parser.add_argument("--data", help="faces, labelled or not (default: use both classifiers)")
-    parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
+    add_data(parser, "--data")
     _add_output(parser, "the checkpoint to write")
     parser.add_argument(
         "--max-images", type=positive, default=20_000, help="or centres (default: %(default)s)"
@@ -167,13 +166,15 @@ def fit_kappa(args: argparse.Namespace) -> Result:
 
 
 def align(args: argparse.Namespace) -> Result:
-    """Rotate a finished model into another's space, so that the two form an ensemble."""
+    """Rotate a finished model into another's space, by their classifiers or by --data."""
     from mmhyperface.apis import converting
 
     faces = open_data(args) if args.data else None
-    done = converting.align(args.model, args.to, args.out, faces, args.max_images)
+    done = converting.align(
+        args.model, args.to, args.out, faces, args.max_images, args.skip_damaged
+    )
     text = (
         "Wrote {out}, aligned on {points:,} {basis}. On {basis} left out of the fit, the models "
         "were {degrees_before:.1f}° apart and are now {degrees:.1f}°."
-    )
+    ) + " Skipped {skipped:,} damaged images." * args.skip_damaged
     return done, text.format(**done)

@@ -3,13 +3,21 @@
 import argparse
 from typing import Any
 
-from mmhyperface.cli.arguments import Result, add_cfg_options, add_command, add_launcher, positive
+from mmhyperface.cli.arguments import (
+    Result,
+    add_cfg_options,
+    add_command,
+    add_launcher,
+    add_skip_damaged,
+    positive,
+)
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "quickstart", quickstart, "--data my_faces")
     parser.add_argument("--data", help="one folder a person, or a list (default: the AT&T faces)")
     parser.add_argument("--work-dir", default="work_dirs/quickstart", help="default: %(default)s")
+    add_skip_damaged(parser)
     add_cfg_options(parser)
 
     parser = add_command(commands, "train", train, "configs/bea_kd/bea-kd_quickstart.py --amp")
@@ -70,7 +78,7 @@ def quickstart(args: argparse.Namespace) -> Result:
     from mmhyperface.apis.quickstart import run_quickstart
     from mmhyperface.visualization.tables import results_text
 
-    results = run_quickstart(args.data, args.work_dir, args.cfg_options)
+    results = run_quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
     files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
     return results, f"{results_text(results)}\n\n{files}"
 

@@ -33,10 +33,19 @@ def datasets_in(cfg: Any) -> Iterator[dict[str, Any]]:
             yield loader["dataset"]
 
 
+def _move_root(cfg: Config, old: str | None, new: str) -> None:
+    for dataset in datasets_in(cfg):
+        if dataset.get("data_root") == old:
+            dataset["data_root"] = new
+    for metric in (cfg.get("val_evaluator"), cfg.get("test_evaluator")):
+        if isinstance(metric, dict) and (metric.get("pairs") or "").startswith(f"{old}/"):
+            metric["pairs"] = new + metric["pairs"].removeprefix(old)
+
+
 def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config and apply ``--cfg-options``.
 
-    A new ``data_root`` also reaches each dataset that used the config's own.
+    A new ``data_root`` or ``test_root`` also reaches what used the config's own.
     """
     path = find_config(name)
     try:
@@ -44,11 +53,10 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> C
     except (SyntaxError, NameError, OSError, ImportError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read the config {path}: {error}") from error
     options = dict(options or {})
-    if "data_root" in options:
-        options["data_root"] = str(options["data_root"])
-        for dataset in datasets_in(cfg):
-            if dataset.get("data_root") == cfg.get("data_root"):
-                dataset["data_root"] = options["data_root"]
+    for key in ("data_root", "test_root"):
+        if key in options:
+            options[key] = str(options[key])
+            _move_root(cfg, cfg.get(key), options[key])
     cfg.merge_from_dict(options)
     for split in ("train", "val", "test"):
         # torch refuses to keep workers alive when there are none.

@@ -38,6 +38,7 @@ _INCIDENTAL = {
     "pin_memory",
     "quiet",
     "resume",
+    "test_root",
     "work_dir",
 }
 
@@ -106,6 +107,8 @@ class Pipeline:
         """Train and evaluate what is not finished; write and return the results."""
         # Read everything first, so that a slip in the last stage does not cost the others' time.
         configs, rows = self.read()
+        for cfg in rows[0][2].values() if rows else ():
+            self._digest_data(cfg.test_dataloader.dataset)
         for number, (name, cfg) in enumerate(configs.items(), 1):
             self._train(name, cfg, f"[{number}/{len(configs)}] {name}")
         models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
@@ -156,13 +159,14 @@ class Pipeline:
                 sets,
             )
 
+    def _digest_data(self, dataset: Mapping[str, Any]) -> str:
+        key = dataset.get("data_root"), dataset.get("ann_file")
+        if key not in self._data_digests:
+            self._data_digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest()
+        return self._data_digests[key]
+
     def _stamp(self, settings: Mapping[str, Any]) -> str:
-        data = []
-        for dataset in datasets_in(settings):
-            key = dataset.get("data_root"), dataset.get("ann_file")
-            if key not in self._data_digests:
-                self._data_digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest()
-            data.append(self._data_digests[key])
+        data = [self._digest_data(dataset) for dataset in datasets_in(settings)]
         text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

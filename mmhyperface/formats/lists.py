@@ -55,6 +55,7 @@ class FaceList(ImageFiles):
         self.source, self._root, self._text = source, root, TextFile(source)
         self._people: dict[str, int] = {}
         self._named = self._count = 0
+        self._label_first = False
         room = sum(block.count(b"\n") for _, block in self._text.blocks())
         self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
         for offsets, labels in self._scan():
@@ -75,13 +76,23 @@ class FaceList(ImageFiles):
         for base, block in self._text.blocks():
             starts, ends = line_bounds(block)
             labels = _plain_labels(block, starts, ends)
+            if not base:
+                rows = (Row(0, self._text.fields_at(int(start))) for start in starts)
+                fields = next((row.fields for row in rows if row.names_a_file), [])
+                self._label_first = len(fields) == 2 and not Row(0, fields[:1]).names_a_file
+            if self._label_first:
+                labels[:] = _UNREAD
             first = 0 if self._count else int(np.r_[labels != _UNREAD, True].argmax())
             for row in np.flatnonzero(labels == _UNREAD):
-                fields = self._text.fields_at(base + int(starts[row]))
+                fields = self._fields(base + starts[row])
                 if fields and (row >= first or Row(0, fields).names_a_file):
                     first = min(first, int(row))  # Titles and headers come only before the data.
                     labels[row] = self._label(fields, base + int(starts[row]))
             yield base + starts[labels != _UNREAD], labels[labels != _UNREAD]
+
+    def _fields(self, offset: int) -> list[str]:
+        fields = self._text.fields_at(int(offset))
+        return fields[::-1] if self._label_first else fields
 
     def _label(self, fields: list[str], offset: int) -> int:
         if len(fields) > 2:
@@ -101,7 +112,7 @@ class FaceList(ImageFiles):
         """Require labels of one kind, and turn names into numbers."""
         missing = self.labels == UNLABELLED
         if missing.any() and not missing.all():
-            raise self._unreadable(self._offsets[np.argmax(missing != missing[0])])
+            raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
         if 0 < self._named < len(self):
             raise self._bad_label(self._offsets[np.argmax(self.labels < 0)])
         if self._named:
@@ -118,14 +129,14 @@ class FaceList(ImageFiles):
         )
 
     def _bad_label(self, offset: int) -> InputError:
-        label = self._text.fields_at(int(offset))[1]
+        label = self._fields(offset)[1]
         return InputError(
             f"{self._line(offset)}: the label {label!r} is out of range. Number all people from "
             "0, or name all of them."
         )
 
     def _listed(self, index: int) -> str:
-        fields = self._text.fields_at(int(self._offsets[index]))
+        fields = self._fields(self._offsets[index])
         if len(fields) != 1 + (self.labels[index] != UNLABELLED):
             raise self._unreadable(self._offsets[index])
         return fields[0].replace("\\", "/")

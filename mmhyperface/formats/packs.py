@@ -62,7 +62,7 @@ class FacePack(FaceSet):
         return self._records.read(self._first + index).payload
 
     def label(self, index: int) -> int:
-        label = self._records.read(self._first + index).labels[0]
+        label = self._records.first_label(self._first + index)
         if not (0 <= label <= _EXACT_IN_FLOAT32 and label.is_integer()):
             raise InputError(f"{self.place(index)}: {label} is no label. Number people from 0.")
         return int(label)

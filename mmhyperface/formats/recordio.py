@@ -22,6 +22,7 @@ from mmhyperface.formats.text import TextFile, line_bounds, whole_number
 MAGIC = 0xCED7230A
 _MAGIC_BYTES = struct.pack("<I", MAGIC)
 _CHUNK, _HEADER = struct.Struct("<II"), struct.Struct("<IfQQ")
+_START = struct.Struct("<IIIf16xf")  # A chunk's header, a record's, and one label of an array.
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_BITS = 29
 _OFFSETS_CHECKED = 256
@@ -109,6 +110,15 @@ class RecordFile:
                 f"pack is truncated, or {self.index_path.name} belongs to another. Copy both again."
             )
         return data
+
+    def first_label(self, position: int) -> float:
+        """Read a record's class, if possible without its image."""
+        start = os.pread(self._file, _START.size, int(self.offsets[position]))
+        if len(start) == _START.size:
+            magic, word, flag, label, first = _START.unpack(start)
+            if magic == MAGIC and _START.size <= word < 1 << _LENGTH_BITS:
+                return first if flag else label
+        return self.read(position).labels[0]
 
     def read(self, position: int) -> Record:
         """Read the record of the ``position``-th key."""

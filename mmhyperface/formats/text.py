@@ -19,6 +19,7 @@ _SUFFIX = "(?i:" + "|".join(map(re.escape, SUFFIXES)) + ")"
 _MARK_AFTER_IMAGE = re.compile(_SUFFIX + r"""["']?[ ]*([\t,;|]|$|(?<= )(?=\S))""")
 # With only spaces between fields, a path may still hold spaces: it ends at its suffix.
 _SPACED_FIELD = re.compile(rf'"([^"]*)"|([^"\s][^"]*?{_SUFFIX})(?=\s|$)|(\S+)')
+_LEADING_NUMBER = re.compile(r'"?[0-9]+"?([\t,;])')
 _FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
 _BLOCK_BYTES = 1 << 22
 _LONGEST_LINE = 1 << 14
@@ -105,6 +106,8 @@ def _split(line: str) -> list[str]:
     # A path may hold commas, so trust what follows the image's name, if there is one.
     found = _MARK_AFTER_IMAGE.search(line)
     delimiter = found[1] if found else next((mark for mark in "\t;,|" if mark in line), "")
+    if not delimiter and (found := _LEADING_NUMBER.match(line)):
+        delimiter = found[1]
     if delimiter:
         fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     else:
@@ -126,7 +129,9 @@ def without_heading(rows: list[Row]) -> list[Row]:
 
 
 def whole_number(field: str) -> int | None:
-    """Read ``7``, or a spreadsheet's ``7.0``; ``None`` for anything else."""
+    """Read ``7``, a spreadsheet's ``7.0`` or NumPy's ``7.000e+00``; ``None`` for anything else."""
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-9]", field) and float(field).is_integer():
+        return int(float(field))
     found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0+)?", field)
     return int(found[1]) if found and not re.search(r"[.,]000$", field) else None
 
