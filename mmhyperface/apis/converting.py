@@ -47,7 +47,9 @@ def _shared_images(
     mus: list[list[Tensor]] = [[] for _ in models]
     for model in models:
         model.to(get_device())
-    for _, images in image_batches(faces, spread(len(faces), most), "Embedding", 32, skip_damaged):
+    for _, images in image_batches(
+        faces, spread(len(faces), most), "Embedding", None, skip_damaged
+    ):
         for model, own in zip(models, mus, strict=True):
             with torch.no_grad():
                 own.append(model.embed(images.to(model.device)).mu.cpu())

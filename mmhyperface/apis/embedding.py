@@ -46,10 +46,20 @@ class _Decoded(Dataset):
         return list(images), np.stack(list(images.values())) if images else None
 
 
+def usual_batch_size() -> int:
+    # On a CPU, larger batches leave the cache and spend a third of their time on page faults.
+    return 12 if get_device() == "cpu" else 192
+
+
 def image_batches(
-    faces: FaceSet, indices: Any, title: str, batch_size: int = 32, skip_damaged: bool = False
+    faces: FaceSet,
+    indices: Any,
+    title: str,
+    batch_size: int | None = None,
+    skip_damaged: bool = False,
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress."""
+    batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
     workers = 0 if get_device() == "cpu" else 4
     batches = DataLoader(
@@ -81,7 +91,7 @@ def join(batches: Iterable[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 
 def embed(
-    model: FaceModel, data: str | Path, flip: bool = True, batch_size: int = 32
+    model: FaceModel, data: str | Path, flip: bool = True, batch_size: int | None = None
 ) -> dict[str, np.ndarray]:
     """Embed every face of a folder, a list file or a pack, on the model's device.
 
@@ -114,7 +124,7 @@ def embed_to_file(
     faces: FaceSet,
     out: str,
     flip: bool,
-    batch_size: int,
+    batch_size: int | None,
     skip_damaged: bool,
 ) -> dict[str, Any]:
     """Do what ``mmhyperface embed`` does, each process a run of the images; return a summary."""

@@ -16,10 +16,10 @@ from mmengine.device import get_device
 from mmengine.dist import all_gather_object, get_dist_info, get_world_size, is_main_process
 from mmengine.model import BaseModel
 from torch import Tensor
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import TensorDataset
 
-from mmhyperface.apis.embedding import image_batches
-from mmhyperface.datasets import RandomDegrade
+from mmhyperface.apis.embedding import image_batches, usual_batch_size
+from mmhyperface.datasets import RandomDegrade, RandomWarp
 from mmhyperface.engine import FaceRunner, preparation
 from mmhyperface.engine.progress import ProgressHook
 from mmhyperface.errors import InputError, InputWarning
@@ -59,10 +59,9 @@ class _HeadOnFeatures(BaseModel):
         super().__init__()
         self.head = head
 
-    def forward(
-        self, features: Tensor, mu: Tensor, centers: Tensor, mode: str
-    ) -> dict[str, Tensor]:
-        return dict(loss_kl_dirac=self.head.loss(mu, self.head(features.float()), centers))
+    def forward(self, *batch: Tensor, mode: str) -> dict[str, Tensor]:
+        features, mu, norm, centers = batch
+        return dict(loss_kl_dirac=self.head.loss(mu, self.head(features.float(), norm), centers))
 
 
 def sample_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
@@ -82,15 +81,24 @@ def sample_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
     return chosen
 
 
+def _degraded(image: np.ndarray) -> np.ndarray:
+    # Worse damage leaves no face, and is recognised without being taught.
+    return RandomDegrade(severity=(0, 0.6)).apply(image)
+
+
+def _misaligned(image: np.ndarray) -> np.ndarray:
+    severity = np.random.random()
+    return RandomWarp(8 + 22 * severity, 0.08 + 0.2 * severity, 4 + 10 * severity).apply(image)
+
+
 def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
     yield images
-    degrade = RandomDegrade(prob=1.0)
-    for view in range(1, _VIEWS):
+    for view, damage in enumerate((_degraded, _misaligned), 1):
         copies = []
         for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
             np.random.seed([index, view])
-            # Mirroring every other view costs nothing, and doubles the poses seen.
-            copies.append(degrade.apply(np.ascontiguousarray(image[:, :: (-1) ** view])))
+            # Mirroring costs nothing, and doubles the poses seen.
+            copies.append(damage(np.ascontiguousarray(image[:, ::-1])))
         yield torch.from_numpy(np.stack(copies)).permute(0, 3, 1, 2)
 
 
@@ -100,7 +108,11 @@ def _run_network(
     """Return the images that could be read, and their views. Processes share the work."""
     own = shard_rows(len(indices), *get_dist_info())
     batches = image_batches(
-        faces, indices[own.start : own.stop], "Running the model", 16, skip_damaged
+        faces,
+        indices[own.start : own.stop],
+        "Running the model",
+        usual_batch_size() // _VIEWS,
+        skip_damaged,
     )
     sound, parts = [], []
     for read, images in batches:
@@ -125,8 +137,8 @@ def _train_head(head: RvMFHead, views: _Views, centers: Tensor, epochs: int) -> 
     # A lengthened centre can give a "cosine" above 1, which no κ reaches.
     targets = targets * (0.99 / cosines.clamp(min=0.99))[:, None]
     head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
-    data = _Features(views.features.flatten(0, 1), mu, targets)
-    size = max(2, min(_BATCH_SIZE, len(data) // 8) // get_world_size())
+    data = _Features(views.features.flatten(0, 1), mu, views.norm.flatten(), targets)
+    size = max(2, min(_BATCH_SIZE, len(data) // 32) // get_world_size())
     loader = dict(dataset=data, batch_size=size, drop_last=True)
     with tempfile.TemporaryDirectory() as folder:
         runner = FaceRunner(
@@ -153,7 +165,7 @@ def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_dam
     preparation.check_class_count(path, model.head.num_classes, faces, remedy)
     probe = [i for i in spread(len(faces), preparation.PROBE_IMAGES) if faces.label(i) >= 0]
     mus, labels = [], list[int]()
-    for read, images in image_batches(faces, probe, "Checking the centres", 32, skip_damaged):
+    for read, images in image_batches(faces, probe, "Checking the centres", None, skip_damaged):
         with evaluating(model):
             mus.append(model.embed(images.to(model.device)).mu)
         labels += map(faces.label, read)
@@ -207,14 +219,17 @@ def fit_kappa(
     else:
         centers = classifier.centers(labels[fitted].to(model.device)).cpu()
     torch.manual_seed(0)
-    head = RvMFHead(model.feature_shape, channels=channels)
+    settings: dict[str, Any] = dict(channels=channels, use_norm=True)
+    head = RvMFHead(model.feature_shape, **settings)
     _train_head(head, _Views(*(column[fitted] for column in views)), centers, epochs)
     if not is_main_process():
         return {}
 
+    features, mus, norms = (column[held].flatten(0, 1) for column in views)
     with evaluating(head):
-        batches = DataLoader(TensorDataset(views.features[held].flatten(0, 1)), _BATCH_SIZE)
-        kappa = torch.cat([head(x.to(model.device).float()).cpu() for (x,) in batches]).numpy()
+        batches = zip(features.split(_BATCH_SIZE), norms.split(_BATCH_SIZE), strict=True)
+        parts = [head(x.to(model.device).float(), n.to(model.device)) for x, n in batches]
+    kappa, mu, norm = torch.cat(parts).cpu().numpy(), mus.numpy(), norms.numpy()
     if not np.isfinite(kappa).all():
         raise InputError(f"κ did not come out finite. Are the weights of {path} sound?")
     if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
@@ -224,10 +239,9 @@ def fit_kappa(
             InputWarning,
             stacklevel=1,
         )
-    mu, norm = (column[held].flatten(0, 1).numpy() for column in (views.mu, views.norm))
     conditions = mixed_pairs(labels[held].numpy(), _VIEWS)
     model.tempering = fit_tempering(conditions["mixed"], mu, kappa)
-    model.kappa_head, model.parts["kappa_head"] = head, dict(type="RvMFHead", channels=channels)
+    model.kappa_head, model.parts["kappa_head"] = head, dict(type="RvMFHead", **settings)
     save_recognizer(out, model)
     tempered = model.temper(torch.from_numpy(kappa)).numpy()
     return dict(

@@ -29,7 +29,7 @@ def add_commands(commands: Any) -> None:
     add_data(parser)
     _add_output(parser, "the .npz file to write")
     parser.add_argument("--no-flip", action="store_true", help="do not fuse with the mirror image")
-    parser.add_argument("--batch-size", type=positive, default=32, help="default: %(default)s")
+    parser.add_argument("--batch-size", type=positive, help="default: by the device")
     add_launcher(parser)
 
     parser = add_command(commands, "convert", convert, "ms1mv3_r50/model.pt --out r50.pth")
@@ -60,8 +60,8 @@ def add_commands(commands: Any) -> None:
         default=20_000,
         help="sampled by person (default: %(default)s)",
     )
-    parser.add_argument("--epochs", type=positive, default=8, help="default: %(default)s")
-    parser.add_argument("--channels", type=positive, default=64, help="the κ head's (default: 64)")
+    parser.add_argument("--epochs", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--channels", type=positive, default=48, help="the κ head's (default: 48)")
     parser.add_argument(
         "--estimate-centers",
         action="store_true",

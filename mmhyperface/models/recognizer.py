@@ -124,8 +124,9 @@ class FaceRecognizer(FaceModel):
         if self.rotation is not None:
             with torch.autocast(raw.device.type, enabled=False):
                 raw = raw @ self.rotation
-        kappa = None if self.kappa_head is None else self.kappa_head(features)
-        return FaceEmbedding(normalize(raw, dim=-1), kappa, raw.detach().norm(dim=-1))
+        norm = raw.detach().norm(dim=-1)
+        kappa = None if self.kappa_head is None else self.kappa_head(features, norm)
+        return FaceEmbedding(normalize(raw, dim=-1), kappa, norm)
 
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         return self.embed_features(self.extract_features(images))

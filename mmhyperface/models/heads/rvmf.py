@@ -32,6 +32,20 @@ def _fc_body(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+class _NormTerm(nn.Module):
+    """A correction of log κ by the embedding's norm, whose weight may depend on the face."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.standardize = nn.BatchNorm1d(1, affine=False)
+        self.mix, self.out = nn.Linear(width + 1, width), nn.Linear(width, 1, bias=False)
+        nn.init.normal_(self.out.weight, std=0.05 / math.sqrt(width))
+
+    def forward(self, hidden: Tensor, norm: Tensor) -> Tensor:
+        level = self.standardize(norm.clamp(min=1e-12).log()[:, None])
+        return self.out(self.mix(torch.cat([hidden, level], dim=1)).relu()).squeeze(-1)
+
+
 @MODELS.register_module()
 class RvMFHead(nn.Module):
     """Predict κ, between 1e-3 and 1e6; higher means more certain.
@@ -42,6 +56,8 @@ class RvMFHead(nn.Module):
             ``"fc"`` is HypersFace's: three linear layers on the flattened map.
         channels: The hidden width, by default 256. For ``"fc"``, that of the first layer, by
             default half the inputs (393 M weights on an iresnet); the second has half of it.
+        use_norm: Also read the embedding's norm, which in a finished recogniser is a fair
+            confidence already.
         loss: What trains κ against the class centres; ``KLDiracLoss`` by default.
     """
 
@@ -50,6 +66,7 @@ class RvMFHead(nn.Module):
         in_shape: Sequence[int],
         form: str = "conv",
         channels: int | None = None,
+        use_norm: bool = False,
         loss: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
@@ -68,16 +85,20 @@ class RvMFHead(nn.Module):
         self.log_kappa = nn.Linear(width, 1)
         # Nearly constant at first, so that the bias alone sets where κ starts.
         nn.init.normal_(self.log_kappa.weight, std=0.1 / math.sqrt(width))
+        self.from_norm = _NormTerm(width) if use_norm else None
         self.loss = MODELS.build(loss or dict(type="KLDiracLoss"))
 
     def start_at(self, kappa: float) -> None:
         """Make an untrained head predict about ``kappa`` for every face."""
         nn.init.constant_(self.log_kappa.bias, math.log(kappa))
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Map ``(b, c, h, w)`` to κ, ``(b,)``."""
+    def forward(self, features: Tensor, norm: Tensor) -> Tensor:
+        """Map features ``(b, c, h, w)`` and the embeddings' norms ``(b,)`` to κ, ``(b,)``."""
         hidden = self.body(features)
         # In bfloat16, log κ would move in steps of 3% of κ; in float16, κ would overflow.
         with torch.autocast(features.device.type, enabled=False):
-            log_kappa = self.log_kappa(at_least_float32(hidden)).squeeze(-1)
+            hidden = at_least_float32(hidden)
+            log_kappa = self.log_kappa(hidden).squeeze(-1)
+            if self.from_norm is not None:
+                log_kappa = log_kappa + self.from_norm(hidden, norm)
             return log_kappa.clamp(math.log(MIN_KAPPA), math.log(MAX_KAPPA)).exp()
