@@ -7,13 +7,13 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import draw_face, refusal, result
+from helpers import draw_face, refusal, result, write_config
 from PIL import Image
 from torch.utils.data import DataLoader
 
 from mmhyperface.datasets import FaceDataset
 from mmhyperface.errors import InputError
-from mmhyperface.formats import text
+from mmhyperface.formats import packs, text
 from mmhyperface.formats.faces import open_faces
 from mmhyperface.formats.packs import write_pack
 from mmhyperface.formats.recordio import MAGIC, RecordFile, read_index, write_record
@@ -173,3 +173,18 @@ def test_the_fast_and_the_general_list_reader_agree(tmp_path, monkeypatch):
     (tmp_path / "list").write_text(f"{content}oops\n", "utf-8")
     with pytest.raises(InputError, match=f"line {content.count(chr(10)) + 1}: cannot read"):
         open_faces(tmp_path / "list", check=False)
+
+
+def test_a_large_pack_is_not_read_through_and_a_late_bad_label_is_caught(
+    data, tmp_path, monkeypatch
+):
+    sound = open_faces(data / "train")
+    with (tmp_path / "a.rec").open("wb") as file, (tmp_path / "a.idx").open("w") as index:
+        for key in range(96):
+            index.write(f"{key}\t{file.tell()}\n")
+            write_record(file, key, [40 if key == 50 else sound.label(key)], sound.encoded(key))
+    monkeypatch.setattr(packs, "CHECKED_ON_OPENING", 3)
+    monkeypatch.setattr(packs.FacePack, "labels", None)
+    settings = {"train_dataloader.dataset.ann_file": str(tmp_path / "a.rec")}
+    message = refusal("train", write_config(tmp_path / "c.py", data, **settings))
+    assert "key 50 at offset" in message and "label 40 is out of range" in message

@@ -5,9 +5,6 @@ recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
 kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
 distill = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
 small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
-# Members that see different parts of the face make different mistakes.
-wide = {"model.preprocess": dict(crop=112, size=56)}
-tight = {"model.preprocess": dict(crop=80, size=40)}
 members = ["@member1", "@member2", "@member3"]
 
 # "@name" stands for the checkpoint of an earlier stage.
@@ -17,7 +14,6 @@ stages = dict(
     recognizer2=dict(
         config=recognizer,
         options={
-            **wide,
             "randomness.seed": 1,
             "model.head.m3": 0.25,
             "model.head.centers_from": "@recognizer1",
@@ -26,15 +22,14 @@ stages = dict(
     recognizer3=dict(
         config=recognizer,
         options={
-            **tight,
             "randomness.seed": 2,
             "model.head.m3": 0.35,
             "model.head.centers_from": "@recognizer1",
         },
     ),
     member1=dict(config=kappa, options={"load_from": "@recognizer1"}),
-    member2=dict(config=kappa, options={**wide, "load_from": "@recognizer2"}),
-    member3=dict(config=kappa, options={**tight, "load_from": "@recognizer3"}),
+    member2=dict(config=kappa, options={"load_from": "@recognizer2"}),
+    member3=dict(config=kappa, options={"load_from": "@recognizer3"}),
     student=dict(config=distill, options={"model.teacher.members": members}),
     small_recognizer=dict(config=recognizer, options=small),
     student_alone=dict(config=kappa, options={**small, "load_from": "@small_recognizer"}),

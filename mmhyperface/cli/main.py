@@ -7,6 +7,7 @@ progress go to standard error. Nothing heavy is imported until a subcommand runs
 import argparse
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -39,9 +40,17 @@ def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: 
     sys.stderr.write(text)
 
 
-def _message(error: Exception) -> str:
-    # A loader worker's error arrives with its traceback pasted before the message.
-    return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
+def _message(error: Exception, from_config: bool) -> str | None:
+    """Word a user's mistake; ``None`` for what may be a fault of ours, and needs its traceback."""
+    if isinstance(error, InputError | OSError):
+        # A loader worker's error arrives with its traceback pasted before the message.
+        return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
+    if from_config and isinstance(error, KeyError | TypeError):
+        if found := re.search(r"\S+ is not in the \S+ registry", str(error).strip("'\"")):
+            return f"{found[0]}. Correct the config's type, or add its module to custom_imports."
+        if re.search(r"__init__\(\) (got an unexpected keyword|missing \d+ required)", str(error)):
+            return f"{error}. Correct the config; to replace an inherited part, add _delete_=True."
+    return None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,10 +67,11 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return spawn(args.processes, main, argv)
             with redirect_stdout(sys.stderr):
                 result, text = args.run(args)
-        except (InputError, OSError) as error:
-            if os.getenv("MMHYPERFACE_DEBUG"):
+        except Exception as error:
+            message = _message(error, hasattr(args, "cfg_options"))
+            if message is None or os.getenv("MMHYPERFACE_DEBUG"):
                 raise
-            print(f"error: {_message(error)}", file=sys.stderr)
+            print(f"error: {message}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:
             print("\ninterrupted", file=sys.stderr)

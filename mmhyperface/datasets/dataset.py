@@ -120,7 +120,7 @@ class FaceDataset(Dataset):
             raise InputError(
                 f"{self.faces.place(index)}: label {label} is out of range for num_classes="
                 f"{self.num_classes}. Number the people from 0, or set num_classes to "
-                f"{max(label + 1, self.faces.num_classes)}."
+                f"{label + 1} or more."
             )
 
     def clean(self) -> "FaceDataset":

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.logging import print_log
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch import Tensor
 from mmhyperface.datasets import FaceDataset
 from mmhyperface.errors import InputError
 from mmhyperface.formats.checkpoints import RECORD, part_of
-from mmhyperface.formats.face_set import CHECKED_ON_OPENING, FaceSet
+from mmhyperface.formats.face_set import FaceSet
 from mmhyperface.models import BEADistiller, FaceRecognizer, load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.losses import likeliest_kappa
@@ -76,22 +75,15 @@ def check_labels(dataset: FaceDataset, num_classes: int) -> None:
     faces = dataset.faces
     faces.require_labels()
     dataset.num_classes = num_classes
-    if faces.num_classes <= num_classes:
-        return
-    if len(faces) > CHECKED_ON_OPENING and "labels" not in vars(faces):
-        raise InputError(
-            f"{faces.source} has {faces.num_classes} people, so its labels are out of range for "
-            f"num_classes={num_classes}. Set num_classes to {faces.num_classes}."
-        )
-    index = int(np.argmax(faces.labels >= num_classes))
+    index = faces.highest_labelled()
     dataset.check_label(index, faces.label(index))
 
 
 def check_class_count(source: str, centers: int, faces: FaceSet, remedy: str) -> None:
-    if faces.num_classes > centers:
+    if (people := faces.label(faces.highest_labelled()) + 1) > centers:
         raise InputError(
             f"{source} has centres for {centers} people, and {faces.source} has "
-            f"{faces.num_classes}. Is a classifier shard missing? Otherwise, {remedy}."
+            f"{people}. Is a classifier shard missing? Otherwise, {remedy}."
         )
 
 

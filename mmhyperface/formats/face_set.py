@@ -58,6 +58,10 @@ class FaceSet(ABC):
         """The rows that a classifier for these labels needs."""
         return int(self.labels.max()) + 1
 
+    def highest_labelled(self) -> int:
+        """Find the image with the highest label; in a large pack, only among a sample."""
+        return int(self.labels.argmax())
+
     @cached_property
     def names(self) -> list[str]:
         return [self.name(index) for index in range(len(self))]

@@ -90,8 +90,10 @@ class FacePack(FaceSet):
         """Exact for a small pack. A large one is believed, unless a sample of it has more."""
         if len(self) <= CHECKED_ON_OPENING or self.declared_classes is None:
             return super().num_classes
-        sampled = max(map(self.label, spread(len(self), CHECKED_ON_OPENING // 10)))
-        return max(self.declared_classes, sampled + 1)
+        return max(self.declared_classes, self.label(self.highest_labelled()) + 1)
+
+    def highest_labelled(self) -> int:
+        return max(spread(len(self), CHECKED_ON_OPENING), key=self.label)
 
     def require_labels(self) -> None:
         """Every record has one."""
