@@ -195,3 +195,15 @@ def test_an_onnx_model_teaches_on_unlabelled_images(data, tmp_path):
     assert (mus[0] * mus[1]).sum(axis=1).mean() > 0.5
     (tmp_path / "m.onnx").write_text("junk")
     assert "cannot load" in refusal("train", tmp_path / "c.py")
+
+
+def test_an_onnx_model_is_converted_aligned_and_given_a_kappa(trained, data, tmp_path):
+    write_onnx(tmp_path / "m.onnx", True, "N")
+    converted = result("convert", tmp_path / "m.onnx", "--out", tmp_path / "a.pth")
+    assert converted["space_id"] == load_model(tmp_path / "m.onnx").space_id
+    (tmp_path / "m.onnx").unlink()
+    flags = "--to", trained.first, "--data", data / "train", "--out", tmp_path / "b.pth"
+    result("align", tmp_path / "a.pth", *flags)
+    result("fit-kappa", tmp_path / "b.pth", data / "train", "--out", tmp_path / "c.pth")
+    fused = load_model([tmp_path / "c.pth", trained.members[0]])(random_images(2))
+    assert (fused.kappa > 0).all()
