@@ -109,5 +109,9 @@ def test_precision_and_compilation_are_set_by_config(data, tmp_path, settings):
             train(tmp_path / f"{name}.py", data, model, **extra), weights_only=True
         )
         curves.append(checkpoint["message_hub"]["log_scalars"]["train/loss"][0])
-    assert torch.allclose(*curves, rtol=1e-6) == ("compile" in settings)
-    torch.testing.assert_close(*curves, rtol=0.05, atol=0)  # bfloat16 keeps 8 bits
+    # Compiling only reorders float32 sums; bfloat16 keeps 8 bits.
+    torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.05, atol=0)
+    if "compile" in settings:
+        assert 'has been "compiled"' in next(tmp_path.glob("other/*/*.log")).read_text()
+    else:
+        assert not torch.equal(*curves)

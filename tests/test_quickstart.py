@@ -10,8 +10,6 @@ from mmhyperface.apis.quickstart import hold_out
 from mmhyperface.formats.faces import open_faces
 
 SHORT = ["train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"]
-# Six steps on two people leave the members too far apart for EnsembleHook.
-UNCHECKED = ["student.custom_hooks.0.max_degrees=180"]
 
 
 def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
@@ -46,7 +44,7 @@ def test_a_users_folder_with_awkward_names(tmp_path):
     folder = write_people(tmp_path / "my <faces>", range(4), 4)
     for number, person in enumerate(sorted(folder.iterdir())):
         person.rename(folder / f'<b>Zoë, "{number}"')
-    flags = "--work-dir", tmp_path / "out", "--cfg-options", *SHORT, *UNCHECKED
+    flags = "--work-dir", tmp_path / "out", "--cfg-options", *SHORT
     (folder / '<b>Zoë, "0"/bad.jpg').write_text("junk")
     assert "bad.jpg is damaged" in refusal("quickstart", "--data", folder, *flags)
     assert result("quickstart", "--data", folder, "--skip-damaged", *flags)["data"]["test"] == dict(

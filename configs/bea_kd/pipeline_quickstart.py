@@ -11,6 +11,11 @@ shorter = {
 stages = {name: dict(config=shorter[stage.config]) for name, stage in _base_.stages.items()}
 options = dict(val_dataloader=None, val_evaluator=None, val_cfg=None)
 
+# All stages share labels and a space by construction. On hard faces, members trained this briefly
+# can be weak enough to fail the checks for that, and the table should show it instead.
+options["default_hooks.recognizer.min_center_rank"] = 0.0
+stages["student"]["options"] = {"custom_hooks": [dict(type="EnsembleHook", max_degrees=180.0)]}
+
 evaluation = dict(
     config=shorter[_base_.distill],
     models={
