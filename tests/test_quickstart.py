@@ -33,9 +33,9 @@ def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
     _, again, log = run("quickstart", "--cfg-options", *SHORT)
     assert again == table and log.count("skipped") == 9
 
-    script(
-        "dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, "--cfg-options", *SHORT
-    )
+    # Six steps leave the members further apart than EnsembleHook allows.
+    options = "--cfg-options", *SHORT, "custom_hooks.0.max_degrees=180"
+    script("dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, *options)
     student = load_model("work_dirs/bea-kd_quickstart/epoch_1.pth")
     assert student.space_id == load_model(folder / "member1.pth").space_id
 
