@@ -59,10 +59,9 @@ def train(sharded, optimizer, settings):
         )
         with wrapper.optim_context(model):
             loss = model(x[rank::world_size], labels[rank::world_size])
-        wrapper.backward(wrapper.scale_loss(loss))
-        if "dtype" in settings and step == 3 and rank == world_size - 1:
-            # An overflow in one process's rows alone must make all skip the step.
-            (net.head._used[0][1] if sharded else net.head.weight).grad[-1, 0] = torch.inf
+        # An overflow in one process alone must make all skip the step.
+        overflow = "dtype" in settings and step == 3 and rank == world_size - 1
+        wrapper.backward(wrapper.scale_loss(loss * (torch.inf if overflow else 1)))
         if wrapper.should_update():
             wrapper.step()
             wrapper.zero_grad()

@@ -41,13 +41,14 @@ def test_a_sampled_step_touches_only_the_sampled_rows(accumulate):
     optimizer = torch.optim.SGD([shift], lr=0.5, momentum=0.9, weight_decay=0.1)
     wrapper = ShardedOptimWrapper(optimizer, accumulative_counts=accumulate)
     wrapper.attach(head)
-    momentum = torch.zeros(1000, 8)
+    momentum, samples, draw = torch.zeros(1000, 8), [], head._sample
+    head._sample = lambda *arguments: samples.append(draw(*arguments)) or samples[-1]
     for _ in range(3):
         before, gradient, touched = head.weight.clone(), torch.zeros(1000, 8), set()
         for _ in range(accumulate):
             mu, labels = normalize(torch.randn(6, 8)), torch.randint(1000, (6,))
             loss = head(mu + 0 * shift, labels)
-            rows = head._used[-1][0]
+            rows = samples[-1]
             assert len(rows) == 100 and torch.isin(labels, rows).all()
             # The same as a dense head that has only those classes.
             small = MarginHead(100, 8, scale=4.0, m3=0.2)
@@ -62,6 +63,29 @@ def test_a_sampled_step_touches_only_the_sampled_rows(accumulate):
         torch.testing.assert_close(head.row_state["momentum_buffer"], momentum)
         torch.testing.assert_close(head.weight, before - 0.5 * momentum * used)
         assert torch.equal(head.weight[~used[:, 0]], before[~used[:, 0]])
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+@pytest.mark.parametrize("rate", [0.3, 1.0])
+def test_the_rows_gradient_is_handed_over_even_if_the_embeddings_need_none(rate, passes):
+    head, wanted = PartialFCHead(5000, 8, rate, scale=8.0, m2=0.3), torch.zeros(5000, 8)
+    samples, draw = [], head._sample
+    head._sample = lambda *arguments: samples.append(draw(*arguments)) or samples[-1]
+    for _ in range(passes):
+        mu, labels = normalize(torch.randn(6, 8)), torch.tensor([7, 7, 0, 4999, 1024, 1023])
+        head(mu, labels).backward()
+        rows = torch.arange(5000) if rate == 1 else samples[-1]
+        dense = MarginHead(len(rows), 8, scale=8.0, m2=0.3)
+        dense.load_centers(head.weight[rows])
+        wanted[rows] += torch.autograd.grad(
+            dense(mu, torch.searchsorted(rows, labels)), dense.weight
+        )[0]
+    rows, gradient = head.take_gradient()
+    assert rows is None if rate == 1 else torch.equal(rows, torch.cat(samples).unique())
+    torch.testing.assert_close(
+        gradient, wanted if rows is None else wanted[rows], rtol=1e-4, atol=1e-4
+    )
+    assert head.take_gradient() is None
 
 
 def test_a_run_resumes_on_another_number_of_processes_and_rows_keep_their_class(data, tmp_path):

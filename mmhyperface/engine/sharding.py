@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
-from mmengine.dist import all_gather, all_reduce, get_dist_info, is_main_process
+from mmengine.dist import all_gather, get_dist_info, is_main_process
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import Tensor, nn
 
 from mmhyperface.compat import CpuAmpOptimWrapper
 from mmhyperface.formats.face_set import shard_rows
 from mmhyperface.models import PartialFCHead
+from mmhyperface.models.heads.row_blocks import RowGradient, read_rows
 from mmhyperface.registry import OPTIM_WRAPPERS
 
 ROW_STATE = "head_optimizer"
@@ -25,41 +26,35 @@ class ShardedOptimWrapper(OptimWrapper):
     """
 
     def attach(self, head: PartialFCHead) -> None:
-        self._head = head
-        self._taken: Any = None
+        self._head, self._taken = head, RowGradient()
         # A hook, so that the rows stay as they are whenever the loss scaler skips the step.
         self.optimizer.register_step_post_hook(self._update_rows)
 
     def step(self, **options: Any) -> None:
-        self._taken = self._head.take_gradient()
-        scaler = getattr(self, "loss_scaler", None)
-        if self._taken and scaler is not None and scaler.is_enabled():
-            total = self._taken[1].div_(scaler.get_scale()).sum()
-            all_reduce(total)
-            # Zero, or NaN if any process's rows overflowed: then the scaler sees it everywhere.
-            next(p for p in self._parameters() if p.grad is not None).grad.add_(total * 0)
+        self._taken = self._head.take_row_gradient()
+        # An overflow in any process's rows reaches the embeddings of all, so the scaler sees it.
+        if (scaler := getattr(self, "loss_scaler", None)) is not None:
+            self._taken.scale(1 / scaler.scale(self._head.weight.new_ones(())))
         super().step(**options)
-        self._taken = None
-
-    def _parameters(self) -> list[Any]:
-        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        self._taken.clear()
 
     def _clip_grad(self) -> None:
-        if not self._taken:
+        if not self._taken or self.grad_name == "grad_value":  # Values are clipped block by block.
             return super()._clip_grad()
-        gradient, parameters = self._taken[1], self._parameters()
-        if self.grad_name == "grad_value":
-            limit = self.clip_grad_kwargs["clip_value"]
-            gradient.clamp_(-limit, limit)
-            return super()._clip_grad()
-        # One number stands in for all shards, so that every process clips by the same norm.
         order = float(self.clip_grad_kwargs.get("norm_type", 2))
-        norms = all_gather(torch.linalg.vector_norm(gradient, order))
-        norm = torch.linalg.vector_norm(torch.stack(norms), order)
+
+        def joined(norms: list[Tensor]) -> Tensor:
+            return torch.linalg.vector_norm(torch.stack(norms), order)
+
+        blocks = self._taken.blocks(self._head.weight)
+        own = joined([torch.linalg.vector_norm(gradient, order) for _, _, gradient in blocks])
+        # One number stands in for all shards, so that every process clips by the same norm.
+        norm = joined(all_gather(own))
         stand_in = nn.Parameter(torch.zeros_like(norm))
         stand_in.grad = norm.clone()
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         total = self.clip_func([*parameters, stand_in], **self.clip_grad_kwargs)
-        gradient.mul_(torch.where(norm > 0, stand_in.grad / norm, 1.0))
+        self._taken.scale(torch.where(norm > 0, stand_in.grad / norm, 1.0))
         self.message_hub.update_scalar("train/grad_norm", float(total))
 
     @torch.no_grad()
@@ -67,30 +62,38 @@ class ShardedOptimWrapper(OptimWrapper):
         # A fused optimiser is called on overflow too, and skips the step for itself.
         if not self._taken or getattr(optimizer, "found_inf", False):
             return
-        (rows, gradient), head = self._taken, self._head
+        head, touched = self._head, self._taken.touched
         # The last group has the scheduled settings, without any paramwise multiplier.
         settings = {key: value for key, value in self.param_groups[-1].items() if key != "params"}
-        updater = type(optimizer)([dict(settings, params=[nn.Parameter(gradient[:1].clone())])])
-        before = dict(head.row_state)
-        # A CPU is fastest on blocks that stay in its cache; a GPU, on few large launches.
-        size = 1 << (16 if gradient.is_cuda else 9)
-        for start in range(0, len(gradient), size):
-            block = slice(start, start + size)
-            where: Any = block if rows is None else rows[block]
-            weight = nn.Parameter(head.weight[where])
-            weight.grad = gradient[block]
+        updater = type(optimizer)([dict(settings, params=[nn.Parameter(head.weight[:1].clone())])])
+        before, limit = dict(head.row_state), (self.clip_grad_kwargs or {}).get("clip_value")
+
+        def own(rows: Tensor) -> Tensor:
+            return rows if touched is None else rows.clone()
+
+        def store(table: Tensor, where: Any, rows: Tensor) -> None:
+            if touched is not None:
+                table[where] = torch.where(touched[where], rows, table[where])
+            elif not isinstance(where, slice):
+                table.index_copy_(0, where, rows)
+            elif not rows.is_set_to(table[where]):  # Otherwise it was updated in place.
+                table[where] = rows
+
+        for where, rows, gradient in self._taken.blocks(head.weight):
+            weight = nn.Parameter(own(rows))
+            weight.grad = gradient if limit is None else gradient.clamp_(-limit, limit)
             updater.param_groups[0]["params"] = [weight]
             updater.state.clear()
             updater.state[weight] = {
-                k: v[where] if v.ndim else v.clone() for k, v in before.items()
+                k: own(read_rows(v, where)) if v.ndim else v.clone() for k, v in before.items()
             }
             updater.step()
-            head.weight[where] = weight
+            store(head.weight, where, weight)
             for key, value in updater.state[weight].items():
                 if isinstance(value, Tensor) and value.ndim:
                     if key not in head.row_state:
                         head.row_state[key] = torch.zeros_like(head.weight)
-                    head.row_state[key][where] = value
+                    store(head.row_state[key], where, value)
                 elif value is not None:
                     head.row_state[key] = torch.as_tensor(value)
 

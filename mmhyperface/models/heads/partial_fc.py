@@ -1,5 +1,7 @@
 """Partial FC (An et al., 2021): the classifier sharded over processes, with sampled negatives."""
 
+import copy
+import math
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.formats.face_set import shard_rows
 from mmhyperface.models.base import at_least_float32
 from mmhyperface.models.heads.margin import INITIAL_STD, MarginHead, apply_margin
+from mmhyperface.models.heads.row_blocks import RowGradient, Scored, score_rows
 from mmhyperface.registry import MODELS
 
 _ROWS_A_SEED = 4096
@@ -47,26 +50,6 @@ class _GatherEmbeddings(torch.autograd.Function):
         return gradient.chunk(world_size)[rank] * world_size
 
 
-class _Cosines(torch.autograd.Function):
-    """``mu @ normalize(rows).T``, without a normalised copy of the rows or of their gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, mu: Tensor, rows: Tensor) -> Tensor:
-        inverse = torch.linalg.vector_norm(rows, dim=1).clamp_(min=1e-12).reciprocal_()
-        cosine = (mu @ rows.T).mul_(inverse)
-        ctx.save_for_backward(mu, rows, inverse, cosine)
-        return cosine
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
-        mu, rows, inverse, cosine = ctx.saved_tensors
-        scaled = gradient * inverse
-        if not ctx.needs_input_grad[1]:
-            return scaled @ rows, None
-        radial = (scaled * cosine).sum(dim=0).mul_(inverse)
-        return scaled @ rows, (scaled.T @ mu).addcmul_(rows, radial[:, None], value=-1)
-
-
 @MODELS.register_module()
 class PartialFCHead(MarginHead):
     """A ``MarginHead`` for hundreds of thousands of people. It trains under ``FaceRunner``.
@@ -97,7 +80,7 @@ class PartialFCHead(MarginHead):
         super().__init__(num_classes, in_channels, **options)
         self.sample_rate = sample_rate
         self.row_state: dict[str, Tensor] = {}
-        self._used: list[tuple[Tensor | None, Tensor]] = []
+        self._gradient = RowGradient()
 
     def _new_weight(self) -> Tensor:
         rank, world_size = get_dist_info()
@@ -145,15 +128,6 @@ class PartialFCHead(MarginHead):
         priority.index_add_(0, rows, 2.0 * here.to(priority.dtype))
         return priority.topk(count, sorted=False).indices.sort().values
 
-    def _leaf(self, sample: Tensor | None) -> Tensor:
-        """The rows to score, set up to receive their gradient."""
-        if sample is None and self._used and self._used[-1][0] is None:
-            return self._used[-1][1]
-        leaf = self.weight.detach() if sample is None else self.weight[sample]
-        if not self.frozen and torch.is_grad_enabled():
-            self._used.append((sample, leaf.requires_grad_()))
-        return leaf
-
     @torch.compiler.disable
     def forward(self, mu: Tensor, labels: Tensor) -> Tensor:
         """Return the mean loss over every process's batch."""
@@ -162,27 +136,31 @@ class PartialFCHead(MarginHead):
             sample = self._sample(rows, here)
             if sample is not None:
                 rows = torch.searchsorted(sample, rows).clamp(max=len(sample) - 1)
-            everyone = _GatherEmbeddings.apply(at_least_float32(mu))
-            cosine = _Cosines.apply(everyone, self._leaf(sample))
-            own = cosine.gather(1, rows[:, None]).squeeze(1)
-            target = self.scale * torch.where(here, apply_margin(own, *self.margins), own)
-            logits = (self.scale * cosine).scatter_(1, rows[:, None], target[:, None])
-            local = logits.logsumexp(dim=1)
+            gradient = None if self.frozen else self._gradient
+            own, others = score_rows(
+                _GatherEmbeddings.apply(at_least_float32(mu)),
+                Scored(self.weight, sample, rows, here, self.scale, gradient),
+            )
+            target = self.scale * apply_margin(own, *self.margins)
+            local = torch.logaddexp(others, target.masked_fill(~here, -math.inf))
             peak = local.detach().clone()
             all_reduce(peak, "max")
             total, positive = _summed(torch.stack([(local - peak).exp(), target * here]))
             return self.loss_weight * (total.log() + peak - positive).mean()
 
+    def take_row_gradient(self) -> RowGradient:
+        """Hand over what the backward passes have left since the last call."""
+        taken = copy.copy(self._gradient)
+        self._gradient.clear()
+        return taken
+
     def take_gradient(self) -> tuple[Tensor | None, Tensor] | None:
-        """Hand over the rows used since the last call (``None`` for all) and their gradient."""
-        used = [(rows, leaf.grad) for rows, leaf in self._used if leaf.grad is not None]
-        self._used = []
-        if len(used) < 2:
-            return used[0] if used else None
+        """The same, multiplied out: the rows that were used (``None`` for all), and its values."""
+        if not (taken := self.take_row_gradient()):
+            return None
         every = torch.arange(len(self.rows), device=self.weight.device)
-        samples = [every if rows is None else rows for rows, _ in used]
-        rows = torch.cat(samples).unique()
-        total = self.weight.new_zeros(len(rows), self.shape[1])
-        for sample, (_, gradient) in zip(samples, used, strict=True):
-            total.index_add_(0, torch.searchsorted(rows, sample), gradient)
-        return rows, total
+        parts = ((every[where], values) for where, _, values in taken.blocks(self.weight))
+        rows, values = (torch.cat(column) for column in zip(*parts, strict=True))
+        if taken.touched is not None:
+            rows, values = rows[taken.touched[:, 0]], values[taken.touched[:, 0]]
+        return None if len(rows) == len(every) else rows, values
