@@ -11,6 +11,7 @@ at a higher order and brought down by the recurrence of the ratio, which is stab
 
 import math
 import operator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,9 +47,9 @@ def _series(order: float) -> list[float]:
 
 
 def _horner(coefficients: list[float], x: Tensor) -> Tensor:
-    value = x * coefficients[-1] + coefficients[-2]
+    value = (x * coefficients[-1]).add_(coefficients[-2])
     for coefficient in coefficients[-3::-1]:
-        value = value * x + coefficient
+        value.mul_(x).add_(coefficient)
     return value
 
 
@@ -78,8 +79,7 @@ def length_over_kappa(s: Tensor, dim: int) -> Tensor:
     return ratio
 
 
-def log_c(s: Tensor, dim: int) -> Tensor:
-    """Return the logarithm of the normaliser ``C(κ)``."""
+def _log_c(s: Tensor, dim: int) -> Tensor:
     order, steps = _orders(dim)
     w = (s + order**2).sqrt()
     factor = _horner(_series(order), order / w) * w.rsqrt()
@@ -91,3 +91,35 @@ def log_c(s: Tensor, dim: int) -> Tensor:
             rest = rest + ratio.log()
     # w is by far the largest term at high κ; taking it last rounds at that size only once.
     return rest - w
+
+
+class _LogC(torch.autograd.Function):
+    """The derivative in ``s`` is ``−A(κ) / 2κ``, which costs far less than autograd's record."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(s: Tensor, dim: int) -> Tensor:
+        return _log_c(s, dim)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, int], output: Tensor) -> None:
+        s, ctx.dim = inputs
+        ctx.save_for_backward(s)
+        ctx.save_for_forward(s)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Any = None) -> Tensor:
+        return length_over_kappa(ctx.saved_tensors[0], ctx.dim) * (tangent / -2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _LogC.jvp(ctx, gradient), None
+
+
+def log_c(s: Tensor, dim: int) -> Tensor:
+    """Return the logarithm of the normaliser ``C(κ)``."""
+    # A compiler fuses the plain operations, and would break its graph at a custom jvp.
+    if s.requires_grad and not torch.compiler.is_compiling():
+        return _LogC.apply(s, dim)
+    return _log_c(s, dim)
