@@ -23,6 +23,21 @@ def test_pairing_finds_a_small_difference_and_seeds_that_disagree_hide_it():
     assert compare_runs(runs(0.16, 0.19, 0.22), reference)["eer"]["difference"]["verdict"] == "tie"
 
 
+def test_mls_is_compared_with_its_own_seeds_cosine():
+    people = np.random.default_rng(0).normal(0, 0.05, 200)
+    runs = [
+        {
+            key: dict(value=v, draws=v + people)
+            for key, v in {"cosine/eer": c, "mls/eer": c - 0.004}.items()
+        }
+        for c in (0.1, 0.2, 0.3)
+    ]
+    found = compare_runs(runs, runs)
+    gain = found["mls/eer"]["from_cosine"]
+    assert gain["verdict"] == "better" and gain["interval"] == pytest.approx([-0.004, -0.004])
+    assert "from_cosine" not in found["cosine/eer"]
+
+
 def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     config, plan = write_config(tmp_path / "run.py", data), tmp_path / "plan.py"
     stages = {f"s{n}": dict(config="run.py", options={"randomness.seed": n}) for n in (0, 1)}
@@ -44,6 +59,9 @@ def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     assert found["<b>|"]["mls/area"]["mean"] == pytest.approx(
         student["mls/rejection_area@by=kappa"]
     )
+    left = found["<b>|"]["cosine/eer@reject=0.2"]["mean"]
+    assert left == pytest.approx(student["cosine/eer@reject=0.2"])
+    assert found["<b>|"]["mls_raw/eer"]["mean"] == pytest.approx(student["mls/eer"])
     difference = found["<b>|"]["cosine/eer"]["difference"]["mean"]
     assert difference == pytest.approx(student["cosine/eer"] - np.mean(eers))
     _, table, log = run(*command)

@@ -6,7 +6,10 @@ import torch
 from helpers import KAPPA, draw_face, refusal, result, run, tiny_model, weights, write_config
 from PIL import Image
 
+from mmhyperface.apis import load_model
+from mmhyperface.datasets import FaceDataset
 from mmhyperface.engine.progress import ProgressHook
+from mmhyperface.engine.tempering import temper
 
 PLAN = """
 stages = dict(
@@ -47,6 +50,27 @@ def test_only_what_changed_is_redone(plan, tmp_path):
     assert skipped(*flags, "--cfg-options", "mu.model.head.m3=0.1") == ["other"]
     Image.fromarray(draw_face(0, 99)).save(tmp_path / "data/train/p00/0.png")
     assert skipped(*flags) == []
+
+
+def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
+    plan, tmp_path, monkeypatch
+):
+    extended = PLAN.replace('sure="@kappa"', 'sure="@kappa", both=["@mu", "@kappa"]')
+    plan.write_text(extended)
+    raw, before = result("pipeline", plan)["models"], weights("work_dirs/plan/kappa.pth")
+    tempering = "data_root = 'old'\ntempering = dict(type='FaceDataset', data_root='old/test')\n"
+    plan.write_text(extended + tempering)
+    assert "old/test does not exist" in refusal("pipeline", plan)
+    monkeypatch.setattr(ProgressHook, "after_train_iter", lambda *_, **__: pytest.fail("trained"))
+    flags = plan, "--cfg-options", f"data_root={tmp_path / 'data'}"
+    assert skipped(*flags) == ["mu", "other"] and skipped(*flags) == ["mu", "kappa", "other"]
+    torch.testing.assert_close(weights("work_dirs/plan/kappa.pth"), before, rtol=0, atol=0)
+    model = load_model("work_dirs/plan/kappa.pth")
+    assert model.tempering == temper(model, FaceDataset("data/test")) != dict(scale=1, power=1)
+    tempered = result("pipeline", *flags)["models"]
+    for label in ("sure", "both"):
+        was, now = (models[label]["figures"]["test"] for models in (raw, tempered))
+        assert was["cosine/eer"] == now["cosine/eer"] and was != now
 
 
 def test_an_interrupted_stage_goes_on_to_the_same_weights(plan, tmp_path, monkeypatch):

@@ -9,9 +9,11 @@ options = {
     **dict.fromkeys(["val_dataloader", "val_evaluator", "val_cfg"]),
 }
 recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
+sharp_recognizer = "mmhyperface::cosface/cosface_plainnet64_lfw.py"
 kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
 bea_kd = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
 members = ["@member1", "@member2", "@member3"]
+sharper = {"model.preprocess.size": 64}
 small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
 
 
@@ -32,14 +34,15 @@ stages = dict(recognizer1=dict(config=recognizer))
 for number, margin in ((2, 0.25), (3, 0.35)):
     settings = {"model.head.m3": margin, "model.head.centers_from": "@recognizer1"}
     stages[f"recognizer{number}"] = dict(
-        config=recognizer, options={"randomness.seed": number - 1, **settings}
+        config=sharp_recognizer, options={"randomness.seed": number - 1, **settings}
     )
 for number in (1, 2, 3):
-    stages[f"member{number}"] = dict(config=kappa, options=dict(load_from=f"@recognizer{number}"))
+    settings = {"load_from": f"@recognizer{number}", **(sharper if number > 1 else {})}
+    stages[f"member{number}"] = dict(config=kappa, options=settings)
 wider = {"model.student.backbone.channels": [28, 56, 56, 80, 64]}
 stages["assistant"] = dict(config=baseline("takd"), options=taught(["@member3"], "one_mu", **wider))
 for name in ("pfe-g", "pfe-v"):
-    stages[name] = dict(config=baseline(name), options=dict(load_from="@recognizer3"))
+    stages[name] = dict(config=baseline(name), options=dict(sharper, load_from="@recognizer3"))
 
 rows = {
     "Teacher + SCF": ["@member3"],
@@ -92,13 +95,16 @@ for seed in range(3):
             stages[stage] = dict(config=kappa, options=scf)
         rows.setdefault(label, []).append(f"@{stage}")
 reference = "MSE to the mean"
+tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt")
 
 lfw = dict(type="FaceDataset", data_root=data_root, ann_file="test.txt")
 cfp = dict(type="FaceDataset", data_root=f"{test_root}/Data/Images")
 damage = [dict(type="RandomDegrade", prob=0.5)]
+other_kinds = ["motion", "darkness", "glare", "speckle", "pixelation"]
 tests = {
     "LFW, clean": dict(dataset=lfw),
     "LFW, mixed": dict(dataset=dict(lfw, pipeline=damage)),
+    "LFW, other damage": dict(dataset=dict(lfw, pipeline=[dict(damage[0], kinds=other_kinds)])),
     "CFP-FP, clean": dict(dataset=cfp, pairs=f"{test_root}/Protocol/Split/FP"),
     "CFP-FP, mixed": dict(
         dataset=dict(cfp, pipeline=damage), pairs=f"{test_root}/Protocol/Split/FP"

@@ -1,9 +1,13 @@
 # Three members, their κ, the distilled student, and the same student trained alone.
 work_dir = "work_dirs/lfw"
+data_root = "data/lfw"
+tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt")
 
 recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
+sharp_recognizer = "mmhyperface::cosface/cosface_plainnet64_lfw.py"
 kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
 distill = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
+sharper = {"model.preprocess.size": 64}
 small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
 members = ["@member1", "@member2", "@member3"]
 
@@ -12,7 +16,7 @@ stages = dict(
     recognizer1=dict(config=recognizer),
     # Later members train against the first one's classifier, which puts them in its space.
     recognizer2=dict(
-        config=recognizer,
+        config=sharp_recognizer,
         options={
             "randomness.seed": 1,
             "model.head.m3": 0.25,
@@ -20,7 +24,7 @@ stages = dict(
         },
     ),
     recognizer3=dict(
-        config=recognizer,
+        config=sharp_recognizer,
         options={
             "randomness.seed": 2,
             "model.head.m3": 0.35,
@@ -28,8 +32,8 @@ stages = dict(
         },
     ),
     member1=dict(config=kappa, options={"load_from": "@recognizer1"}),
-    member2=dict(config=kappa, options={"load_from": "@recognizer2"}),
-    member3=dict(config=kappa, options={"load_from": "@recognizer3"}),
+    member2=dict(config=kappa, options={**sharper, "load_from": "@recognizer2"}),
+    member3=dict(config=kappa, options={**sharper, "load_from": "@recognizer3"}),
     student=dict(config=distill, options={"model.teacher.members": members}),
     small_recognizer=dict(config=recognizer, options=small),
     student_alone=dict(config=kappa, options={**small, "load_from": "@small_recognizer"}),

@@ -13,8 +13,6 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_distributed, is_main_process
 
 from mmhyperface.apis.embedding import embed_batches, join
-from mmhyperface.engine.configs import moved
-from mmhyperface.engine.jobs import load_model
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError, located
 from mmhyperface.formats.embeddings import Embeddings
@@ -73,13 +71,12 @@ class Comparison(Pipeline):
                 f"{self.path} needs tests, rows with a list of models each, and one of those rows "
                 "as its reference. See configs/baselines/pipeline_comparison.py."
             )
-        for root in {"data_root", "test_root"} & self.options.keys():
-            tests = moved(tests, self.plan.get(root), str(self.options[root]))
-        return tests
+        return self._with_roots(tests)
 
     def _result_path(self, members: list[str], test: Mapping[str, Any]) -> Path:
         settings = dict(test_dataloader=test, model=members, fars=self.plan.get("fars"))
-        return self.work_dir / "evaluation" / f"paired-{self._stamp(settings)}.json"
+        stamp = self._stamp(dict(settings, **self._tempering))
+        return self.work_dir / "evaluation" / f"paired-{stamp}.json"
 
     def _score(
         self, members: list[str], tests: Mapping[str, Any], sets: dict[str, _TestSet]
@@ -89,7 +86,7 @@ class Comparison(Pipeline):
             if (path := self._result_path(members, test)).is_file():
                 continue
             say(f"Scoring: {' + '.join(Path(member).stem for member in members)}, {name}")
-            model, own = model or load_model(members).to(get_device()), sets[name]
+            model, own = model or self._load(members).to(get_device()), sets[name]
             with located(name):
                 figures = resampled_figures(
                     own.embed(model),

@@ -33,14 +33,14 @@ from mmhyperface.protocols.centers import center_rank, leave_one_out_centers
 from mmhyperface.protocols.gains import confidence_gains, mixed_pairs
 from mmhyperface.protocols.tempering import fit_tempering
 
-_VIEWS = 3
+VIEWS = 3
 _HELD_OUT_SHARE = 0.2
 _FEWEST_PEOPLE = 4
 _BATCH_SIZE = 128
 _LOWEST_SPREAD = 0.05
 
 
-class _Views(NamedTuple):
+class Views(NamedTuple):
     """``(n, views, …)``; view 0 is the image itself."""
 
     features: Tensor
@@ -58,13 +58,8 @@ class _HeadOnFeatures(BaseModel):
         self.head = head
 
     def forward(self, *batch: Tensor, mode: str) -> dict[str, Tensor]:
-        features, mu, norm, centers = batch
-        return dict(loss_kl_dirac=self.head.loss(mu, self.head(features.float(), norm), centers))
-
-
-def _degraded(image: np.ndarray) -> np.ndarray:
-    # Worse damage leaves no face, and is recognised without being taught.
-    return RandomDegrade(severity=(0, 0.6)).apply(image)
+        features, mu, norm, target = batch
+        return dict(loss_kappa=self.head.loss(mu, self.head(features.float(), norm), target))
 
 
 def _misaligned(image: np.ndarray) -> np.ndarray:
@@ -74,7 +69,7 @@ def _misaligned(image: np.ndarray) -> np.ndarray:
 
 def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
     yield images
-    for view, damage in enumerate((_degraded, _misaligned), 1):
+    for view, damage in enumerate((RandomDegrade().apply, _misaligned), 1):
         copies = []
         for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
             np.random.seed([index, view])
@@ -83,16 +78,16 @@ def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
         yield torch.from_numpy(np.stack(copies)).permute(0, 3, 1, 2)
 
 
-def _run_network(
+def run_network(
     model: FaceRecognizer, faces: FaceSet, indices: np.ndarray, skip_damaged: bool
-) -> tuple[np.ndarray, _Views]:
+) -> tuple[np.ndarray, Views]:
     """Return the images that could be read, and their views. Processes share the work."""
     own = shard_rows(len(indices), *get_dist_info())
     batches = image_batches(
         faces,
         indices[own.start : own.stop],
         "Running the model",
-        usual_batch_size() // _VIEWS,
+        usual_batch_size() // VIEWS,
         skip_damaged,
     )
     sound, parts = [], []
@@ -102,42 +97,66 @@ def _run_network(
             features = model.extract_features(views.to(model.device))
             mu, _, norm = model.embed_features(features)
         columns = features.to(torch.bfloat16), mu, norm
-        parts.append([column.cpu().unflatten(0, (-1, _VIEWS)) for column in columns])
+        parts.append([column.cpu().unflatten(0, (-1, VIEWS)) for column in columns])
         sound += read
     if get_world_size() > 1:
         everyone = all_gather_object((sound, parts))
         sound, parts = ([item for own in everyone for item in own[k]] for k in (0, 1))
     if not parts:
         raise nothing_read(faces)
-    return np.array(sound), _Views(*(torch.cat(column) for column in zip(*parts, strict=True)))
+    return np.array(sound), Views(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def _train_head(head: RvMFHead, views: _Views, centers: Tensor, epochs: int) -> None:
-    mu, targets = views.mu.flatten(0, 1), centers.repeat_interleave(_VIEWS, dim=0)
-    cosines = (mu * targets).sum(dim=-1)
-    # A lengthened centre can give a "cosine" above 1, which no κ reaches.
-    targets = targets * (0.99 / cosines.clamp(min=0.99))[:, None]
-    head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
-    data = _Features(views.features.flatten(0, 1), mu, views.norm.flatten(), targets)
+def train_head(head: RvMFHead, data: Any, sampler: Any, epochs: int, seed: int = 0) -> None:
+    """Train on items of a feature map, μ, the norm, and whatever the head's loss compares with."""
     size = max(2, min(_BATCH_SIZE, len(data) // 32) // get_world_size())
-    loader = dict(dataset=data, batch_size=size, drop_last=True)
     with tempfile.TemporaryDirectory() as folder:
         runner = FaceRunner(
             model=_HeadOnFeatures(head),
             work_dir=folder,
-            train_dataloader=dict(loader, sampler=dict(type="DefaultSampler", shuffle=True)),
+            train_dataloader=dict(dataset=data, batch_size=size, drop_last=True, sampler=sampler),
             train_cfg=dict(by_epoch=True, max_epochs=epochs),
             optim_wrapper=dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05)),
             param_scheduler=dict(type="OneCycleLR", eta_max=2e-3, pct_start=0.15, by_epoch=False),
             default_hooks=dict(checkpoint=None),
             launcher="pytorch" if get_world_size() > 1 else "none",
-            randomness=dict(seed=0),
+            randomness=dict(seed=seed),
             experiment_name=f"fit-kappa_{uuid.uuid4().hex[:6]}",
             default_scope="mmhyperface",
             cfg=dict(quiet=True),
         )
         runner.register_hook(ProgressHook("Training κ"), "LOW")
         runner.train()
+
+
+def fit_to_centers(
+    head: RvMFHead, views: Views, centers: Tensor, epochs: int, seed: int = 0
+) -> None:
+    mu, targets = views.mu.flatten(0, 1), centers.repeat_interleave(VIEWS, dim=0)
+    cosines = (mu * targets).sum(dim=-1)
+    # A lengthened centre can give a "cosine" above 1, which no κ reaches.
+    targets = targets * (0.99 / cosines.clamp(min=0.99))[:, None]
+    head.start_at(likeliest_kappa(float(cosines.clamp(max=0.99).mean()), mu.shape[-1]))
+    data = _Features(views.features.flatten(0, 1), mu, views.norm.flatten(), targets)
+    train_head(head, data, dict(type="DefaultSampler", shuffle=True), epochs, seed)
+
+
+def predict(head: RvMFHead, features: Tensor, norms: Tensor) -> np.ndarray:
+    device = head.log_kappa.weight.device
+    with evaluating(head):
+        batches = zip(features.split(_BATCH_SIZE), norms.split(_BATCH_SIZE), strict=True)
+        return (
+            torch.cat([head(x.to(device).float(), n.to(device)) for x, n in batches]).cpu().numpy()
+        )
+
+
+def split_people(labels: Tensor, faces: FaceSet) -> tuple[Tensor, Tensor]:
+    """Mark the images to hold out, and those to fit on. People follow one another at random."""
+    _, person, counts = labels.unique_consecutive(return_inverse=True, return_counts=True)
+    usable = (counts > 1).nonzero()[:, 0]  # Skipping may have left some with one image.
+    _check_people(len(usable), faces)
+    held, fitted = usable.tensor_split([max(2, round(_HELD_OUT_SHARE * len(usable)))])
+    return torch.isin(person, held), torch.isin(person, fitted)
 
 
 def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_damaged: bool) -> None:
@@ -183,14 +202,9 @@ def fit_kappa(
     if classifier is not None:
         _check_classifier(model, path, faces, skip_damaged)
     asked = np.concatenate(people)
-    indices, views = _run_network(model, faces, asked, skip_damaged)
+    indices, views = run_network(model, faces, asked, skip_damaged)
     labels, skipped = torch.from_numpy(faces.labels[indices]).long(), len(asked) - len(indices)
-    # People follow one another in random order; skipping may have left some with one image.
-    _, person, counts = labels.unique_consecutive(return_inverse=True, return_counts=True)
-    usable = (counts > 1).nonzero()[:, 0]
-    _check_people(len(usable), faces)
-    held_people = max(2, round(_HELD_OUT_SHARE * len(usable)))
-    held, fitted = (torch.isin(person, part) for part in usable.tensor_split([held_people]))
+    held, fitted = split_people(labels, faces)
 
     if classifier is None:
         centers = leave_one_out_centers(views.mu[fitted, 0], labels[fitted])
@@ -202,15 +216,12 @@ def fit_kappa(
     torch.manual_seed(0)
     settings: dict[str, Any] = dict(channels=channels, use_norm=True)
     head = RvMFHead(model.feature_shape, **settings)
-    _train_head(head, _Views(*(column[fitted] for column in views)), centers, epochs)
+    fit_to_centers(head, Views(*(column[fitted] for column in views)), centers, epochs)
     if not is_main_process():
         return {}
 
     features, mus, norms = (column[held].flatten(0, 1) for column in views)
-    with evaluating(head):
-        batches = zip(features.split(_BATCH_SIZE), norms.split(_BATCH_SIZE), strict=True)
-        parts = [head(x.to(model.device).float(), n.to(model.device)) for x, n in batches]
-    kappa, mu, norm = torch.cat(parts).cpu().numpy(), mus.numpy(), norms.numpy()
+    kappa, mu, norm = predict(head, features, norms), mus.numpy(), norms.numpy()
     if not np.isfinite(kappa).all():
         raise InputError(f"κ did not come out finite. Are the weights of {path} sound?")
     if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
@@ -220,7 +231,7 @@ def fit_kappa(
             InputWarning,
             stacklevel=1,
         )
-    conditions = mixed_pairs(labels[held].numpy(), _VIEWS)
+    conditions = mixed_pairs(labels[held].numpy(), VIEWS)
     model.tempering = fit_tempering(conditions["mixed"], mu, kappa)
     model.kappa_head, model.parts["kappa_head"] = head, dict(type="RvMFHead", **settings)
     save_recognizer(out, model)
@@ -229,10 +240,10 @@ def fit_kappa(
         out=out,
         centers="estimated" if classifier is None else "classifier",
         images=int(fitted.sum()),
-        people=len(usable) - held_people,
-        held_out_people=held_people,
+        people=len(labels[fitted].unique()),
+        held_out_people=len(labels[held].unique()),
         skipped=skipped,
-        median_kappa=float(np.median(kappa[::_VIEWS])),
+        median_kappa=float(np.median(kappa[::VIEWS])),
         log_kappa_spread=variation,
         tempering=model.tempering,
         eer={n: confidence_gains(p, mu, kappa, tempered, norm) for n, p in conditions.items()},

@@ -32,6 +32,15 @@ def _own_random_state() -> Iterator[None]:
         np.random.set_state(state)
 
 
+def collate_faces(items: Sequence[Any]) -> Any:
+    """``default_collate``, leaving decoded images with their channels last, as networks want."""
+    images = [item.get("inputs") if isinstance(item, dict) else None for item in items]
+    if not all(isinstance(x, torch.Tensor) and x.ndim == 3 and x.stride(0) == 1 for x in images):
+        return default_collate(list(items))
+    batch = default_collate([dict(item, inputs=item["inputs"].permute(1, 2, 0)) for item in items])
+    return dict(batch, inputs=batch["inputs"].permute(0, 3, 1, 2))
+
+
 def _open(
     data_root: str | None = None,
     ann_file: str | None = None,
@@ -127,7 +136,7 @@ class FaceDataset(Dataset):
             np.random.seed([index, *divmod(view, 1 << 32)])
         for transform in self.transforms:
             results = transform(results)
-        inputs = torch.from_numpy(np.ascontiguousarray(results["img"])).permute(2, 0, 1)
+        inputs = torch.from_numpy(np.ascontiguousarray(results["img"]).transpose(2, 0, 1))
         return dict(inputs=inputs, data_samples=samples)
 
     def check_label(self, index: int, label: int) -> None:
@@ -148,7 +157,7 @@ class FaceDataset(Dataset):
         """Yield batches of up to ``count`` evenly spread images, the same in every process."""
         keys = [(index, 0) for index in spread(len(self), count)]
         for start in range(0, len(keys), batch_size):
-            yield default_collate(self.__getitems__(keys[start : start + batch_size]))
+            yield collate_faces(self.__getitems__(keys[start : start + batch_size]))
 
 
 @DATASETS.register_module()

@@ -53,8 +53,48 @@ def jpeg(image: np.ndarray, severity: float) -> np.ndarray:
     return decode_image(encoded.tobytes())
 
 
+def motion(image: np.ndarray, severity: float) -> np.ndarray:
+    """Smear along a line of 7 to 25 pixels."""
+    size = round(_between(7, 25, severity)) | 1
+    line = np.zeros((size, size), np.float32)
+    line[size // 2] = 1
+    turn = cv2.getRotationMatrix2D((size // 2, size // 2), np.random.uniform(0, 180), 1)
+    line = cv2.warpAffine(line, turn, (size, size))
+    return cv2.filter2D(image, -1, line / line.sum())
+
+
+def darkness(image: np.ndarray, severity: float) -> np.ndarray:
+    """Leave 40% down to 8% of the brightness."""
+    return cv2.convertScaleAbs(image, alpha=_between(0.4, 0.08, severity))
+
+
+def glare(image: np.ndarray, severity: float) -> np.ndarray:
+    """Wash out a soft spot, 12 to 36 pixels in radius."""
+    rows, columns = (
+        np.arange(side) - np.random.uniform(0.25, 0.75) * side for side in image.shape[:2]
+    )
+    spot = np.exp(-(rows[:, None] ** 2 + columns**2) / (2 * _between(12, 36, severity) ** 2))
+    return (image + 255 * spot[..., None]).clip(max=255).astype(np.uint8)
+
+
+def speckle(image: np.ndarray, severity: float) -> np.ndarray:
+    """Turn 2% to 20% of the pixels black or white."""
+    draw, share = np.random.random((*image.shape[:2], 1)), _between(0.02, 0.2, severity)
+    return np.where(draw < share, (draw < share / 2) * np.uint8(255), image)
+
+
+def pixelation(image: np.ndarray, severity: float) -> np.ndarray:
+    """Replace squares of 3 to 9 pixels by their mean."""
+    size = image.shape[1::-1]
+    small = [max(1, round(side / _between(3, 9, severity))) for side in size]
+    shrunk = cv2.resize(image, small, interpolation=cv2.INTER_AREA)
+    return cv2.resize(shrunk, size, interpolation=cv2.INTER_NEAREST)
+
+
+_USUAL = low_resolution, blur, occlusion, noise, jpeg
+_HELD_OUT = motion, darkness, glare, speckle, pixelation
 KINDS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    damage.__name__: damage for damage in (low_resolution, blur, occlusion, noise, jpeg)
+    damage.__name__: damage for damage in (*_USUAL, *_HELD_OUT)
 }
 
 
@@ -64,14 +104,16 @@ class RandomDegrade(RandomTransform):
 
     Args:
         prob: The share of images that are damaged.
-        kinds: Any of ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``.
+        kinds: By default ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``. No
+            shipped recipe trains on ``motion``, ``darkness``, ``glare``, ``speckle`` or
+            ``pixelation``, so those test κ on damage that is new to it.
         severity: The range to draw from, within 0 to 1.
     """
 
     def __init__(
         self,
         prob: float = 0.5,
-        kinds: Sequence[str] = tuple(KINDS),
+        kinds: Sequence[str] = tuple(damage.__name__ for damage in _USUAL),
         severity: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__(prob)

@@ -10,6 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.data import DataLoader
 
 from mmhyperface.datasets import FaceDataset
+from mmhyperface.datasets.dataset import collate_faces
 from mmhyperface.errors import InputError
 from mmhyperface.formats.teacher_cache import TeacherCache
 from mmhyperface.models.distiller import Distiller
@@ -87,7 +88,8 @@ def _write_shards(
         for view, images in shards
         for start in range(0, len(images), size)
     )
-    batches = iter(DataLoader(loader.dataset, batch_sampler=keys, num_workers=loader.num_workers))
+    options: Any = dict(num_workers=loader.num_workers, collate_fn=collate_faces)
+    batches = iter(DataLoader(loader.dataset, batch_sampler=keys, **options))
     with progress_bar("Caching the teachers", sum(len(images) for _, images in shards)) as bar:
         for view, images in shards:
             parts = []

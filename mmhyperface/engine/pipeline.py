@@ -10,19 +10,22 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.device import get_device
 from mmengine.dist import barrier, is_main_process
 
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import datasets_in, find_config, load_config
+from mmhyperface.engine.configs import datasets_in, find_config, load_config, moved
 from mmhyperface.engine.progress import ProgressHook
-from mmhyperface.errors import InputError
+from mmhyperface.engine.tempering import temper, tempering_people
+from mmhyperface.errors import InputError, located
 from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.formats.files import write_json
+from mmhyperface.models.base import FaceModel
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
 
@@ -68,8 +71,8 @@ class Pipeline:
     """Run a pipeline config.
 
     Args:
-        config: A config with ``stages``, and optionally ``work_dir``, ``options`` and
-            ``evaluation``.
+        config: A config with ``stages``, and optionally ``work_dir``, ``options``,
+            ``evaluation`` and ``tempering``, a dataset on which every κ is tempered.
         work_dir: Replaces the config's.
         options: Applied to every stage and to the evaluation, like ``--cfg-options``. A key
             that starts with a stage's name and a dot applies to that stage alone.
@@ -86,6 +89,8 @@ class Pipeline:
         default = Path("work_dirs") / self.path.stem
         self.work_dir = Path(work_dir or self.plan.get("work_dir") or default)
         self.options = dict(options or {})
+        if "tempering" in self.options:
+            self.plan["tempering"] = self.options.pop("tempering")
         self.stages: dict[str, dict[str, Any]] = self.plan.get("stages") or {}
         if not isinstance(self.stages, dict) or not self.stages:
             raise InputError(
@@ -93,6 +98,34 @@ class Pipeline:
                 "if it is one run's config, use 'mmhyperface train'."
             )
         self._data_digests: dict[str, str] = {}
+
+    def _with_roots(self, settings: Any) -> Any:
+        """Apply ``--cfg-options data_root=…`` to a part of the plan itself."""
+        for root in {"data_root", "test_root"} & self.options.keys():
+            settings = moved(settings, self.plan.get(root), str(self.options[root]))
+        return settings
+
+    @cached_property
+    def _tempering(self) -> dict[str, Any]:
+        """What joins the stamp of a tempered model; nothing if the plan tempers none."""
+        if not self.plan.get("tempering"):
+            return {}
+        dataset = self._with_roots(self.plan["tempering"])
+        with located(f"{self.path}, tempering (tempering=None turns it off)"):
+            tempering_people(DATASETS.build(dataset))
+        return dict(val_dataloader=dict(dataset=dataset))
+
+    def _temper(self, model: FaceModel) -> None:
+        if self._tempering and model.has_kappa:
+            dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
+            model.tempering = temper(model.to(get_device()), dataset)
+
+    def _load(self, paths: list[str]) -> FaceModel:
+        """Load a model to score. An ensemble has no file to keep its tempering in."""
+        model = jobs.load_model(paths)
+        if len(paths) > 1:
+            self._temper(model)
+        return model
 
     def checkpoint(self, stage: str) -> Path:
         return self.work_dir / f"{stage}.pth"
@@ -177,8 +210,10 @@ class Pipeline:
 
     def _train(self, name: str, cfg: Config, title: str) -> None:
         stamp = self._stamp({k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")})
-        target = self.checkpoint(name)
-        if target.is_file() and read_checkpoint(target).get("meta", {}).get("stamp") == stamp:
+        target, meta = self.checkpoint(name), dict(stamp=stamp)
+        if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
+            meta["tempered_on"] = self._stamp(self._tempering)
+        if target.is_file() and read_checkpoint(target).get("meta") == meta:
             say(f"{title}: finished earlier, skipped")
             return
         cfg.work_dir = str(self.stage_folder(name, stamp))
@@ -191,26 +226,29 @@ class Pipeline:
             if (latest := jobs.latest_checkpoint(cfg.work_dir)) is None:
                 raise InputError(f"Stage {name} saved nothing. Give it a CheckpointHook.")
             last = read_checkpoint(latest)
+            if "tempered_on" in meta:
+                self._temper(model := jobs.load_model(latest))
+                last[RECORD]["tempering"] = model.tempering
             kept = {key: last[key] for key in ("state_dict", RECORD)}
-            write_checkpoint(target, dict(kept, meta=dict(stamp=stamp)))
+            write_checkpoint(target, dict(kept, meta=meta))
         barrier()
 
     def _evaluate(self, label: str, paths: list[str], sets: dict[str, Config]) -> dict[str, Any]:
-        model = jobs.load_model(paths)
-        figures = {}
+        load, figures = cache(lambda: self._load(paths)), {}
         for name, cfg in sets.items():
             settings = {
                 k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))
             }
             cfg.work_dir = str(self.work_dir / "evaluation")
-            stored = Path(cfg.work_dir) / f"{self._stamp(dict(settings, model=paths))}.json"
+            stamp = self._stamp(dict(settings, model=paths, **self._tempering))
+            stored = Path(cfg.work_dir) / f"{stamp}.json"
             if stored.is_file():
                 figures[name] = json.loads(stored.read_text())
                 continue
             say(f"Scoring: {label}, {name}")
-            figures[name] = jobs.evaluate(cfg, model)
+            figures[name] = jobs.evaluate(cfg, load())
             if is_main_process():
                 write_json(stored, figures[name])
             barrier()
-        weights = sum(parameter.numel() for parameter in model.parameters())
+        weights = sum(parameter.numel() for parameter in jobs.load_model(paths).parameters())
         return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)

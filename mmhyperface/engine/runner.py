@@ -10,6 +10,7 @@ from mmengine.runner import Runner, save_checkpoint
 from torch import nn
 
 from mmhyperface import compat
+from mmhyperface.datasets.dataset import collate_faces
 from mmhyperface.engine import sharding
 from mmhyperface.engine.loop import DIVERGED, FaceTrainLoop
 from mmhyperface.engine.preparation import recognizer_of, unwrap
@@ -85,7 +86,7 @@ class FaceRunner(Runner):
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """Stack batches in the workers by default, which is twice as fast as MMEngine's way."""
         if isinstance(dataloader, dict):
-            dataloader = {"collate_fn": dict(type="default_collate"), **dataloader}
+            dataloader = {"collate_fn": collate_faces, **dataloader}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_train_loop(self, loop: Any) -> Any:

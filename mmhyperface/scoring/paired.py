@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.formats.embeddings import Embeddings
+from mmhyperface.protocols.gains import REJECTED_SHARE
 from mmhyperface.protocols.pairs import Pairs, all_pairs, paired_people
-from mmhyperface.protocols.rejection import rejection_curve
+from mmhyperface.protocols.rejection import rejection_curve, surviving_pairs
 from mmhyperface.protocols.similarity import score_pairs
-from mmhyperface.protocols.summary import verify_pairs
+from mmhyperface.protocols.summary import Reading, verify_pairs
 from mmhyperface.scoring.features import Settings, confidences_of, load_features, similarities_of
 from mmhyperface.scoring.pair_list import infer_people
+
+
+def _eer(pairs: Pairs, scores: np.ndarray, people: np.ndarray) -> tuple[float | None, list[float]]:
+    if pairs.same.all() or not pairs.same.any():
+        return None, []
+    figures, draws = verify_pairs(pairs, scores, people, Reading(fars=()), folds=False)
+    return figures["eer"], [draw["eer"] for draw in draws]
 
 
 def resampled_figures(
@@ -19,24 +27,34 @@ def resampled_figures(
 ) -> dict[str, dict[str, Any]]:
     """Give the ``value`` and the ``draws`` of the EER, the TARs and the area under rejection.
 
-    Keys start with ``cosine/`` or with ``mls/``, which for PFE-G is its own score. Images are
-    rejected by the model's own confidence, or else by the norm. Without ``pairs``, all are scored.
+    Keys start with ``cosine/`` or with ``mls/``, which for PFE-G is its own score; ``mls_raw/eer``
+    is by the untempered κ. Images are rejected by the model's own confidence, or else by the norm;
+    ``cosine/eer@reject=0.2`` is one point of that curve. Without ``pairs``, all are scored.
     """
-    pairs, found = pairs or all_pairs(labels), {}
+    pairs, table = pairs or all_pairs(labels), {}
     people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
     people = paired_people(pairs, people)
     for similarity, name in zip(similarities_of(embeddings), ("cosine", "mls"), strict=False):
         settings = Settings(similarity, fars=fars).settled(embeddings)
-        scores = score_pairs(pairs, *load_features(embeddings, settings))
+        features = load_features(embeddings, settings)
+        scores = score_pairs(pairs, *features)
         figures, draws = verify_pairs(pairs, scores, people, settings.reading, folds=False)
         confidence = next(iter(confidences_of(embeddings, settings).values()))
         curve = rejection_curve(pairs, scores, confidence, people, None, settings.resamples)
-        table = dict(eer=(figures["eer"], [draw["eer"] for draw in draws]))
+        table[f"{name}/eer"] = figures["eer"], [draw["eer"] for draw in draws]
         for far, tar in figures["tar_at_far"].items():
-            table[f"tar@far={far}"] = tar, [draw["tar_at_far"][far] for draw in draws]
-        table["area"] = curve.figures["area"], [draw["area"] for draw in curve.draws]
-        for key, (value, own) in table.items():
-            if value is not None:
-                sound = [draw if np.isfinite(draw) else None for draw in own]
-                found[f"{name}/{key}"] = dict(value=value, draws=sound)
-    return found
+            table[f"{name}/tar@far={far}"] = tar, [draw["tar_at_far"][far] for draw in draws]
+        table[f"{name}/area"] = curve.figures["area"], [draw["area"] for draw in curve.draws]
+        if name == "cosine":
+            left = surviving_pairs(pairs, confidence, REJECTED_SHARE)
+            table[f"cosine/eer@reject={REJECTED_SHARE}"] = _eer(
+                pairs.select(left), scores[left], people
+            )
+    if "kappa_raw" in embeddings:
+        scores = score_pairs(pairs, features.mu, embeddings.numbers("kappa_raw"))
+        table["mls_raw/eer"] = _eer(pairs, scores, people)
+    return {
+        key: dict(value=value, draws=[draw if np.isfinite(draw) else None for draw in own])
+        for key, (value, own) in table.items()
+        if value is not None
+    }

@@ -75,11 +75,17 @@ def results_text(results: Mapping[str, Any]) -> str:
     return "\n\n".join(parts) or "All stages are finished."
 
 
+def _marked(value: float, difference: Mapping[str, Any], sign: str = "") -> str:
+    marks = dict(better=" ▲", worse=" ▼")
+    return f"{100 * value:{sign}.1f}{marks.get(difference.get('verdict', ''), '')}"
+
+
 def comparison_markdown(results: Mapping[str, Any]) -> str:
     """Make a table for each test, marking each figure as better or worse than the reference's."""
     parts = [
         f"In percent, as means over seeds. Against “{results['reference']}”, ▲ is better and ▼ is "
-        "worse beyond the paired 95% interval; the rest are ties."
+        "worse beyond the paired 95% interval; the rest are ties. The last columns are marked "
+        "against the row's own cosine."
     ]
     for test, rows in results["tests"].items():
         keys = list(dict.fromkeys(key for figures in rows.values() for key in figures))
@@ -88,13 +94,17 @@ def comparison_markdown(results: Mapping[str, Any]) -> str:
         titles = [
             f"{_title(m)}, {s.replace('mls', 'MLS')}" for s, m in (k.split("/") for k in keys)
         ]
-        lines = [[test, "seeds", *titles], ["---"] * (len(keys) + 2)]
+        gains = {"mls/eer": "EER, MLS − cosine", "mls_raw/eer": "the same, untempered"}
+        lines = [[test, "seeds", *titles, *gains.values()]]
+        lines.append(["---"] * len(lines[0]))
         for label, figures in rows.items():
             lines.append([label, str(len(figures["cosine/eer"]["seeds"]))])
             for figure in map(figures.get, keys):
-                verdict = figure and figure.get("difference", {}).get("verdict")
-                mark = dict(better=" ▲", worse=" ▼").get(verdict or "", "")
-                lines[-1].append(f"{100 * figure['mean']:.1f}{mark}" if figure else "")
+                lines[-1].append(
+                    _marked(figure["mean"], figure.get("difference", {})) if figure else ""
+                )
+            for gain in (figures.get(key, {}).get("from_cosine") for key in gains):
+                lines[-1].append(_marked(gain["mean"], gain, "+") if gain else "")
         escaped = (
             [html.escape(cell, False).replace("|", r"\|") for cell in line] for line in lines
         )

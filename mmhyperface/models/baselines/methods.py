@@ -82,7 +82,8 @@ class _SoftTargets(nn.Module):
 
     def forward(self, lesson: Lesson) -> Losses:
         teachers, student = (self.soften(x, lesson) for x in (lesson.teachers, lesson.mu[:, None]))
-        weights = torch.as_tensor(self.weights(lesson, teachers, student.detach())).to(student)
+        weights = torch.as_tensor(self.weights(lesson, teachers, student.detach()))
+        weights = weights.to(student, non_blocking=True)
         return dict(loss_kd=(weights * self.divergence(teachers, student)).sum(dim=1).mean())
 
 
