@@ -4,10 +4,12 @@ The two applied on import change nothing that worked before. The rest touch only
 models and runs.
 """
 
+import ctypes
 import importlib.metadata
 import importlib.util
 import logging
 import os
+import platform
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +31,7 @@ from torch import nn
 from mmhyperface.errors import InputError
 
 PACKAGE_DIR = Path(__file__).parent
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def allow_config_inheritance() -> None:
@@ -76,6 +79,18 @@ def fastest_safe_layout(network: nn.Module) -> torch.memory_format:
         if max(layer.stride) > 1 and layer.kernel_size == (1, 1) and layer.in_channels < 16:
             return torch.contiguous_format
     return torch.channels_last
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse what large tensors free, unless the user has tuned it.
+
+    By default it hands that memory back, and a network on a CPU then spends up to half of its
+    time faulting the pages in again.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if not tuned and platform.libc_ver()[0] == "glibc":
+        for setting, size in ((_M_MMAP_THRESHOLD, 1 << 25), (_M_TRIM_THRESHOLD, 1 << 29)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def on_cpu() -> bool:

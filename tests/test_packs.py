@@ -58,6 +58,7 @@ def test_records_survive_the_magic_number_anywhere(tmp_path):
     records = pickle.loads(pickle.dumps(RecordFile(tmp_path / "a.rec")))
     for key, payload in zip(keys, payloads, strict=True):
         assert records.read(key // 7) == ((5.0, 6.0, 7.0)[: 1 + key % 3], payload)
+        assert records.payload(key // 7) == payload
 
 
 def test_a_pack_gives_its_folders_tensors_in_every_worker(data, pack):

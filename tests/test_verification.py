@@ -95,7 +95,7 @@ def test_shortcuts_for_many_pairs_change_little(monkeypatch):
     for key in ("eer", "accuracy"):
         assert thinned[key] == pytest.approx(exact["intervals"][key], abs=0.01)
     for name, value in (
-        ("_COSINES_AT_ONCE", 500),
+        ("_LARGEST_PRODUCT", 500),
         ("_MOST_COSINES_IN_FLOAT64", 0),
         ("_PRODUCT_GAIN", 0),
     ):

@@ -1,29 +1,32 @@
 """Embedding a set of faces, in memory or streamed to a file."""
 
+import hashlib
+import math
 import shutil
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.device import get_device
-from mmengine.dist import all_gather_object, barrier, get_dist_info, is_main_process
+from mmengine.dist import barrier, get_dist_info, is_main_process
 from torch.utils.data import DataLoader, Dataset
 
+from mmhyperface.compat import keep_freed_memory
 from mmhyperface.engine.jobs import load_model
 from mmhyperface.errors import InputError
 from mmhyperface.formats.bins import FaceBin
 from mmhyperface.formats.embeddings import write_embeddings
-from mmhyperface.formats.face_set import FaceSet, shard_rows
+from mmhyperface.formats.face_set import FaceSet
 from mmhyperface.formats.faces import open_faces
 from mmhyperface.formats.files import check_target
+from mmhyperface.formats.npz import write_npz
 from mmhyperface.models.base import FaceModel, evaluating
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import progress_bar, say
 
-_ROWS_A_PART = 1 << 14
+_ROWS_A_PART = 1 << 12
 
 
 class _Decoded(Dataset):
@@ -62,6 +65,8 @@ def image_batches(
     batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
     workers = 0 if get_device() == "cpu" else 4
+    if not workers:
+        keep_freed_memory()
     batches = DataLoader(
         _Decoded(faces, indices, batch_size, skip_damaged), None, num_workers=workers
     )
@@ -113,15 +118,14 @@ def embed(
     return join(embed_batches(model, faces, images, flip))
 
 
-def _spill(batches: Iterable[dict[str, np.ndarray]], prefix: Path) -> None:
-    """Write batches in numbered parts, so that memory does not grow with the data."""
-    pending, parts = [], 0
-    for batch in chain(batches, [None]):
-        if batch is not None:
-            pending.append(batch)
-        if pending and (batch is None or sum(len(b["names"]) for b in pending) >= _ROWS_A_PART):
-            np.savez(f"{prefix}_{parts:08}.npz", **join(pending))  # type: ignore[arg-type]
-            pending, parts = [], parts + 1
+def _write_parts(
+    embedded: Callable[[Any], Iterator[dict[str, np.ndarray]]], parts: dict[Path, range], size: int
+) -> None:
+    """Embed runs of ``size`` images in one stream, and write each as it ends."""
+    paths = {images.start // size: path for path, images in parts.items()}
+    indices = np.concatenate([np.arange(r.start, r.stop, dtype=np.int32) for r in parts.values()])
+    for number, batches in groupby(embedded(indices), lambda batch: batch.pop("first") // size):
+        write_npz(paths[number], join(batches))
 
 
 def embed_to_file(
@@ -133,27 +137,44 @@ def embed_to_file(
     skip_damaged: bool,
     keep_raw: bool,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface embed`` does, each process a run of the images; return a summary."""
+    """Do what ``mmhyperface embed`` does, and return a summary.
+
+    Finished parts wait in a folder beside the file, so memory stays level and the command resumes.
+    """
     check_target(out, *checkpoints, faces.source)
     model, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
-    scratch = Path(out).with_name(f".{Path(out).name}.{all_gather_object(uuid.uuid4().hex)[0]}")
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        own = shard_rows(len(faces), rank, world_size)
-        images = image_batches(faces, own, "Embedding", batch_size, skip_damaged)
-        _spill(embed_batches(model, faces, images, flip, keep_raw), scratch / f"{rank:05}")
-        barrier()
-        if not is_main_process():
-            return {}
-        if not (paths := sorted(scratch.iterdir())):
-            raise nothing_read(faces)
-        settings: dict[str, Any] = dict(space_id=model.space_id, flip=flip)
-        if isinstance(faces, FaceBin):
-            settings["issame"] = faces.same
-        rows = write_embeddings(out, lambda: map(np.load, paths), **settings)
-    finally:
-        if is_main_process():
-            shutil.rmtree(scratch, ignore_errors=True)
+    batch_size = batch_size or usual_batch_size()
+    size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)
+    origin = model.identity(), model.tempering, faces.source_digest()
+    stamp = hashlib.sha256(repr([origin, size, flip, skip_damaged, keep_raw]).encode()).hexdigest()
+    scratch = Path(out).with_name(f".{Path(out).name}.parts")
+    parts = {
+        scratch / f"{stamp[:12]}_{start}.npz": range(start, min(start + size, len(faces)))
+        for start in range(0, len(faces), size)
+    }
+    missing = [path for path in parts if not path.is_file()]
+    barrier()  # Everyone has seen the same ones.
+    if len(missing) < len(parts):
+        say(f"Going on from {len(parts) - len(missing)} finished parts of {len(parts)}.")
+
+    def embedded(indices: Any) -> Iterator[dict[str, Any]]:
+        for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged):
+            yield dict(
+                next(embed_batches(model, faces, [batch], flip, keep_raw)), first=batch[0][0]
+            )
+
+    if own := missing[rank::world_size]:
+        _write_parts(embedded, {path: parts[path] for path in own}, size)
+    barrier()
+    if not is_main_process():
+        return {}
+    if not (paths := [path for path in parts if path.is_file()]):
+        raise nothing_read(faces)
+    settings: dict[str, Any] = dict(space_id=model.space_id, flip=flip)
+    if isinstance(faces, FaceBin):
+        settings["issame"] = faces.same
+    rows = write_embeddings(out, lambda: map(np.load, paths), **settings)
+    shutil.rmtree(scratch, ignore_errors=True)
     return dict(
         out=out, images=rows, skipped=len(faces) - rows, dim=model.dim, space_id=model.space_id
     )

@@ -12,6 +12,7 @@ import torch
 from mmengine.device import get_device
 
 from mmhyperface.apis.embedding import usual_batch_size
+from mmhyperface.compat import keep_freed_memory
 from mmhyperface.engine.jobs import load_model
 from mmhyperface.errors import InputError
 from mmhyperface.formats.calibration import check_model, read_calibration, rule_of
@@ -63,6 +64,8 @@ class FaceInferencer:
             self.model.to(torch.device(device or get_device()))
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"Cannot use the device {device}: {error}") from None
+        if self.model.device.type == "cpu":
+            keep_freed_memory()
         self._detector = Detector(detector) if detector else None
         self.calibration = read_calibration(calibration) if calibration else self.model.calibration
         self._rule = None

@@ -34,11 +34,13 @@ def _own_random_state() -> Iterator[None]:
 
 def collate_faces(items: Sequence[Any]) -> Any:
     """``default_collate``, leaving decoded images with their channels last, as networks want."""
-    images = [item.get("inputs") if isinstance(item, dict) else None for item in items]
-    if not all(isinstance(x, torch.Tensor) and x.ndim == 3 and x.stride(0) == 1 for x in images):
+    first = items[0].get("inputs") if isinstance(items[0], dict) else None
+    if not (isinstance(first, torch.Tensor) and first.ndim == 3 and first.stride(0) == 1):
         return default_collate(list(items))
-    batch = default_collate([dict(item, inputs=item["inputs"].permute(1, 2, 0)) for item in items])
-    return dict(batch, inputs=batch["inputs"].permute(0, 3, 1, 2))
+    columns = {key: [item[key] for item in items] for key in items[0]}
+    images = default_collate([image.permute(1, 2, 0) for image in columns.pop("inputs")])
+    rest = {key: default_collate(column) for key, column in columns.items()}
+    return dict(inputs=images.permute(0, 3, 1, 2), **rest)
 
 
 def _open(
@@ -110,18 +112,20 @@ class FaceDataset(Dataset):
 
     def __getitems__(self, keys: Sequence[Key]) -> list[dict[str, Any]]:
         drawn = int(np.random.randint(1 << 31)) if self.transforms else 0
+        views = [key if isinstance(key, tuple) else (key, drawn) for key in keys]
+        # Decoding in one run keeps the decoder and the transforms from evicting each other.
+        images = [self._read(index) for index, _ in views]
         with _own_random_state():
-            return [self._load(*(key if isinstance(key, tuple) else (key, drawn))) for key in keys]
+            return [self._item(*view, *image) for view, image in zip(views, images, strict=True)]
 
     def _read(self, index: int) -> tuple[int, np.ndarray]:
         """Read an image or, if skipping is allowed, the next that is sound."""
-        for candidate in range(index, index + (_MOST_SKIPPED_IN_A_ROW if self.skip_damaged else 0)):
+        for candidate in range(index, index + _MOST_SKIPPED_IN_A_ROW) if self.skip_damaged else ():
             with suppress(InputError):
                 return candidate % len(self), self.faces.read(candidate % len(self))
         return index, self.faces.read(index)
 
-    def _load(self, asked: int, view: int) -> dict[str, Any]:
-        index, image = self._read(asked)
+    def _item(self, asked: int, view: int, index: int, image: np.ndarray) -> dict[str, Any]:
         results, label = dict(img=image), self.faces.label(index)
         self.check_label(index, label)
         view = view if self.view is None else self.view

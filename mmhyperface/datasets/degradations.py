@@ -59,8 +59,8 @@ def motion(image: np.ndarray, severity: float) -> np.ndarray:
     line = np.zeros((size, size), np.float32)
     line[size // 2] = 1
     turn = cv2.getRotationMatrix2D((size // 2, size // 2), np.random.uniform(0, 180), 1)
-    line = cv2.warpAffine(line, turn, (size, size))
-    return cv2.filter2D(image, -1, line / line.sum())
+    kernel = cv2.warpAffine(line, turn, (size, size))
+    return cv2.filter2D(image, -1, kernel / kernel.sum())
 
 
 def darkness(image: np.ndarray, severity: float) -> np.ndarray:
@@ -91,10 +91,10 @@ def pixelation(image: np.ndarray, severity: float) -> np.ndarray:
     return cv2.resize(shrunk, size, interpolation=cv2.INTER_NEAREST)
 
 
-_USUAL = low_resolution, blur, occlusion, noise, jpeg
-_HELD_OUT = motion, darkness, glare, speckle, pixelation
+_USUAL = "low_resolution", "blur", "occlusion", "noise", "jpeg"
+_DAMAGE = low_resolution, blur, occlusion, noise, jpeg, motion, darkness, glare, speckle, pixelation
 KINDS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    damage.__name__: damage for damage in (*_USUAL, *_HELD_OUT)
+    damage.__name__: damage for damage in _DAMAGE
 }
 
 
@@ -113,7 +113,7 @@ class RandomDegrade(RandomTransform):
     def __init__(
         self,
         prob: float = 0.5,
-        kinds: Sequence[str] = tuple(damage.__name__ for damage in _USUAL),
+        kinds: Sequence[str] = _USUAL,
         severity: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__(prob)

@@ -1,5 +1,6 @@
 """Filling and checking a distiller's teacher cache."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -19,6 +20,12 @@ from mmhyperface.progress import progress_bar
 _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
+
+
+class OutdatedCacheError(InputError):
+    """The folder holds another cache. ``origin`` names the one that is wanted."""
+
+    origin: str
 
 
 def _settings(value: Any) -> Any:
@@ -54,10 +61,13 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
         fault = "views that the augmentations do not replay (they must draw from numpy.random)"
     else:
         return
-    raise InputError(
+    error = OutdatedCacheError(
         f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
         "model.cache.path a new folder."
     )
+    wanted = [teachers[1], origin["data"], origin["augmentation"]]
+    error.origin = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:12]
+    raise error
 
 
 def fill_cache(model: Distiller, loader: DataLoader) -> int:

@@ -75,11 +75,14 @@ def process_group(launcher: str = "none") -> Iterator[None]:
 def latest_checkpoint(work_dir: str | Path) -> str | None:
     """Find a run's newest whole checkpoint, also after its folder has been moved."""
     pointer = Path(work_dir) / "last_checkpoint"
-    if not pointer.is_file():
-        return None
-    saved = pointer.read_text().strip()
-    moved = Path(work_dir) / Path(saved).name
-    return str(moved) if moved.is_file() else saved or None
+    saved = pointer.read_text().strip() if pointer.is_file() else ""
+    if (moved := Path(work_dir) / Path(saved).name).is_file():
+        return str(moved)
+    if "://" in saved or Path(saved).is_file():
+        return saved
+    # MMEngine writes its pointer in place, so a kill or a full disk can leave it empty or cut.
+    found = [path for kind in ("epoch", "iter") for path in Path(work_dir).glob(f"{kind}_*.pth")]
+    return str(max(found, key=lambda path: path.stat().st_mtime_ns)) if found else saved or None
 
 
 def apply_training_flags(

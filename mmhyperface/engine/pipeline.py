@@ -19,6 +19,7 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, is_main_process
 
 from mmhyperface.engine import jobs
+from mmhyperface.engine.caching import OutdatedCacheError
 from mmhyperface.engine.configs import datasets_in, find_config, load_config, moved
 from mmhyperface.engine.progress import ProgressHook
 from mmhyperface.engine.tempering import temper, tempering_people
@@ -65,6 +66,12 @@ def _essence(value: Any) -> Any:
         status = Path(value).stat()
         return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
     return value
+
+
+def _run_stage(cfg: Config, title: str) -> None:
+    runner = jobs.build_trainer(cfg)
+    runner.register_hook(ProgressHook(title), "LOW")
+    runner.train()
 
 
 class Pipeline:
@@ -219,9 +226,13 @@ class Pipeline:
         cfg.work_dir = str(self.stage_folder(name, stamp))
         if latest := jobs.latest_checkpoint(cfg.work_dir):
             cfg.load_from, cfg.resume = latest, True
-        runner = jobs.build_trainer(cfg)
-        runner.register_hook(ProgressHook(title), "LOW")
-        runner.train()
+        try:
+            _run_stage(cfg, title)
+        except OutdatedCacheError as error:
+            # Other stages may still read that cache, so this one's goes beside it.
+            cfg.model.cache.path = f"{Path(cfg.model.cache.path)}-{error.origin}"
+            say(f"{title}: its teacher cache is outdated, so it uses {cfg.model.cache.path}")
+            _run_stage(cfg, title)
         if is_main_process():
             if (latest := jobs.latest_checkpoint(cfg.work_dir)) is None:
                 raise InputError(f"Stage {name} saved nothing. Give it a CheckpointHook.")

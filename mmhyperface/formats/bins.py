@@ -4,6 +4,7 @@ Nothing that the pickle names is imported or called. NumPy's arrays are rebuilt 
 since NumPy's own constructors can be made to read raw bytes as pointers.
 """
 
+import mmap
 import pickle
 import re
 from pathlib import Path
@@ -58,6 +59,12 @@ _STAND_INS: dict[str, Any] = {
 class _Unpickler(pickle._Unpickler):
     """Python's own, as the one in C sizes its memo by whatever index a damaged file names."""
 
+    def _load_bytearray(self: Any) -> None:
+        """Python's would fill as many bytes as the file claims, before it reads any."""
+        self.append(self.read(int.from_bytes(self.read(8), "little")))
+
+    dispatch = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: _load_bytearray}  # noqa: RUF012
+
     def find_class(self, module: str, name: str) -> Any:
         if (known := f"{module}.{name}".replace("._core.", ".core.")) not in _STAND_INS:
             raise pickle.UnpicklingError(f"it holds a {module}.{name}, which was not loaded")
@@ -82,11 +89,13 @@ def _check(content: Any) -> tuple[list[bytes], np.ndarray]:
     images, flags = map(_values, content)
     if not all(isinstance(part, tuple | list | np.ndarray) for part in (images, flags)):
         raise pickle.UnpicklingError("its two parts are not lists")
-    encoded = []
+    encoded, copies = [], dict[int, bytes]()  # A pickle can name one image any number of times.
     for number, image in enumerate(map(_values, images)):
         if not isinstance(image, bytes | bytearray) and getattr(image, "dtype", None) != np.uint8:
             raise pickle.UnpicklingError(f"image {number} is a {type(image).__name__}, not bytes")
-        encoded.append(bytes(image))
+        if id(image) not in copies:
+            copies[id(image)] = bytes(image)
+        encoded.append(copies[id(image)])
     if not all(isinstance(flag, int | float | np.generic) and flag in (0, 1) for flag in flags):
         raise pickle.UnpicklingError("its flags are not all true or false")
     if not encoded or len(encoded) != 2 * len(flags):
@@ -98,7 +107,9 @@ def read_bin(path: Path) -> tuple[list[bytes], np.ndarray]:
     """Return the encoded images, and whether images ``2i`` and ``2i + 1`` show one person."""
     with path.open("rb") as file:
         try:
-            return _check(_Unpickler(file, encoding="bytes").load())
+            # A map reads no more than there is; a file first makes room for all that is asked.
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _check(_Unpickler(data, encoding="bytes").load())
         except Exception as error:  # A damaged pickle fails in too many ways to list.
             raise InputError(
                 f"{path} is not a verification .bin, or is cut short: "

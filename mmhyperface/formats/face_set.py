@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.formats.images import CROP_SIZE, decode_image, fit_crop
+from mmhyperface.formats.images import CROP_SIZE, decode_image, fit_crop, read_image_file
 
 UNLABELLED = -1
 _MOST_IMAGES_A_PERSON = 30
@@ -80,7 +80,11 @@ class FaceSet(ABC):
 
     def decode(self, index: int) -> np.ndarray:
         """Decode one image at its own size."""
-        image = decode_image(self.encoded(index))
+        data = self.encoded(index)
+        try:
+            image = decode_image(data)
+        except InputError as error:  # Finding the place can be slow, so only now.
+            raise InputError(f"{self.place(index)}: {error}") from None
         if image is None:
             raise InputError(
                 f"{self.place(index)} is damaged or is not an image. Replace or remove it, or "
@@ -117,6 +121,10 @@ class FaceSet(ABC):
                 continue
         return digest.hexdigest()[:16]
 
+    def source_digest(self) -> str:
+        """Fingerprint what the faces are made from, where that is quicker than making them."""
+        return self.digest()
+
     def require_labels(self) -> None:
         """Stop if an image belongs to nobody."""
         if (unlabelled := np.flatnonzero(self.labels == UNLABELLED)).size:
@@ -141,7 +149,7 @@ class ImageFiles(FaceSet):
 
     def encoded(self, index: int) -> bytes:
         try:
-            return self.path(index).read_bytes()
+            return read_image_file(self.path(index))
         except OSError as error:
             raise InputError(f"Cannot read {self.place(index)}: {error.strerror}.") from None
 

@@ -1,5 +1,6 @@
 """Writing files so that they appear whole or not at all."""
 
+import errno
 import json
 import mmap
 import os
@@ -32,6 +33,15 @@ def release(data: Any) -> None:
         data.madvise(mmap.MADV_DONTNEED)
 
 
+def _lack_of_room(error: BaseException | None) -> OSError | None:
+    """Find a full disk behind an error; ``torch.save`` hides it under one of its own."""
+    while error is not None and not error.__suppress_context__:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return error
+        error = error.__context__
+    return None
+
+
 @contextmanager
 def atomic_path(target: str | Path) -> Iterator[Path]:
     """Yield a path beside ``target``, and rename it to ``target`` if the block succeeds."""
@@ -45,6 +55,14 @@ def atomic_path(target: str | Path) -> Iterator[Path]:
         if target.is_file():  # Whoever kept a gallery private means its next version too.
             shutil.copymode(target, partial)
         partial.replace(target)
+    except Exception as error:
+        if (cause := _lack_of_room(error)) is None:
+            raise
+        raise OSError(
+            cause.errno,
+            f"Cannot write {target}: {cause.strerror}. Earlier files are as they were; make room, "
+            "and run the command again",
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -1,7 +1,11 @@
 """Decoding faces. In this package an image is RGB, ``(112, 112, 3)``, ``uint8``."""
 
 import io
+import math
+import os
+import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -11,9 +15,17 @@ from PIL import Image, ImageOps
 from mmhyperface.errors import InputError
 
 CROP_SIZE = 112
+MOST_PIXELS = 150_000_000
+MOST_BYTES = 500_000_000
+"""Of an image's file, or of a record in a pack."""
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
 # OpenCV darkens a TIFF by its alpha, and ignores the maximum that a PGM or PPM declares.
 _FOR_PILLOW = (b"II", b"MM", b"P2", b"P3", b"P5", b"P6")
+_FORMATS = ["JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000"]
+_JPEG = b"\xff\xd8"
+# The segments that may precede a frame's header: tables, application data and comments.
+_JPEG_PREAMBLE = {bytes([0xFF, kind]) for kind in (0xC4, 0xDB, *range(0xE0, 0xF0), 0xFE)}
+_JPEG_CROP_FRAME = b"\xff\xc0\x00\x11\x08" + 2 * CROP_SIZE.to_bytes(2, "big")
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError)
 
 
@@ -64,13 +76,49 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         raise InputError(f"the image is damaged ({error}).") from None
 
 
+def read_image_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) > MOST_BYTES:
+            raise InputError(
+                f"{path} has {size:,} bytes, and the limit for an image is {MOST_BYTES:,}. "
+                "Shrink or remove it."
+            )
+        return file.read(size or MOST_BYTES)  # A pipe has no size.
+
+
+def _is_jpeg_crop(data: bytes) -> bool:
+    """Spare the usual case a header read by Pillow, which costs a third of decoding it."""
+    at = 2 if data.startswith(_JPEG) else len(data)
+    while data[at : at + 2] in _JPEG_PREAMBLE:
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return data[at : at + 9] == _JPEG_CROP_FRAME
+
+
+def _check_pixels(data: bytes) -> None:
+    """A few bytes can declare an image that fills the memory."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            fits = math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size) <= MOST_PIXELS
+    except Image.DecompressionBombError:
+        fits = False
+    except _PILLOW_ERRORS:  # The decoder will say whether it is damaged.
+        return
+    if not fits:
+        raise InputError(f"it has over {MOST_PIXELS:,} pixels, the limit. Shrink or remove it.")
+
+
 def decode_image(data: bytes) -> Any:
-    """Decode an image of any size to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
+    """Decode an image to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
+    if not _is_jpeg_crop(data):
+        _check_pixels(data)
     if data[:2] in _FOR_PILLOW:
         with suppress(*_PILLOW_ERRORS):  # OpenCV reads a few kinds that Pillow does not.
             return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF", "PPM"]))
     try:
-        image = cv2.imdecode(np.frombuffer(data, dtype=np.uint8), cv2.IMREAD_COLOR)
+        if data[:2] == _JPEG and hasattr(cv2, "IMREAD_COLOR_RGB"):  # From OpenCV 4.11.
+            return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
         return None
     return None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

@@ -1,5 +1,6 @@
 """Five-point alignment, as insightface's, and the files that hold the points."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -69,6 +70,9 @@ class AlignedFaces(FaceSet):
 
     def place(self, index: int) -> str:
         return self._photos.place(index)
+
+    def source_digest(self) -> str:
+        return self._photos.digest() + hashlib.sha256(self._points.tobytes()).hexdigest()[:16]
 
     def encoded(self, index: int) -> bytes:
         return encode_image(self.decode(index), ".png")

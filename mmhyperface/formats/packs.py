@@ -40,7 +40,11 @@ class FacePack(FaceSet):
             raise InputError(f"{source} holds no images. Copy the pack and its index again.")
         header = self._records.read(0).labels
         # The header may be rounded, but not by this much.
-        if self.headed and len(header) == 2 and header[0] * (1 - 1e-6) > self._records.keys[-1] + 1:
+        if (
+            self.headed
+            and len(header) == 2
+            and header[0] * (1 - 1e-6) > int(self._records.keys[-1]) + 1
+        ):
             raise InputError(
                 f"{source} says that it holds {header[0] - 1:.0f} images, and its index lists "
                 f"{len(self)}. Copy {self._records.index_path.name} again."
@@ -59,7 +63,7 @@ class FacePack(FaceSet):
         return self._records.place(self._first + index)
 
     def encoded(self, index: int) -> bytes:
-        return self._records.read(self._first + index).payload
+        return self._records.payload(self._first + index)
 
     def label(self, index: int) -> int:
         label = self._records.first_label(self._first + index)

@@ -22,6 +22,7 @@ from mmhyperface.formats.images import (
     fit_crop,
     from_array,
     from_pillow,
+    read_image_file,
 )
 from mmhyperface.formats.landmarks import align_face, no_landmarks, read_landmarks
 from mmhyperface.formats.names import stem
@@ -49,9 +50,11 @@ class Crop(NamedTuple):
 
 def _decode(read: Callable[[], bytes], name: str) -> np.ndarray:
     try:
-        image = decode_image(read())
+        data = read()
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    with located(name):
+        image = decode_image(data)
     if image is None:
         raise InputError(f"{name} is damaged, or is not an image of a kind that can be read.")
     return image
@@ -102,7 +105,8 @@ def list_photos(inputs: Any, channel_order: str = "rgb") -> list[Photo]:
                 name, read = prefix + faces.name(index), partial(faces.encoded, index)
                 photos.append(Photo(name, faces.person(index), partial(_decode, read, name)))
         else:
-            photos.append(Photo(str(item), None, partial(_decode, path.read_bytes, str(item))))
+            name, read = str(item), partial(read_image_file, path)
+            photos.append(Photo(name, None, partial(_decode, read, name)))
     return photos
 
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.formats.face_set import spread
+from mmhyperface.formats.images import MOST_BYTES
 from mmhyperface.formats.text import TextFile, line_bounds, whole_number
 
 MAGIC = 0xCED7230A
@@ -26,6 +27,7 @@ _START = struct.Struct("<IIIf16xf")  # A chunk's header, a record's, and one lab
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_BITS = 29
 _OFFSETS_CHECKED = 256
+_READ_AHEAD = 12 << 10
 
 
 class Record(NamedTuple):
@@ -113,12 +115,22 @@ class RecordFile:
 
     def first_label(self, position: int) -> float:
         """Read a record's class, if possible without its image."""
-        start = os.pread(self._file, _START.size, int(self.offsets[position]))
+        start = os.pread(self._file, _START.size, self.offsets.item(position))
         if len(start) == _START.size:
             magic, word, flag, label, first = _START.unpack(start)
             if magic == MAGIC and _START.size <= word < 1 << _LENGTH_BITS:
                 return first if flag else label
         return self.read(position).labels[0]
+
+    def payload(self, position: int) -> bytes:
+        """Read what follows a record's labels; a usual crop in one call."""
+        start = os.pread(self._file, _READ_AHEAD, self.offsets.item(position))
+        if len(start) >= _START.size:
+            magic, word, flag, _, _ = _START.unpack_from(start)
+            begin, end = _CHUNK.size + _HEADER.size + 4 * flag, _CHUNK.size + word
+            if magic == MAGIC and begin <= end <= len(start):  # So it is whole, and all here.
+                return start[begin:end]
+        return self.read(position).payload
 
     def read(self, position: int) -> Record:
         """Read the record of the ``position``-th key."""
@@ -131,6 +143,11 @@ class RecordFile:
                     f"{self.place(position)}: no record starts at offset {offset}. "
                     f"{self.index_path.name} belongs to another pack, or this one is damaged. "
                     "Copy both again."
+                )
+            if offset + length - self.offsets.item(position) > MOST_BYTES:
+                raise InputError(
+                    f"{self.place(position)}: the record is longer than {MOST_BYTES:,} bytes, the "
+                    "limit. If the pack is not damaged, shrink that image and pack it again."
                 )
             parts.append(self._bytes(position, offset + _CHUNK.size, length))
             if kind in (_WHOLE, _LAST):

@@ -4,6 +4,7 @@ The folder holds ``cache.json``, which says what the cache was made from, and on
 view and run of images. A row is μ in float16 and κ in float32, as κ can pass float16's range.
 """
 
+import io
 import json
 import shutil
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.files import atomic_path, write_json
+from mmhyperface.formats.files import write_bytes, write_json
 
 FORMAT_VERSION = 1
 _MANIFEST = "cache.json"
@@ -85,8 +86,8 @@ class TeacherCache:
     def write(self, view: int, start: int, mu: np.ndarray, kappa: np.ndarray) -> None:
         rows = np.empty(len(mu), dtype=self.dtype)
         rows["mu"], rows["kappa"] = mu, kappa
-        with atomic_path(self._shard(view, start)[0]) as partial, partial.open("wb") as file:
-            np.save(file, rows)
+        np.save(buffer := io.BytesIO(), rows)  # To a file, NumPy would not say why a write failed.
+        write_bytes(self._shard(view, start)[0], buffer.getvalue())
 
     def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
         """Read one row. No file stays open: a large cache has more than a process may hold."""

@@ -74,7 +74,10 @@ class TextFile:
         """Yield runs of whole lines, each ending in LF, with their offsets."""
         start = 0
         while start < len(self.data):
-            end = self.data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(self.data)
+            cut = start + _BLOCK_BYTES
+            end = self.data.find(b"\n", cut, cut + _LONGEST_LINE + 1) + 1 or len(self.data)
+            if end > cut + _LONGEST_LINE + 1:
+                self.fields_at(cut)  # It refuses the line, and says where it is.
             block = self.data[start:end]
             yield start, block if block.endswith(b"\n") else block + b"\n"
             release(self.data)
@@ -87,11 +90,14 @@ class TextFile:
 
     def fields_at(self, offset: int) -> list[str]:
         """Split the line that starts at an offset. A blank line or a ``#`` comment has none."""
-        end = self.data.find(b"\n", offset)
-        raw = self.data[offset : end if end >= 0 else len(self.data)]
+        reach = offset + _LONGEST_LINE + 1
+        end = self.data.find(b"\n", offset, reach)
+        raw = self.data[offset : end if end >= 0 else reach]
         try:
             if len(raw) > _LONGEST_LINE:
                 raise csv.Error(f"it is longer than {_LONGEST_LINE:,} bytes")
+            if b"\0" in raw:
+                raise csv.Error("it holds a zero byte, as a damaged file does")
             return _split(raw.decode().strip(" \r\ufeff\x1a"))
         except UnicodeDecodeError:
             fault = "this is not UTF-8 or UTF-16 text. Save the list as UTF-8."

@@ -1,5 +1,6 @@
 """Scoring faces or templates against each other: by MLS if they have a κ, otherwise by cosine."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from mmhyperface.protocols.pairs import Pairs
 _PAIRS_AT_ONCE = 1 << 10
 _SCORES_AT_ONCE = 1 << 15
 _COSINES_AT_ONCE = 1 << 23
+_LARGEST_PRODUCT = 80_000_000  # IJB-C's gallery by its probes fits.
 # A matrix product gives about this many cosines in the time that fetching one pair takes.
 _PRODUCT_GAIN = 100
 _MOST_COSINES_IN_FLOAT64 = 1 << 24
@@ -45,22 +47,41 @@ def _fetched_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
     return cosines
 
 
+def _used(side: np.ndarray, size: int) -> np.ndarray:
+    used = np.zeros(size, dtype=bool)
+    used[side] = True
+    return used
+
+
+def _bands(first: np.ndarray, band: np.ndarray) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Yield each band's number, and runs of the pairs whose first vector lies in it."""
+    if not band.any():
+        starts = range(0, len(first), _SCORES_AT_ONCE)
+        yield 0, [slice(start, start + _SCORES_AT_ONCE) for start in starts]
+        return
+    keys = band.astype(np.min_scalar_type(band.max()))[first]  # Short keys are sorted by radix.
+    groups = np.split(np.argsort(keys, kind="stable"), np.cumsum(np.bincount(keys))[:-1])
+    for number, own in enumerate(groups):
+        yield number, np.array_split(own, 1 + len(own) // _SCORES_AT_ONCE)
+
+
 def pair_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
     """Return each pair's cosine. Millions of pairs among few vectors are worked in float32."""
-    used = [np.bincount(side, minlength=len(mu)) > 0 for side in (pairs.first, pairs.second)]
+    used = [_used(side, len(mu)) for side in (pairs.first, pairs.second)]
     height, width = (int(side.sum()) for side in used)
     if height * width >= _PRODUCT_GAIN * len(pairs.same):
         return _fetched_cosines(pairs, mu)
     dtype = np.float64 if height * width <= _MOST_COSINES_IN_FLOAT64 else np.float32
-    left, right = (_unit(mu[side], dtype) for side in used)
-    row, column = (np.cumsum(side) - 1 for side in used)
-    step, cosines = max(1, _COSINES_AT_ONCE // width), np.empty(len(pairs.same))
-    # Keys of two bytes are sorted by radix, in linear time.
-    band = (row // step).astype(np.min_scalar_type(height // step))[pairs.first]
-    groups = np.split(np.argsort(band, kind="stable"), np.cumsum(np.bincount(band))[:-1])
-    for number, own in enumerate(groups):
-        product = (left[number * step : (number + 1) * step] @ right.T).numpy()
-        cosines[own] = product[row[pairs.first[own]] - number * step, column[pairs.second[own]]]
+    left, right = (_unit(mu[side], dtype).numpy() for side in used)
+    row, column = ((np.cumsum(side) - 1).clip(0) for side in used)
+    step, cosines = max(1, _LARGEST_PRODUCT // width), np.empty(len(pairs.same))
+    # NumPy's, as it asks for huge pages, which make a large table faster to fill and to look up.
+    product, start = np.empty((min(step, height), width), dtype), row % step * width
+    for number, runs in _bands(pairs.first, row // step):
+        rows = left[number * step : (number + 1) * step]
+        np.matmul(rows, right.T, out=product[: len(rows)])
+        for own in runs:
+            cosines[own] = product.take(start[pairs.first[own]] + column[pairs.second[own]])
     return cosines
 
 

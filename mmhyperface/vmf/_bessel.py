@@ -5,19 +5,21 @@ Debye's uniform expansion (DLMF 10.41.3) gives its logarithm instead. With ``w =
 
     log I_ν(κ) − ν log κ = w − ν log(ν + w) − ½ log(2πw) + log Σ_k u_k(ν/w) / ν^k
 
+The last term is expanded in ``1 / ν`` too, so that it and its slope are each one polynomial.
 This is smooth at ``s = 0``. The series needs a large ``ν``, so small dimensions are evaluated
 at a higher order and brought down by the recurrence of the ratio, which is stable downwards.
 """
 
 import math
 import operator
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
 _LOWEST_ORDER = 24
-# The series stops at the first k with ν^k above this. |u_k| < 0.4 on [0, 1] for the k in use.
+# The series stops at the first k with ν^k above this. |e_k| < 0.2 on [0, 1] for the k in use.
 _INVERSE_TOLERANCE = 1e12
 
 
@@ -33,12 +35,24 @@ def _debye_polynomials(count: int) -> list[list[float]]:
     return polynomials
 
 
-_DEBYE = _debye_polynomials(math.ceil(math.log(_INVERSE_TOLERANCE, _LOWEST_ORDER)))
+def _logarithm(terms: list[list[float]]) -> list[list[float]]:
+    """Return the ``e_k`` of ``log Σ u_k x^k = Σ e_k x^k``, by matching the two derivatives."""
+    found = [[0.0]]
+    for k, term in enumerate(terms[1:], 1):
+        following = list(term)
+        for j in range(1, k):
+            for (a, left), (b, right) in product(enumerate(found[j]), enumerate(terms[k - j])):
+                following[a + b] -= j / k * left * right
+        found.append(following)
+    return found
+
+
+_TERMS = _logarithm(_debye_polynomials(math.ceil(math.log(_INVERSE_TOLERANCE, _LOWEST_ORDER))))
 
 
 def _series(order: float) -> list[float]:
-    """Collect ``Σ_k u_k(p) / ν^k`` into one polynomial in ``p``."""
-    terms = [u for k, u in enumerate(_DEBYE) if k < 2 or order**k < _INVERSE_TOLERANCE]
+    """Collect ``Σ_k e_k(p) / ν^k`` into one polynomial in ``p``."""
+    terms = [e for k, e in enumerate(_TERMS) if k < 2 or order**k < _INVERSE_TOLERANCE]
     total = [0.0] * len(terms[-1])
     for k, polynomial in enumerate(terms):
         for power, value in enumerate(polynomial):
@@ -63,11 +77,11 @@ def _orders(dim: int) -> tuple[float, int]:
 
 def _expanded_ratio(s: Tensor, order: float) -> Tensor:
     """``I_{ν+1}(κ) / (κ I_ν(κ))``, which is twice the expansion's derivative in ``s``."""
-    w_squared = s + order**2
-    w = w_squared.sqrt()
-    p, series = order / w, _series(order)
-    slope = _horner([power * value for power, value in enumerate(series)], p) / _horner(series, p)
-    return 1 / (order + w) - (0.5 + slope) / w_squared
+    w = (s + order**2).sqrt_()
+    p, slope = order / w, [power * value for power, value in enumerate(_series(order))]
+    # (1/2 + p e'(p)) / w², as one polynomial.
+    correction = [value / -(order**2) for value in (0.5, *slope[1:])]
+    return _horner(correction, p).mul_(p).mul_(p).add_((order + w).reciprocal_())
 
 
 def length_over_kappa(s: Tensor, dim: int) -> Tensor:
@@ -81,16 +95,17 @@ def length_over_kappa(s: Tensor, dim: int) -> Tensor:
 
 def _log_c(s: Tensor, dim: int) -> Tensor:
     order, steps = _orders(dim)
-    w = (s + order**2).sqrt()
-    factor = _horner(_series(order), order / w) * w.rsqrt()
-    rest = order * torch.log(order + w) - factor.log() - (dim - 1) / 2 * math.log(2 * math.pi)
+    w = (s + order**2).sqrt_()
+    negated = [-(dim - 1) / 2 * math.log(2 * math.pi), *(-value for value in _series(order)[1:])]
+    rest = _horner(negated, order / w)
+    rest.add_((order + w).log_(), alpha=order).add_(w.log(), alpha=0.5)
     if steps:
         ratio = _expanded_ratio(s, order)
         for step in range(steps):
             ratio = 1 / (2 * (order - step) + s * ratio)
             rest = rest + ratio.log()
     # w is by far the largest term at high κ; taking it last rounds at that size only once.
-    return rest - w
+    return rest.sub_(w)
 
 
 class _LogC(torch.autograd.Function):
@@ -110,7 +125,7 @@ class _LogC(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: Any = None) -> Tensor:
-        return length_over_kappa(ctx.saved_tensors[0], ctx.dim) * (tangent / -2)
+        return (length_over_kappa(ctx.saved_tensors[0], ctx.dim) * tangent).div_(-2)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

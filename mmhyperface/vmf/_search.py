@@ -26,8 +26,9 @@ from mmhyperface.vmf import _functional as functional
 from mmhyperface.vmf._functional import likelihood_of_cosine
 
 _BLOCK = 64
-_MOST_ENTRIES = 1 << 14
-_COSINES_AT_ONCE = 1 << 22
+# Under 32 MiB of float32 each: glibc maps anything larger afresh every time.
+_MOST_ENTRIES = 1 << 13
+_COSINES_AT_ONCE = 8_200_000
 _BLOCKS_AT_ONCE = 1 << 10
 _PAIRS_AT_ONCE = 1 << 9
 
@@ -60,12 +61,13 @@ def candidates(
     gap = (ends.diff() * functional.mean_resultant_length(ends, dim).diff() / 4).squeeze(-1)
     # Put in order whichever is smaller: the entries, or their cosines.
     few = len(mu_q) < dim // 4
-    entries = mu_g if few else mu_g[order]
+    entries = mu_g if few else mu_g.index_select(0, order)
     step = max(1, _COSINES_AT_ONCE // len(order))
+    product = entries.new_empty(min(step, len(mu_q)), len(entries))
     for start in range(0, len(mu_q), step):
         own = slice(start, start + step)
-        with torch.autocast(mu_q.device.type, enabled=False):
-            cosine = mu_q[own] @ entries.T
+        # With out=, autocast leaves the product alone.
+        cosine = torch.mm(mu_q[own].detach(), entries.detach().T, out=product[: len(mu_q[own])])
         cosine = (cosine[:, order] if few else cosine).view(len(cosine), -1, _BLOCK)
         best = cosine.amax(dim=-1).to(kappa.dtype) + slack
         bounds = (likelihood_of_cosine(best, kappa_q[own, None], end, dim) for end in ends.T)
@@ -134,7 +136,7 @@ class TopK:
         ):
             if len(rows):
                 pairs = zip(rows.split(_PAIRS_AT_ONCE), columns.split(_PAIRS_AT_ONCE), strict=True)
-                cosine = torch.cat([self._cosine(r, mu[c]) for r, c in pairs])
+                cosine = torch.cat([self._cosine(r, mu.index_select(0, c)) for r, c in pairs])
                 scores = likelihood_of_cosine(cosine, self._kappa[rows], kappa[columns], dim)
                 self._merge(rows, columns + self._seen, scores)
         self._seen += len(mu)
@@ -142,7 +144,7 @@ class TopK:
     def _cosine(self, rows: Tensor, mu: Tensor) -> Tensor:
         mu = functional.widen(mu)
         lengths = torch.linalg.vector_norm(mu, dim=-1).clamp(min=1e-30)
-        return torch.linalg.vecdot(self._mu[rows], mu) / lengths
+        return torch.linalg.vecdot(self._mu.index_select(0, rows), mu) / lengths
 
     def _merge(self, rows: Tensor, indices: Tensor, scores: Tensor) -> None:
         queries, row, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)

@@ -1,0 +1,52 @@
+"""What the manual tells users to type and to follow. ``test_tutorial`` also runs its page."""
+
+import argparse
+import re
+import shlex
+
+import pytest
+from helpers import ROOT
+
+from mmhyperface.cli.main import build_parser
+
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")])
+BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)$", BLOCK.sub("", page.read_text("utf-8")), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def check_command(line):
+    words = shlex.split(line, comments=True)
+    for word in words:
+        assert not word.startswith(("configs/", "tools/", "benchmarks/")) or (ROOT / word).exists()
+    if words[:1] == ["mmhyperface"]:
+        assert build_parser().parse_args(words[1:]).run
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_commands_and_snippets_parse(page):
+    text = page.read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text)):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+    for kind, code in BLOCK.findall(text):
+        if kind == "python":
+            compile(code, str(page), "exec")
+        for line in code.replace("\\\n", "").splitlines() if kind == "bash" else ():
+            check_command(line)
+
+
+def subcommands(parser):
+    groups = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
+    children = [child for group in groups for child in group.choices.values()]
+    return [leaf for child in children for leaf in subcommands(child)] or [parser]
+
+
+@pytest.mark.parametrize("parser", subcommands(build_parser()), ids=lambda parser: parser.prog)
+def test_every_subcommands_help_ends_in_an_example_that_parses(parser):
+    example = parser.format_help().splitlines()[-1].strip()
+    assert example.startswith(parser.prog)
+    check_command(example)

@@ -1,0 +1,104 @@
+"""Work that is cut off, and disks that fill up."""
+
+import contextlib
+import resource
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import draw_face, refusal, result, run, tiny_distiller, train, weights, write_config
+from PIL import Image
+
+from mmhyperface.apis import embedding
+from mmhyperface.formats.face_set import FaceSet
+
+
+@contextlib.contextmanager
+def files_no_larger_than(size):
+    """Writes then fail part-way, as they do on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The images that are read. Once there are ``decoded.most``, the work is interrupted."""
+    log, read = type("Log", (list,), dict(most=np.inf))(), FaceSet.read
+
+    def logged(self, index):
+        if len(log) >= log.most:
+            raise KeyboardInterrupt
+        log.append(index)
+        return read(self, index)
+
+    monkeypatch.setattr(FaceSet, "read", logged)
+    monkeypatch.setattr(embedding, "_ROWS_A_PART", 20)
+    return log
+
+
+@pytest.mark.parametrize("changed", [None, "image", "model"])
+def test_embedding_goes_on_from_its_finished_parts_unless_they_are_outdated(
+    changed, trained, data, tmp_path, decoded
+):
+    faces = shutil.copytree(data / "train", tmp_path / "faces")
+    model = shutil.copy(trained.student, tmp_path / "model.pth")
+    command = "embed", model, faces, "--batch-size", 5, "--out"
+    decoded.most = 70
+    assert run(*command, tmp_path / "out/e.npz")[0] == 130
+    assert not (tmp_path / "out/e.npz").exists()
+    if changed == "image":
+        Image.fromarray(draw_face(0, 99)).save(faces / "p00/0.png")
+    elif changed:
+        shutil.copy(trained.members[0], model)
+    decoded.clear()
+    decoded.most = np.inf
+    result(*command, tmp_path / "out/e.npz")
+    assert decoded == list(range(0 if changed else 60, 96))
+    result(*command, tmp_path / "whole.npz")
+    np.testing.assert_equal(*(dict(np.load(tmp_path / n)) for n in ("out/e.npz", "whole.npz")))
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["e.npz"]
+
+
+def test_a_full_disk_loses_no_embeddings(trained, data, tmp_path, decoded):
+    command = "embed", trained.student, data / "train", "--out", tmp_path / "e.npz"
+    (tmp_path / "e.npz").write_bytes(b"earlier")
+    with files_no_larger_than(6000):
+        assert f"Cannot write {tmp_path / 'e.npz'}" in refusal(*command)
+    assert (tmp_path / "e.npz").read_bytes() == b"earlier" and len(decoded) == 96
+    assert result(*command)["images"] == 96 == len(decoded)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_a_cut_pointer_still_finds_it(data, tmp_path):
+    settings = {"model.neck.out_channels": 256}
+    whole = train(tmp_path / "whole.py", data, **settings, **{"train_cfg.max_epochs": 2})
+    first = train(tmp_path / "c.py", data, **settings)
+    command = "train", tmp_path / "c.py", "--resume", "--cfg-options", "train_cfg.max_epochs=2"
+    with files_no_larger_than(first.stat().st_size // 2):
+        status, _, log = run(*command)
+    assert status == 1 and "epoch_2.pth: File too large" in log and "Traceback" not in log
+    assert [path.name for path in first.parent.glob("*epoch*")] == ["epoch_1.pth"]
+    (first.parent / "last_checkpoint").write_text("")
+    _, _, log = run(*command)
+    assert f"Load checkpoint from {first}" in log
+    torch.testing.assert_close(
+        weights(first.parent / "epoch_2.pth"), weights(whole), rtol=0, atol=0
+    )
+
+
+def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_path):
+    teacher = shutil.copy(trained.members[0], tmp_path / "teacher.pth")
+    write_config(tmp_path / "c.py", data, tiny_distiller([teacher]))
+    options = {"model.cache": dict(path="@/cache", views=1)}
+    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py', options={options}))")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir"
+    result(*command, tmp_path / "a")
+    shutil.copy(trained.members[1], teacher)
+    status, _, log = run(*command, tmp_path / "a")
+    assert status == 0 and "its teacher cache is outdated" in log
+    result(*command, tmp_path / "b")
+    torch.testing.assert_close(*(weights(tmp_path / f"{n}/s.pth") for n in "ab"), rtol=0, atol=0)
