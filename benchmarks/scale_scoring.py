@@ -11,7 +11,7 @@ Row = tuple[str, Callable[..., float], tuple[Any, ...]]
 DIM = 512
 
 
-def _faces(centers: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def draw_faces(centers: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Draw one face around each centre, further off where its κ is lower."""
     kappa = (600 * rng.lognormal(0, 0.35, len(centers))).astype(np.float32)
     noise = rng.standard_normal(centers.shape, dtype=np.float32)
@@ -19,7 +19,7 @@ def _faces(centers: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarra
     return dict(mu=mu / np.linalg.norm(mu, axis=1, keepdims=True), kappa=kappa)
 
 
-def _centers(count: int, seed: int = 0) -> np.ndarray:
+def draw_centers(count: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((count, DIM), dtype=np.float32)
 
 
@@ -29,26 +29,35 @@ def _write_faces(path: Path, names: list[str], centers: Callable[[slice], np.nda
     )
     for start in range(0, len(names), 1 << 15):
         part = slice(start, min(len(names), start + (1 << 15)))
-        for key, values in _faces(centers(part), np.random.default_rng([start, 1])).items():
+        for key, values in draw_faces(centers(part), np.random.default_rng([start, 1])).items():
             arrays[key][part] = values
     np.savez(path, names=names, **arrays)  # type: ignore[arg-type]
 
 
-def _write_ijb(folder: Path) -> float:
-    """IJB-C's counts: 3,531 gallery and 19,593 probe templates, and 15,658,489 of their pairs."""
+def ijb_layout() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each template's person, each image's template, and the pairs' two sides, at IJB-C's counts.
+
+    It has 3,531 gallery and 19,593 probe templates, and 15,658,489 of their pairs.
+    """
     rng, people, templates, images = np.random.default_rng(0), 3531, 23_124, 469_375
     person = np.r_[np.arange(people), rng.integers(people, size=templates - people)]
     shares = rng.lognormal(0, 1.5, templates)
     extra = rng.choice(templates, images - templates, p=shares / shares.sum())
-    template, centers = np.sort(np.r_[np.arange(templates), extra]), _centers(people)
+    second = np.r_[people:templates, rng.integers(people, templates, 15_658_489 - 19_593)]
+    first = np.r_[person[people:], rng.integers(people, size=len(second) - 19_593)]
+    return person, np.sort(np.r_[np.arange(templates), extra]), first, second
+
+
+def _write_ijb(folder: Path) -> float:
+    person, template, first, second = ijb_layout()
+    people, templates, images = person.max() + 1, len(person), len(template)
+    centers = draw_centers(people)
     names = [f"{n + 1}.jpg" for n in range(images)]
     _write_faces(folder / "ijb.npz", names, lambda part: centers[person[template[part]]])
     lines = (
         f"{name} {t} {n // 4}\n" for n, (name, t) in enumerate(zip(names, template, strict=True))
     )
     (folder / "templates.txt").write_text("".join(lines))
-    second = np.r_[people:templates, rng.integers(people, templates, 15_658_489 - 19_593)]
-    first = np.r_[person[people:], rng.integers(people, size=len(second) - 19_593)]
     with (folder / "pairs.txt").open("w") as file:
         for part in np.array_split(np.c_[first, second, first == person[second]], 100):
             file.write("".join([f"{a} {b} {same}\n" for a, b, same in part.tolist()]))
@@ -88,9 +97,11 @@ def ijb(folder: Path) -> Iterator[Row]:
 def _write_megaface(folder: Path) -> float:
     person = np.arange(3530) % 80
     probes = [f"{p}/{p}_{n}.png" for n, p in enumerate(person)]
-    _write_faces(folder / "probes.npz", probes, lambda part: 2 * _centers(80)[person[part]])
+    _write_faces(folder / "probes.npz", probes, lambda part: 2 * draw_centers(80)[person[part]])
     names = [f"{n % 999:03}/{n // 3:08}@N00/{n:010}_0.jpg" for n in range(1_000_000)]
-    _write_faces(folder / "others.npz", names, lambda p: _centers(p.stop - p.start, 1 + p.start))
+    _write_faces(
+        folder / "others.npz", names, lambda p: draw_centers(p.stop - p.start, 1 + p.start)
+    )
     return 0
 
 
@@ -118,7 +129,7 @@ def _write_gallery(folder: Path) -> float:
     save_recognizer(folder / "model.pth", FaceRecognizer(**parts, preprocess=dict(size=16)))  # type: ignore[arg-type]
     gallery, rng, start = _open_gallery(folder), np.random.default_rng(1), time.perf_counter()
     for part in range(100):
-        faces = _faces(4 * _centers(10_000, 2 + part), rng)
+        faces = draw_faces(4 * draw_centers(10_000, 2 + part), rng)
         gallery.enrol_embeddings([f"{part}-{n}" for n in range(10_000)], *faces.values())
     gallery.save()
     return time.perf_counter() - start
@@ -126,7 +137,7 @@ def _write_gallery(folder: Path) -> float:
 
 def _probes(count: int) -> Any:
     """Other faces of the gallery's first people."""
-    return _faces(2 * _centers(10_000, 2)[:count], np.random.default_rng(0)).values()
+    return draw_faces(2 * draw_centers(10_000, 2)[:count], np.random.default_rng(0)).values()
 
 
 def search_gallery(folder: Path, count: int) -> float:

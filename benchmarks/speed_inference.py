@@ -1,0 +1,64 @@
+"""The rows of ``speed.py`` that embed decoded crops, without the mirror."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from speed_training import NETWORKS, plain_network
+from timing import Row, Stage
+
+BATCH = dict(cpu=12, cuda=192)
+
+
+def _crops(device: str) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(BATCH[device], 112, 112, 3), dtype=np.uint8)
+
+
+def _normalised(crops: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(crops.transpose(0, 3, 1, 2)) / np.float32(127.5) - 1
+
+
+def _write_model(network: str, folder: Path) -> None:
+    from mmhyperface.apis import export_onnx
+    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.storage import save_recognizer
+
+    head = dict(type="RvMFHead", channels=48, use_norm=True)  # As fit-kappa adds it.
+    save_recognizer(folder / "model.pth", FaceRecognizer(**NETWORKS[network], kappa_head=head))
+    export_onnx(folder / "model.pth", folder / "model.onnx")
+
+
+def inferencer(stage: Stage) -> None:
+    from mmhyperface.apis import FaceInferencer
+
+    embed, crops = (
+        FaceInferencer(stage.folder / "model.pth", stage.device, False),
+        _crops(stage.device),
+    )
+    stage.repeat(lambda: embed(crops, len(crops), progress=False))
+
+
+def exported(stage: Stage) -> None:
+    from mmhyperface.models.backbones.onnx import open_session
+
+    path, crops = stage.folder / "model.onnx", _crops(stage.device)
+    session = open_session(path.read_bytes(), path)
+    stage.repeat(lambda: session.run(None, {"data": _normalised(crops)}))
+
+
+@torch.no_grad()
+def eager(network: str, stage: Stage) -> None:
+    model, crops = plain_network(NETWORKS[network], stage.device).eval(), _crops(stage.device)
+    stage.repeat(lambda: model(torch.from_numpy(_normalised(crops)).to(stage.device)).cpu())
+
+
+ROWS = {
+    f"inference-{network}": Row(
+        f"Inference with μ and κ, {network}",
+        dict(FaceInferencer=inferencer, onnxruntime=exported),
+        {"the plain backbone": partial(eager, network)},
+        partial(_write_model, network),
+    )
+    for network in NETWORKS
+}
