@@ -1,7 +1,7 @@
 """Fixes for MMEngine and mmpretrain on current torch. Each acts only where it is needed.
 
-The two applied on import change nothing that worked before. The rest touch only our own
-models and runs.
+The two applied on import change nothing that worked before. ``keep_freed_memory`` holds for the
+whole process. The rest touch only our own models and runs.
 """
 
 import ctypes

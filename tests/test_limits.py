@@ -54,6 +54,7 @@ def claiming(suffix, side):
     return bytes(data)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [12_500, 30_000])
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp"])
 def test_an_image_of_too_many_pixels_is_refused_by_its_header(suffix, side, trained, tmp_path):

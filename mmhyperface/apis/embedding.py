@@ -19,7 +19,7 @@ from mmhyperface.engine.jobs import load_model
 from mmhyperface.errors import InputError
 from mmhyperface.formats.bins import FaceBin
 from mmhyperface.formats.embeddings import write_embeddings
-from mmhyperface.formats.face_set import FaceSet
+from mmhyperface.formats.face_set import CHECKED_ON_OPENING, FaceSet, spread
 from mmhyperface.formats.faces import open_faces
 from mmhyperface.formats.files import check_target
 from mmhyperface.formats.npz import write_npz
@@ -145,7 +145,8 @@ def embed_to_file(
     model, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
     batch_size = batch_size or usual_batch_size()
     size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)
-    origin = model.identity(), model.tempering, faces.source_digest()
+    names = [faces.name(index) for index in spread(len(faces), CHECKED_ON_OPENING)]
+    origin = model.identity(), model.tempering, faces.source_digest(), names
     stamp = hashlib.sha256(repr([origin, size, flip, skip_damaged, keep_raw]).encode()).hexdigest()
     scratch = Path(out).with_name(f".{Path(out).name}.parts")
     parts = {
@@ -159,9 +160,8 @@ def embed_to_file(
 
     def embedded(indices: Any) -> Iterator[dict[str, Any]]:
         for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged):
-            yield dict(
-                next(embed_batches(model, faces, [batch], flip, keep_raw)), first=batch[0][0]
-            )
+            (arrays,) = embed_batches(model, faces, [batch], flip, keep_raw)
+            yield dict(arrays, first=batch[0][0])
 
     if own := missing[rank::world_size]:
         _write_parts(embedded, {path: parts[path] for path in own}, size)

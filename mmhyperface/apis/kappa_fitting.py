@@ -145,9 +145,8 @@ def predict(head: RvMFHead, features: Tensor, norms: Tensor) -> np.ndarray:
     device = head.log_kappa.weight.device
     with evaluating(head):
         batches = zip(features.split(_BATCH_SIZE), norms.split(_BATCH_SIZE), strict=True)
-        return (
-            torch.cat([head(x.to(device).float(), n.to(device)) for x, n in batches]).cpu().numpy()
-        )
+        parts = [head(x.to(device).float(), n.to(device)) for x, n in batches]
+    return torch.cat(parts).cpu().numpy()
 
 
 def split_people(labels: Tensor, faces: FaceSet) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -87,7 +86,7 @@ def read_image_file(path: Path) -> bytes:
 
 
 def _is_jpeg_crop(data: bytes) -> bool:
-    """Spare the usual case a header read by Pillow, which costs a third of decoding it."""
+    """Tell the usual case by its header, which Pillow would read far more slowly."""
     at = 2 if data.startswith(_JPEG) else len(data)
     while data[at : at + 2] in _JPEG_PREAMBLE:
         at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
@@ -97,10 +96,8 @@ def _is_jpeg_crop(data: bytes) -> bool:
 def _check_pixels(data: bytes) -> None:
     """A few bytes can declare an image that fills the memory."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            fits = math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size) <= MOST_PIXELS
-    except Image.DecompressionBombError:
+        fits = math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size) <= MOST_PIXELS
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         fits = False
     except _PILLOW_ERRORS:  # The decoder will say whether it is damaged.
         return

@@ -40,11 +40,8 @@ class FacePack(FaceSet):
             raise InputError(f"{source} holds no images. Copy the pack and its index again.")
         header = self._records.read(0).labels
         # The header may be rounded, but not by this much.
-        if (
-            self.headed
-            and len(header) == 2
-            and header[0] * (1 - 1e-6) > int(self._records.keys[-1]) + 1
-        ):
+        last_key = int(self._records.keys[-1])
+        if self.headed and len(header) == 2 and header[0] * (1 - 1e-6) > last_key + 1:
             raise InputError(
                 f"{source} says that it holds {header[0] - 1:.0f} images, and its index lists "
                 f"{len(self)}. Copy {self._records.index_path.name} again."
