@@ -61,6 +61,11 @@ def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
     tempering = "data_root = 'old'\ntempering = dict(type='FaceDataset', data_root='old/test')\n"
     plan.write_text(extended + tempering)
     assert "old/test does not exist" in refusal("pipeline", plan)
+    _, _, log = run("pipeline", plan, "--cfg-options", "tempering=None")
+    assert log.count("finished earlier") == 3
+    (tmp_path / "optional.py").write_text("_base_ = 'plan.py'\ntempering = dict(optional=True)")
+    status, _, log = run("pipeline", "optional.py", "--work-dir", "work_dirs/plan")
+    assert status == 0 and "κ is not tempered" in log and log.count("finished earlier") == 3
     monkeypatch.setattr(ProgressHook, "after_train_iter", lambda *_, **__: pytest.fail("trained"))
     flags = plan, "--cfg-options", f"data_root={tmp_path / 'data'}"
     assert skipped(*flags) == ["mu", "other"] and skipped(*flags) == ["mu", "kappa", "other"]

@@ -207,7 +207,9 @@ def test_registered_kl_matches_sampling():
     assert (error < 4 * terms.std(dim=0) / math.sqrt(20_000)).all()
 
 
-def test_bad_arguments_are_refused():
+def test_bad_arguments_are_refused(monkeypatch):
+    # The first torch.compile in a process turns this default off.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     assert vmf.log_normalizer(-1.0, 8).isnan()
     for message, call in {
         "at least 2": lambda: vmf.entropy(1.0, 1),

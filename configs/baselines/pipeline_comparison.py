@@ -9,11 +9,12 @@ options = {
     **dict.fromkeys(["val_dataloader", "val_evaluator", "val_cfg"]),
 }
 recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
-sharp_recognizer = "mmhyperface::cosface/cosface_plainnet64_lfw.py"
 kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
 bea_kd = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
 members = ["@member1", "@member2", "@member3"]
+# The later members are stronger, at twice the cost: they see 64×64 pixels.
 sharper = {"model.preprocess.size": 64}
+stronger = {**sharper, "model.head.scale": 16.0, "train_dataloader.batch_size": 64}
 small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
 
 
@@ -34,7 +35,7 @@ stages = dict(recognizer1=dict(config=recognizer))
 for number, margin in ((2, 0.25), (3, 0.35)):
     settings = {"model.head.m3": margin, "model.head.centers_from": "@recognizer1"}
     stages[f"recognizer{number}"] = dict(
-        config=sharp_recognizer, options={"randomness.seed": number - 1, **settings}
+        config=recognizer, options={"randomness.seed": number - 1, **stronger, **settings}
     )
 for number in (1, 2, 3):
     settings = {"load_from": f"@recognizer{number}", **(sharper if number > 1 else {})}
@@ -95,7 +96,7 @@ for seed in range(3):
             stages[stage] = dict(config=kappa, options=scf)
         rows.setdefault(label, []).append(f"@{stage}")
 reference = "MSE to the mean"
-tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt")
+tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt", optional=True)
 
 lfw = dict(type="FaceDataset", data_root=data_root, ann_file="test.txt")
 cfp = dict(type="FaceDataset", data_root=f"{test_root}/Data/Images")

@@ -1,13 +1,14 @@
 # Three members, their κ, the distilled student, and the same student trained alone.
 work_dir = "work_dirs/lfw"
 data_root = "data/lfw"
-tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt")
+tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt", optional=True)
 
 recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
-sharp_recognizer = "mmhyperface::cosface/cosface_plainnet64_lfw.py"
 kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
 distill = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
+# The later members are stronger, at twice the cost: they see 64×64 pixels.
 sharper = {"model.preprocess.size": 64}
+stronger = {**sharper, "model.head.scale": 16.0, "train_dataloader.batch_size": 64}
 small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
 members = ["@member1", "@member2", "@member3"]
 
@@ -16,16 +17,18 @@ stages = dict(
     recognizer1=dict(config=recognizer),
     # Later members train against the first one's classifier, which puts them in its space.
     recognizer2=dict(
-        config=sharp_recognizer,
+        config=recognizer,
         options={
+            **stronger,
             "randomness.seed": 1,
             "model.head.m3": 0.25,
             "model.head.centers_from": "@recognizer1",
         },
     ),
     recognizer3=dict(
-        config=sharp_recognizer,
+        config=recognizer,
         options={
+            **stronger,
             "randomness.seed": 2,
             "model.head.m3": 0.35,
             "model.head.centers_from": "@recognizer1",

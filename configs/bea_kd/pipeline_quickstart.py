@@ -9,6 +9,10 @@ shorter = {
     _base_.distill: "mmhyperface::bea_kd/bea-kd_quickstart.py",
 }
 stages = {name: dict(config=shorter[stage.config]) for name, stage in _base_.stages.items()}
+for stage in _base_.stages.values():
+    for key in _base_.stronger:
+        stage.get("options", {}).pop(key, None)
+tempering = None  # It has no third set of people.
 options = dict(val_dataloader=None, val_evaluator=None, val_cfg=None)
 
 # All stages share labels and a space by construction. On hard faces, members trained this briefly

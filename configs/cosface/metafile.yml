@@ -4,13 +4,6 @@ Collections:
   Paper:
     Title: 'CosFace: Large Margin Cosine Loss for Deep Face Recognition'
 Models:
-- Name: cosface_plainnet64_lfw
-  In Collection: CosFace
-  Config: configs/cosface/cosface_plainnet64_lfw.py
-  Metadata:
-    Training Data: LFW split
-    Trained: true
-  Results: []
 - Name: cosface_plainnet_lfw
   In Collection: CosFace
   Config: configs/cosface/cosface_plainnet_lfw.py

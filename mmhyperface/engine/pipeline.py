@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ from mmhyperface.engine.caching import OutdatedCacheError
 from mmhyperface.engine.configs import datasets_in, find_config, load_config, moved
 from mmhyperface.engine.progress import ProgressHook
 from mmhyperface.engine.tempering import temper, tempering_people
-from mmhyperface.errors import InputError, located
+from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.formats.files import write_json
 from mmhyperface.models.base import FaceModel
@@ -117,9 +118,16 @@ class Pipeline:
         """What joins the stamp of a tempered model; nothing if the plan tempers none."""
         if not self.plan.get("tempering"):
             return {}
-        dataset = self._with_roots(self.plan["tempering"])
-        with located(f"{self.path}, tempering (tempering=None turns it off)"):
-            tempering_people(DATASETS.build(dataset))
+        dataset = dict(self._with_roots(self.plan["tempering"]))
+        optional = dataset.pop("optional", False)
+        try:
+            with located(f"{self.path}, tempering"):
+                tempering_people(DATASETS.build(dataset))
+        except InputError as error:
+            if not optional:
+                raise
+            warnings.warn(f"{error} Until then, κ is not tempered.", InputWarning, stacklevel=1)
+            return {}
         return dict(val_dataloader=dict(dataset=dataset))
 
     def _temper(self, model: FaceModel) -> None:
