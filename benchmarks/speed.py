@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [ROW ...] [--rounds N] [--device cpu|cuda]
 
-It runs on the CPU and, if there is one, on the GPU. The data is generated. The classifier's
-baseline needs 14 GB of memory.
+It runs on the CPU and, if there is one, on the GPU. The data is generated. The training rows
+need 17 GB of memory.
 """
 
 import argparse
