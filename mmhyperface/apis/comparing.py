@@ -13,6 +13,7 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_distributed, is_main_process
 
 from mmhyperface.apis.embedding import embed_batches, join
+from mmhyperface.engine.jobs import load_model
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError, located
 from mmhyperface.formats.embeddings import Embeddings
@@ -86,7 +87,8 @@ class Comparison(Pipeline):
             if (path := self._result_path(members, test)).is_file():
                 continue
             say(f"Scoring: {' + '.join(Path(member).stem for member in members)}, {name}")
-            model, own = model or self._load(members).to(get_device()), sets[name]
+            model = model or self._ready_to_score(load_model(members)).to(get_device())
+            own = sets[name]
             with located(name):
                 figures = resampled_figures(
                     own.embed(model),

@@ -27,6 +27,7 @@ from mmhyperface.engine.tempering import temper, tempering_people
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.formats.files import write_json
+from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
@@ -135,10 +136,9 @@ class Pipeline:
             dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
             model.tempering = temper(model.to(get_device()), dataset)
 
-    def _load(self, paths: list[str]) -> FaceModel:
-        """Load a model to score. An ensemble has no file to keep its tempering in."""
-        model = jobs.load_model(paths)
-        if len(paths) > 1:
+    def _ready_to_score(self, model: FaceModel) -> FaceModel:
+        """Temper an ensemble, which has no file to keep its tempering in."""
+        if isinstance(model, BEATeacher):
             self._temper(model)
         return model
 
@@ -253,7 +253,8 @@ class Pipeline:
         barrier()
 
     def _evaluate(self, label: str, paths: list[str], sets: dict[str, Config]) -> dict[str, Any]:
-        load, figures = cache(lambda: self._load(paths)), {}
+        model, figures = jobs.load_model(paths), {}
+        ready = cache(self._ready_to_score)
         for name, cfg in sets.items():
             settings = {
                 k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))
@@ -265,9 +266,9 @@ class Pipeline:
                 figures[name] = json.loads(stored.read_text())
                 continue
             say(f"Scoring: {label}, {name}")
-            figures[name] = jobs.evaluate(cfg, load())
+            figures[name] = jobs.evaluate(cfg, ready(model))
             if is_main_process():
                 write_json(stored, figures[name])
             barrier()
-        weights = sum(parameter.numel() for parameter in jobs.load_model(paths).parameters())
+        weights = sum(parameter.numel() for parameter in model.parameters())
         return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)
