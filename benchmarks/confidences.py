@@ -18,6 +18,7 @@ from torch import Tensor
 
 from mmhyperface.apis import kappa_fitting as fitting
 from mmhyperface.datasets import FaceDataset, RandomDegrade
+from mmhyperface.datasets.degradations import KINDS
 from mmhyperface.formats.embeddings import Embeddings
 from mmhyperface.formats.face_set import sample_people
 from mmhyperface.formats.faces import open_faces
@@ -27,12 +28,12 @@ from mmhyperface.models.baselines import PFEGHead
 from mmhyperface.protocols.centers import leave_one_out_centers
 from mmhyperface.protocols.comparison import compare_runs
 from mmhyperface.protocols.gains import mixed_pairs
-from mmhyperface.protocols.tempering import fit_tempering
+from mmhyperface.protocols.tempering import fit_tempering, tempered
 from mmhyperface.scoring.paired import resampled_figures
 from mmhyperface.visualization.tables import comparison_markdown
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
-OTHER_KINDS = "motion", "darkness", "glare", "speckle", "pixelation"
+OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]
 
 
 class ByPerson(torch.utils.data.Dataset):
@@ -105,7 +106,7 @@ def score(model: Any, heads: dict[str, Any], dataset: FaceDataset, pair_list: An
             arrays["precision"] = fitting.predict(head, features, norm)
         elif head is not None:
             arrays["kappa_raw"] = raw = fitting.predict(head, features, norm)
-            arrays["kappa"] = tempering["scale"] * raw ** tempering["power"]
+            arrays["kappa"] = tempered(raw, tempering)
         return resampled_figures(Embeddings(faces.source, arrays), pairs, faces.labels, [1e-2])
 
     runs = {method: [figures(*head) for head in own] for method, own in heads.items()}

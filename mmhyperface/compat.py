@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import mmengine.config.config
@@ -29,8 +28,8 @@ from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import nn
 
 from mmhyperface.errors import InputError
+from mmhyperface.formats.shipped import PACKAGE_DIR
 
-PACKAGE_DIR = Path(__file__).parent
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -81,14 +80,14 @@ def fastest_safe_layout(network: nn.Module) -> torch.memory_format:
     return torch.channels_last
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(device: str = "cpu") -> None:
     """Have glibc reuse what large tensors free, unless the user has tuned it.
 
     By default it hands that memory back, and a network on a CPU then spends up to half of its
     time faulting the pages in again.
     """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if not tuned and platform.libc_ver()[0] == "glibc":
+    if device == "cpu" and not tuned and platform.libc_ver()[0] == "glibc":
         for setting, size in ((_M_MMAP_THRESHOLD, 1 << 25), (_M_TRIM_THRESHOLD, 1 << 29)):
             ctypes.CDLL(None).mallopt(setting, size)
 

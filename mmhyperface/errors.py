@@ -27,5 +27,8 @@ def optional(module: str, purpose: str, packages: str) -> Any:
     """Import a library that is not installed with this one."""
     try:
         return importlib.import_module(module)
-    except ImportError:
-        raise InputError(f"{purpose} needs {module}. Run: pip install {packages}") from None
+    except ImportError as error:
+        absent = error.name == module.partition(".")[0]
+        fault = "" if absent else f", which does not load ({error})"
+        remedy = f"pip install {'' if absent else '--upgrade '}{packages}"
+        raise InputError(f"{purpose} needs {module}{fault}. Run: {remedy}") from None

@@ -2,8 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator, Sized
+from typing import TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
+PATIENCE = 2.0
+"""Seconds before work that is usually quick shows a bar."""
 
 
 def _first_process() -> bool:
@@ -11,7 +17,7 @@ def _first_process() -> bool:
 
 
 def progress_bar(
-    description: str, total: int, initial: int = 0, unit: str = "face", delay: float = 0
+    description: str, total: int | None, initial: int = 0, unit: str = "face", delay: float = 0
 ) -> tqdm:
     """Make a bar, shown after ``delay`` seconds, that redraws rarely when it goes to a file."""
     return tqdm(
@@ -24,6 +30,15 @@ def progress_bar(
         maxinterval=60,
         disable=not _first_process(),
     )
+
+
+def tracked(items: Iterable[Item], description: str, unit: str = "face") -> Iterator[Item]:
+    """Yield the items, and show a bar if working through them takes a while."""
+    total = len(items) if isinstance(items, Sized) else None
+    with progress_bar(description, total, unit=unit, delay=PATIENCE) as bar:
+        for item in items:
+            yield item
+            bar.update()
 
 
 def say(message: str) -> None:

@@ -75,6 +75,7 @@ def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
 
 def test_work_that_another_command_holds_is_put_off(tmp_path):
     (tmp_path / "plan.py").write_text("stages = dict(a={})")
+    (tmp_path / "locks").mkdir()
     order, held = [], FileLock(tmp_path / "locks/a.lock")
     held.acquire()
     jobs = [

@@ -80,7 +80,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_a_cut_pointer_still_finds_it(
     command = "train", tmp_path / "c.py", "--resume", "--cfg-options", "train_cfg.max_epochs=2"
     with files_no_larger_than(first.stat().st_size // 2):
         status, _, log = run(*command)
-    assert status == 1 and "epoch_2.pth: File too large" in log and "Traceback" not in log
+    assert status == 1 and "epoch_2.pth: File too large. Finished" in log and "Traceback" not in log
     assert [path.name for path in first.parent.glob("*epoch*")] == ["epoch_1.pth"]
     (first.parent / "last_checkpoint").write_text("")
     _, _, log = run(*command)

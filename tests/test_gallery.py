@@ -180,7 +180,8 @@ def test_a_killed_save_leaves_the_gallery_whole(inferencer, tmp_path):
         gallery.save()
 
     assert in_processes(killed) == [-signal.SIGKILL] and gallery.path.read_bytes() == before
-    assert next(tmp_path.glob(".g.*.partial")).stat().st_size > 10_000
+    assert (tmp_path / ".g.partial").stat().st_size > 10_000
+    (tmp_path / ".g.123.partial").write_text("from a writer that got no lock")
     gallery.remove("a")
     gallery.save()
     assert Gallery(gallery.path).people() == {"b": 1} and not list(tmp_path.glob("*.partial"))

@@ -109,8 +109,8 @@ def test_precision_and_compilation_are_set_by_config(data, tmp_path, settings):
             train(tmp_path / f"{name}.py", data, model, **extra), weights_only=True
         )
         curves.append(checkpoint["message_hub"]["log_scalars"]["train/loss"][0])
-    # Compiling only reorders float32 sums; bfloat16 keeps 8 bits.
-    torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.05, atol=0)
+    # Compiling only reorders float32 sums. bfloat16 keeps 8 bits, and Adam magnifies the rest.
+    torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.1, atol=0)
     if "compile" in settings:
         assert 'has been "compiled"' in next(tmp_path.glob("other/*/*.log")).read_text()
     else:

@@ -1,21 +1,17 @@
 # Every baseline against HypersFace and BEA-KD; run it with "mmhyperface compare". data_root holds
 # the LFW split, and test_root CFP. For other data, change `options` and `tests`.
+_base_ = "../bea_kd/pipeline_lfw.py"
+
 work_dir = "work_dirs/comparison"
-data_root = "data/lfw"
+data_root = _base_.data_root
 test_root = "data/cfp"
 
 options = {
     "train_dataloader.dataset.ann_file": "train_no_cfp.txt",
     **dict.fromkeys(["val_dataloader", "val_evaluator", "val_cfg"]),
 }
-recognizer = "mmhyperface::cosface/cosface_plainnet_lfw.py"
-kappa = "mmhyperface::hypersface/hypersface_plainnet_lfw.py"
-bea_kd = "mmhyperface::bea_kd/bea-kd_plainnet_lfw.py"
-members = ["@member1", "@member2", "@member3"]
-# The later members are stronger, at twice the cost: they see 64×64 pixels.
-sharper = {"model.preprocess.size": 64}
-stronger = {**sharper, "model.head.scale": 16.0, "train_dataloader.batch_size": 64}
-small = {"model.backbone.channels": [24, 48, 48, 64, 40]}
+recognizer, kappa, bea_kd = _base_.recognizer, _base_.kappa, _base_.distill
+members, sharper, small = _base_.members, _base_.sharper, _base_.small
 
 
 def baseline(name: str) -> str:
@@ -31,15 +27,9 @@ def taught(teachers: list, cache: str, **more: object) -> dict:
     }
 
 
-stages = dict(recognizer1=dict(config=recognizer))
-for number, margin in ((2, 0.25), (3, 0.35)):
-    settings = {"model.head.m3": margin, "model.head.centers_from": "@recognizer1"}
-    stages[f"recognizer{number}"] = dict(
-        config=recognizer, options={"randomness.seed": number - 1, **stronger, **settings}
-    )
-for number in (1, 2, 3):
-    settings = {"load_from": f"@recognizer{number}", **(sharper if number > 1 else {})}
-    stages[f"member{number}"] = dict(config=kappa, options=settings)
+# The teachers are the LFW recipe's.
+stages = {k: stage for k, stage in _base_.stages.items() if k.startswith(("recognizer", "member"))}
+stages["_delete_"], evaluation = True, None
 wider = {"model.student.backbone.channels": [28, 56, 56, 80, 64]}
 stages["assistant"] = dict(config=baseline("takd"), options=taught(["@member3"], "one_mu", **wider))
 for name in ("pfe-g", "pfe-v"):
@@ -96,7 +86,6 @@ for seed in range(3):
             stages[stage] = dict(config=kappa, options=scf)
         rows.setdefault(label, []).append(f"@{stage}")
 reference = "MSE to the mean"
-tempering = dict(type="FaceDataset", data_root=data_root, ann_file="val.txt", optional=True)
 
 lfw = dict(type="FaceDataset", data_root=data_root, ann_file="test.txt")
 cfp = dict(type="FaceDataset", data_root=f"{test_root}/Data/Images")

@@ -14,7 +14,7 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_main_process
 from torch.utils.data import DataLoader, Dataset
 
-from mmhyperface.compat import keep_freed_memory
+from mmhyperface.compat import keep_freed_memory, on_cpu
 from mmhyperface.engine.jobs import load_model
 from mmhyperface.errors import InputError
 from mmhyperface.formats.bins import FaceBin
@@ -24,7 +24,7 @@ from mmhyperface.formats.faces import open_faces
 from mmhyperface.formats.files import check_target
 from mmhyperface.formats.npz import write_npz
 from mmhyperface.models.base import FaceModel, evaluating
-from mmhyperface.progress import progress_bar, say
+from mmhyperface.progress import progress_bar, say, tracked
 
 _ROWS_A_PART = 1 << 12
 
@@ -51,7 +51,7 @@ class _Decoded(Dataset):
 
 def usual_batch_size() -> int:
     # On a CPU, larger batches leave the cache and spend a third of their time on page faults.
-    return 12 if get_device() == "cpu" else 192
+    return 12 if on_cpu() else 192
 
 
 def image_batches(
@@ -64,9 +64,8 @@ def image_batches(
     """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress."""
     batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
-    workers = 0 if get_device() == "cpu" else 4
-    if not workers:
-        keep_freed_memory()
+    workers = 0 if on_cpu() else 4
+    keep_freed_memory(get_device())
     batches = DataLoader(
         _Decoded(faces, indices, batch_size, skip_damaged), None, num_workers=workers
     )
@@ -173,7 +172,9 @@ def embed_to_file(
     settings: dict[str, Any] = dict(space_id=model.space_id, flip=flip)
     if isinstance(faces, FaceBin):
         settings["issame"] = faces.same
-    rows = write_embeddings(out, lambda: map(np.load, paths), **settings)
+    rows = write_embeddings(
+        out, lambda: map(np.load, tracked(paths, "Joining", "part")), **settings
+    )
     shutil.rmtree(scratch, ignore_errors=True)
     return dict(
         out=out, images=rows, skipped=len(faces) - rows, dim=model.dim, space_id=model.space_id

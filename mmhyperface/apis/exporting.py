@@ -13,12 +13,12 @@ from torch import Tensor, nn
 import mmhyperface
 from mmhyperface.errors import InputError, optional
 from mmhyperface.formats.calibration import check_model, rule_of
-from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
+from mmhyperface.formats.checkpoints import RECORD, read_checkpoint
 from mmhyperface.formats.files import check_target, write_bytes
 from mmhyperface.formats.images import CROP_SIZE
 from mmhyperface.models import FaceRecognizer, load_recognizer
 from mmhyperface.models.backbones.onnx import OnnxBackbone, open_session
-from mmhyperface.models.storage import describe
+from mmhyperface.models.storage import save_recognizer
 
 FORMAT_VERSION = 1
 _OPSET = 17
@@ -164,10 +164,6 @@ def publish(model: str | Path, out: str | Path) -> dict[str, Any]:
     """Copy a checkpoint without its classifier, its training state, its config and its paths."""
     check_target(out, model)
     dropped = sorted(read_checkpoint(model).keys() - {"state_dict", RECORD})
-    network = load_recognizer(model)
-    record = describe(network)
-    if network.calibration is not None:
-        record["calibration"] = network.calibration
-    write_checkpoint(out, {"state_dict": network.state_dict(), RECORD: record, "meta": {}})
+    save_recognizer(out, load_recognizer(model), calibrated=True)
     sizes = [Path(path).expanduser().stat().st_size for path in (model, out)]
     return dict(out=str(out), bytes_before=sizes[0], bytes=sizes[1], dropped=dropped)

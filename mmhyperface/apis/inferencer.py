@@ -64,8 +64,7 @@ class FaceInferencer:
             self.model.to(torch.device(device or get_device()))
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"Cannot use the device {device}: {error}") from None
-        if self.model.device.type == "cpu":
-            keep_freed_memory()
+        keep_freed_memory(self.model.device.type)
         self._detector = Detector(detector) if detector else None
         self.calibration = read_calibration(calibration) if calibration else self.model.calibration
         self._rule = None

@@ -163,13 +163,11 @@ def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_dam
     remedy = "pass --estimate-centers to fit κ on other people"
     preparation.check_class_count(path, model.head.num_classes, faces, remedy)
     probe = [i for i in spread(len(faces), preparation.PROBE_IMAGES) if faces.label(i) >= 0]
-    mus, labels = [], list[int]()
-    for read, images in image_batches(faces, probe, "Checking the centres", None, skip_damaged):
-        with evaluating(model):
-            mus.append(model.embed(images.to(model.device)).mu)
-        labels += map(faces.label, read)
-    own = torch.tensor(labels, device=model.device)
-    rank = center_rank(torch.cat(mus), model.head.centers(own), own)
+    batches = (
+        dict(inputs=images, data_samples=dict(label=torch.tensor([*map(faces.label, read)])))
+        for read, images in image_batches(faces, probe, "Checking the centres", None, skip_damaged)
+    )
+    rank = preparation.own_center_rank(model, batches)
     preparation.check_landing(rank, 0.9, f"their centres in {path}", f"Or {remedy}.")
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from mmhyperface.apis.embedding import image_batches
 from mmhyperface.apis.reporting import Report
-from mmhyperface.engine.configs import SHIPPED
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError
 from mmhyperface.formats import att
@@ -19,6 +18,7 @@ from mmhyperface.formats.images import encode_image
 from mmhyperface.formats.joined import Subset
 from mmhyperface.formats.lists import write_list
 from mmhyperface.formats.logs import read_losses
+from mmhyperface.formats.shipped import SHIPPED
 from mmhyperface.progress import say
 from mmhyperface.protocols.verification import FOLDS
 from mmhyperface.visualization.tables import results_tables

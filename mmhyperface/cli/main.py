@@ -5,6 +5,7 @@ progress go to standard error. Nothing heavy is imported until a subcommand runs
 """
 
 import argparse
+import io
 import json
 import os
 import re
@@ -18,6 +19,13 @@ import mmhyperface
 from mmhyperface.cli import data, deploy, gallery, insight, models, runs, scores
 from mmhyperface.cli.spawn import spawn
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.formats.files import lack_of_room
+
+_UPSTREAM_WARNINGS = (
+    "Fail to import ``MultiScaleDeformable",
+    "pkg_resources is deprecated",
+    "Multi-processing start method",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -41,6 +49,16 @@ def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: 
 
 def _message(error: Exception, from_config: bool) -> str | None:
     """Word a user's mistake; ``None`` for what may be a fault of ours, and needs its traceback."""
+    if full := lack_of_room(error):
+        return (
+            f"Cannot write {full.filename or 'to the output folder'}: {full.strerror}. Finished "
+            "files are as they were; make room, and run the command again."
+        )
+    if isinstance(error, ImportError) and f"{os.sep}cv2{os.sep}" in (error.path or ""):
+        return (
+            f"OpenCV does not load: {error}. On a machine without a display, run: pip uninstall "
+            "--yes opencv-python && pip install --force-reinstall --no-deps opencv-python-headless"
+        )
     if isinstance(error, InputError | OSError):
         # A loader worker's error arrives with its traceback pasted before the message.
         return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
@@ -55,10 +73,12 @@ def _message(error: Exception, from_config: bool) -> str | None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return the exit status."""
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
     args = build_parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning  # type: ignore[assignment]
-        for upstream in ("Fail to import ``MultiScaleDeformable", "pkg_resources is deprecated"):
+        for upstream in _UPSTREAM_WARNINGS:
             warnings.filterwarnings("ignore", upstream)
         warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|torch")
         try:

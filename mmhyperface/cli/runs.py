@@ -11,6 +11,8 @@ from mmhyperface.cli.arguments import (
     add_skip_damaged,
     positive,
 )
+from mmhyperface.errors import InputError
+from mmhyperface.formats.shipped import FOLDER, shipped_configs
 
 
 def add_commands(commands: Any) -> None:
@@ -19,6 +21,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--work-dir", default="work_dirs/quickstart", help="default: %(default)s")
     add_skip_damaged(parser)
     add_cfg_options(parser)
+
+    parser = add_command(commands, "configs", configs, "bea_kd")
+    parser.add_argument("word", nargs="?", default="", help="list only the names that hold it")
 
     parser = add_command(commands, "train", train, "configs/bea_kd/bea-kd_quickstart.py --amp")
     _add_config(parser)
@@ -59,9 +64,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "config", help="a config file, or a shipped one as mmhyperface::FOLDER/FILE"
-    )
+    parser.add_argument("config", help="a config file, or a name that 'mmhyperface configs' lists")
     parser.add_argument("--work-dir", help="for logs and checkpoints (default: under work_dirs/)")
     add_cfg_options(parser)
     add_launcher(parser)
@@ -84,6 +87,13 @@ def quickstart(args: argparse.Namespace) -> Result:
     results = run_quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
     files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
     return results, f"{results_text(results)}\n\n{files}"
+
+
+def configs(args: argparse.Namespace) -> Result:
+    """List the shipped configs, by the names that commands and _base_ take."""
+    if not (names := [name for name in shipped_configs() if args.word in name]):
+        raise InputError(f"No config's name holds {args.word!r}. Leave it out to list them all.")
+    return dict(folder=str(FOLDER), configs=names), "\n".join(names)
 
 
 def train(args: argparse.Namespace) -> Result:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmhyperface.cli.arguments import Result, add_command, add_data, open_data, positive, whole
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError
 
 _IJB = "ijb_pairs", "ijb_galleries", "ijb_probes"
 _POOLING = "detector_scores", "use_norm", "pooling", "reduce"
@@ -92,25 +92,9 @@ def add_commands(commands: Any) -> None:
 
 def pairs(args: argparse.Namespace) -> Result:
     """Draw a balanced list of pairs in ten folds from labelled faces."""
-    import warnings
+    from mmhyperface.formats.pair_lists import draw_pairs
 
-    import numpy as np
-
-    from mmhyperface.errors import located
-    from mmhyperface.formats.files import check_target
-    from mmhyperface.formats.pair_lists import write_pairs
-    from mmhyperface.protocols.pairs import balanced_pairs
-
-    check_target(args.out, args.data)
-    faces = open_data(args)
-    faces.require_labels()
-    with located(faces.source):
-        drawn = balanced_pairs(faces.people(), args.count, np.random.default_rng(args.seed))
-    if len(drawn.same) <= args.count - 20:
-        message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
-        warnings.warn(message, InputWarning, stacklevel=1)
-    write_pairs(args.out, drawn, faces.names)
-    done = dict(out=args.out, pairs=len(drawn.same), seed=args.seed)
+    done = draw_pairs(open_data(args), args.out, args.count, args.seed)
     return done, "Wrote {pairs:,} pairs, half of them of one person, to {out}".format(**done)
 
 

@@ -16,11 +16,16 @@ def _between(mild: float, severe: float, severity: float) -> float:
     return mild * (severe / mild) ** severity
 
 
+def _coarsened(image: np.ndarray, factor: float, enlarging: int) -> np.ndarray:
+    size = image.shape[1::-1]
+    small = [max(1, round(side / factor)) for side in size]
+    shrunk = cv2.resize(image, small, interpolation=cv2.INTER_AREA)
+    return cv2.resize(shrunk, size, interpolation=enlarging)
+
+
 def low_resolution(image: np.ndarray, severity: float) -> np.ndarray:
     """Shrink by 3 to 12 times, and enlarge again."""
-    size = image.shape[1::-1]
-    small = [max(1, round(side / _between(3, 12, severity))) for side in size]
-    return cv2.resize(cv2.resize(image, small, interpolation=cv2.INTER_AREA), size)
+    return _coarsened(image, _between(3, 12, severity), cv2.INTER_LINEAR)
 
 
 def blur(image: np.ndarray, severity: float) -> np.ndarray:
@@ -85,10 +90,7 @@ def speckle(image: np.ndarray, severity: float) -> np.ndarray:
 
 def pixelation(image: np.ndarray, severity: float) -> np.ndarray:
     """Replace squares of 3 to 9 pixels by their mean."""
-    size = image.shape[1::-1]
-    small = [max(1, round(side / _between(3, 9, severity))) for side in size]
-    shrunk = cv2.resize(image, small, interpolation=cv2.INTER_AREA)
-    return cv2.resize(shrunk, size, interpolation=cv2.INTER_NEAREST)
+    return _coarsened(image, _between(3, 9, severity), cv2.INTER_NEAREST)
 
 
 _USUAL = "low_resolution", "blur", "occlusion", "noise", "jpeg"

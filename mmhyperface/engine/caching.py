@@ -42,6 +42,7 @@ def _origin(model: Distiller, dataset: FaceDataset) -> dict[str, Any]:
         teacher=model.origin,
         dim=model.target_size,
         data=dataset.faces.digest(),
+        index=dataset.faces.index_digest(),
         augmentation=[dataset.transforms, dataset.view],
         replay=adaptive_avg_pool2d(images, 2).flatten().double().round(decimals=2),
     )
@@ -53,7 +54,7 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
     teachers = [dict(t, members=sorted(t["members"])) for t in (made["teacher"], origin["teacher"])]
     if teachers[0] != teachers[1]:
         fault = "other teachers, with another reduce, or for another kind of distiller"
-    elif made["data"] != origin["data"]:
+    elif made["data"] != origin["data"] or made.get("index") not in (None, origin["index"]):
         fault = f"other data ({made['images']} images; {dataset.faces.source} has {len(dataset)})"
     elif made["augmentation"] != origin["augmentation"]:
         fault = "other augmentations"
@@ -65,7 +66,7 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
         f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
         "model.cache.path a new folder."
     )
-    wanted = [teachers[1], origin["data"], origin["augmentation"]]
+    wanted = [teachers[1], origin["data"] + origin["index"], origin["augmentation"]]
     error.origin = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:12]
     raise error
 

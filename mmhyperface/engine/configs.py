@@ -6,23 +6,20 @@ from typing import Any
 
 from mmengine.config import Config
 
-from mmhyperface.compat import PACKAGE_DIR
 from mmhyperface.errors import InputError
-from mmhyperface.registry import MODELS
+from mmhyperface.formats.shipped import FOLDER, SHIPPED
 
-SHIPPED = f"{MODELS.scope}::"
 _NAMES = "type", "prefix", "sets"  # Never paths from a root, whatever they are called.
 
 
 def find_config(name: str | Path, folder: Path = Path()) -> Path:
     """Find a config from ``folder``, or a shipped one such as ``mmhyperface::bea_kd/….py``."""
-    shipped = PACKAGE_DIR / ".mim" / "configs"
     name = str(name)
-    path = shipped / name[len(SHIPPED) :] if name.startswith(SHIPPED) else folder / name
+    path = FOLDER / name[len(SHIPPED) :] if name.startswith(SHIPPED) else folder / name
     if not path.is_file():
         raise InputError(
-            f"There is no config {name}. Correct the path, or name one of those in {shipped} "
-            f"as {SHIPPED}FOLDER/FILE.py."
+            f"There is no config {name}. Correct the path, or name one that 'mmhyperface configs' "
+            "lists."
         )
     return path
 

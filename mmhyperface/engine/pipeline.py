@@ -5,9 +5,7 @@ and the checkpoints that it starts from. It trains in a folder named after that 
 interrupted stage resumes, and a changed one never resumes from the old one's state.
 """
 
-import hashlib
 import json
-import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -21,8 +19,9 @@ from mmengine.dist import barrier, is_main_process
 
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import OutdatedCacheError
-from mmhyperface.engine.configs import datasets_in, find_config, load_config, moved
+from mmhyperface.engine.configs import find_config, load_config, moved
 from mmhyperface.engine.progress import ProgressHook
+from mmhyperface.engine.stamps import Stamper
 from mmhyperface.engine.tempering import temper, tempering_people
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.formats.checkpoints import RECORD, read_checkpoint, write_checkpoint
@@ -33,41 +32,6 @@ from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
 
 RESULTS_VERSION = 1
-# Settings that cannot change a result.
-_INCIDENTAL = {
-    "data_root",
-    "launcher",
-    "log_level",
-    "num_workers",
-    "persistent_workers",
-    "path",  # Of a teacher cache, which is checked against its origin.
-    "pin_memory",
-    "quiet",
-    "resume",
-    "test_root",
-    "work_dir",
-}
-
-
-@cache
-def _digest_file(path: Path, version: tuple[int, int]) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def _essence(value: Any) -> Any:
-    """Reduce settings to what decides a result, with files by content rather than by path."""
-    if isinstance(value, Mapping):
-        return {str(k): _essence(v) for k, v in value.items() if k not in _INCIDENTAL}
-    if isinstance(value, list | tuple):
-        return [_essence(item) for item in value]
-    if isinstance(value, str) and "." in value and os.path.isfile(value):
-        status = Path(value).stat()
-        return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
-    return value
 
 
 def _run_stage(cfg: Config, title: str) -> None:
@@ -106,7 +70,7 @@ class Pipeline:
                 f"{self.path} has no stages. Give it stages = dict(NAME=dict(config=...)), or, "
                 "if it is one run's config, use 'mmhyperface train'."
             )
-        self._data_digests: dict[str, str] = {}
+        self._stamp = Stamper()
 
     def _with_roots(self, settings: Any) -> Any:
         """Apply ``--cfg-options data_root=…`` to a part of the plan itself."""
@@ -161,7 +125,7 @@ class Pipeline:
         # Read everything first, so that a slip in the last stage does not cost the others' time.
         configs, rows = self.read()
         for cfg in rows[0][2].values() if rows else ():
-            self._digest_data(cfg.test_dataloader.dataset)
+            self._stamp.digest_data(cfg.test_dataloader.dataset)
         for number, (name, cfg) in enumerate(configs.items(), 1):
             self._train(name, cfg, f"[{number}/{len(configs)}] {name}")
         models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
@@ -212,26 +176,19 @@ class Pipeline:
                 sets,
             )
 
-    def _digest_data(self, dataset: Mapping[str, Any]) -> str:
-        key = repr([dataset.get(k) for k in ("data_root", "ann_file", "landmarks", "sets")])
-        if key not in self._data_digests:
-            self._data_digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest()
-        return self._data_digests[key]
-
-    def _stamp(self, settings: Mapping[str, Any]) -> str:
-        data = [self._digest_data(dataset) for dataset in datasets_in(settings)]
-        text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
-        return hashlib.sha256(text.encode()).hexdigest()[:12]
-
     def _train(self, name: str, cfg: Config, title: str) -> None:
-        stamp = self._stamp({k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")})
-        target, meta = self.checkpoint(name), dict(stamp=stamp)
+        settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")}
+        target, sampled = self.checkpoint(name), self._stamp(settings, with_index=False)
+        finished = read_checkpoint(target).get("meta", {}) if target.is_file() else {}
+        # Work that was stamped by a sample of its data alone still counts.
+        whole = finished.get("stamp") != sampled and not self.stage_folder(name, sampled).is_dir()
+        meta = dict(stamp=self._stamp(settings, whole))
         if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
-            meta["tempered_on"] = self._stamp(self._tempering)
-        if target.is_file() and read_checkpoint(target).get("meta") == meta:
+            meta["tempered_on"] = self._stamp(self._tempering, with_index=False)
+        if finished == meta:
             say(f"{title}: finished earlier, skipped")
             return
-        cfg.work_dir = str(self.stage_folder(name, stamp))
+        cfg.work_dir = str(self.stage_folder(name, meta["stamp"]))
         if latest := jobs.latest_checkpoint(cfg.work_dir):
             cfg.load_from, cfg.resume = latest, True
         try:

@@ -110,9 +110,9 @@ def _probe(model: FaceRecognizer, batches: Iterable[Any]) -> tuple[Tensor, Tenso
     return mu, centers, labels
 
 
-def own_center_rank(model: FaceRecognizer, dataset: FaceDataset) -> float:
-    """Measure how well a model's classifier fits some clean images of a dataset."""
-    return center_rank(*_probe(model, dataset.clean().probe(PROBE_IMAGES)))
+def own_center_rank(model: FaceRecognizer, batches: Iterable[Any]) -> float:
+    """Measure how well a model's classifier fits some clean, labelled images."""
+    return center_rank(*_probe(model, batches))
 
 
 def share_centers(model: FaceRecognizer, path: str, dataset: FaceDataset) -> FaceRecognizer:

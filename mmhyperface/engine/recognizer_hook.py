@@ -126,7 +126,7 @@ class RecognizerHook(Hook):
         preparation.check_labels(dataset, head.num_classes)
         if head.frozen and not runner.iter:
             preparation.check_landing(
-                preparation.own_center_rank(owner, dataset),
+                preparation.own_center_rank(owner, dataset.clean().probe(preparation.PROBE_IMAGES)),
                 self.min_center_rank,
                 f"their centres in {source}",
                 "If that model is only weak, lower default_hooks.recognizer.min_center_rank.",

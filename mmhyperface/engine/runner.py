@@ -49,8 +49,7 @@ class FaceRunner(Runner):
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.distributed and compat.on_cpu() and not is_distributed():
             compat.start_group(self.launcher, env_cfg.get("dist_cfg", {}))
-        if compat.on_cpu():
-            compat.keep_freed_memory()
+        compat.keep_freed_memory(compat.get_device())
         super().setup_env(env_cfg)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:

@@ -7,6 +7,7 @@ since NumPy's own constructors can be made to read raw bytes as pointers.
 import mmap
 import pickle
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -141,3 +142,6 @@ class FaceBin(FaceSet):
 
     def encoded(self, index: int) -> bytes:
         return self._images[index]
+
+    def index_bytes(self) -> Iterator[Any]:
+        yield from (self.same, *self._images)

@@ -15,7 +15,15 @@ from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.files import atomic_path
 from mmhyperface.formats.images import is_image_name
 from mmhyperface.formats.names import Finder, stem
-from mmhyperface.formats.text import clean_name, image_rows, iter_rows, real_number, unreadable
+from mmhyperface.formats.text import (
+    Row,
+    WithGap,
+    clean_name,
+    image_rows,
+    iter_rows,
+    real_number,
+    unreadable,
+)
 
 NO_GROUP = "(no group)"
 
@@ -33,6 +41,7 @@ def read_image_table(
         widths: How many numbers a line may have; by default, as many as the first.
     """
     find, table = Finder(names), None
+    most, gapped = 0, dict[int, Row]()
     for row in image_rows(path, form, find):
         # A row's number may come before the image, or all of the numbers.
         at = next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
@@ -41,6 +50,11 @@ def read_image_table(
         widths = widths or [max(1, len(numbers))]
         if len(numbers) not in widths or None in numbers:
             raise unreadable(path, row, form)
+        most = max(most, len(numbers))
+        if isinstance(row.fields, WithGap):
+            gapped.setdefault(len(numbers), row)
+        if gapped and min(gapped) < most:  # The later numbers would move up a column.
+            raise InputError(f"{path}, line {gapped[min(gapped)].line}: a cell is empty. Fill it.")
         values, place = numbers[columns], f"{path}, line {row.line}"
         if table is None:
             table = np.full((len(names), len(values)), np.nan)

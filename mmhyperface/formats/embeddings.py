@@ -8,6 +8,7 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.formats.npz import Column, StoredArray, open_npz, write_npz
+from mmhyperface.progress import tracked
 
 FORMAT_VERSION = 1
 _ROWS_A_BLOCK = 1 << 13
@@ -94,7 +95,7 @@ class Embeddings:
             blocks = array.blocks(_ROWS_A_BLOCK)
         else:
             blocks = (array[start : start + _ROWS_A_BLOCK] for start in starts)
-        for start, block in zip(starts, blocks, strict=True):
+        for start, block in zip(tracked(starts, str(self.source), "block"), blocks, strict=True):
             block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
             squares = np.einsum("nd,nd->n", block, block)
             self._check(np.isfinite(squares) & (squares > 0), start, f"a zero or non-finite {key}")

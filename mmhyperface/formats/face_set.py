@@ -4,13 +4,16 @@ import hashlib
 import os
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.images import CROP_SIZE, decode_image, fit_crop, read_image_file
+from mmhyperface.progress import tracked
 
 UNLABELLED = -1
 _MOST_IMAGES_A_PERSON = 30
@@ -111,7 +114,7 @@ class FaceSet(ABC):
     def digest(self) -> str:
         """Fingerprint the size of the set, and the labels and content of its checked images."""
         digest = hashlib.sha256(str(len(self)).encode())
-        for index in spread(len(self), CHECKED_ON_OPENING):
+        for index in tracked(spread(len(self), CHECKED_ON_OPENING), "Comparing the data"):
             digest.update(
                 f" {self.label(index)} ".encode() + os.fsencode(Path(self.name(index)).name)
             )
@@ -121,9 +124,22 @@ class FaceSet(ABC):
                 continue
         return digest.hexdigest()[:16]
 
+    def index_bytes(self) -> Iterator[Any]:
+        """Yield what is known of every image without reading it, as buffers."""
+        yield self.labels
+
+    def index_digest(self) -> str:
+        """Fingerprint the rest of a set that ``digest`` only samples; empty for a smaller one."""
+        if len(self) <= CHECKED_ON_OPENING:
+            return ""
+        digest = hashlib.sha256()
+        for part in self.index_bytes():
+            digest.update(part)
+        return digest.hexdigest()[:16]
+
     def source_digest(self) -> str:
         """Fingerprint what the faces are made from, where that is quicker than making them."""
-        return self.digest()
+        return self.digest() + self.index_digest()
 
     def require_labels(self) -> None:
         """Stop if an image belongs to nobody."""

@@ -6,7 +6,7 @@ import mmap
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +33,38 @@ def release(data: Any) -> None:
         data.madvise(mmap.MADV_DONTNEED)
 
 
-def _lack_of_room(error: BaseException | None) -> OSError | None:
+def lack_of_room(error: BaseException | None) -> OSError | None:
     """Find a full disk behind an error; ``torch.save`` hides it under one of its own."""
-    while error is not None and not error.__suppress_context__:
+    while error is not None:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return error
-        error = error.__context__
+        error = None if error.__suppress_context__ else error.__context__
     return None
+
+
+def _reserve(target: Path, held: ExitStack) -> Path:
+    """Name the file to write first, and keep other writers off it while ``held`` is open.
+
+    The usual name takes over what a killed writer left; the lock tells that from a live writer's
+    file. It is on a file of its own, since on an SMB share it would block our own writes.
+    """
+    with suppress(ImportError, OSError):  # Someone else is writing, or there are no locks here.
+        import fcntl
+
+        lock = target.with_name(f".{target.name}.writing")
+        file = os.open(lock, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        held.callback(os.close, file)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if not isinstance(error, BlockingIOError):
+                lock.unlink()
+            raise
+        if os.path.samestat(os.fstat(file), lock.stat()):  # Or its holder has just removed it.
+            held.callback(lock.unlink, missing_ok=True)
+            (usual := target.with_name(f".{target.name}.partial")).unlink(missing_ok=True)
+            return usual
+    return target.with_name(f".{target.name}.{os.getpid()}.partial")
 
 
 @contextmanager
@@ -47,24 +72,20 @@ def atomic_path(target: str | Path) -> Iterator[Path]:
     """Yield a path beside ``target``, and rename it to ``target`` if the block succeeds."""
     target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.is_file():  # Whoever kept a gallery private means its next version too.
-            shutil.copymode(target, partial)
-        partial.replace(target)
-    except Exception as error:
-        if (cause := _lack_of_room(error)) is None:
-            raise
-        raise OSError(
-            cause.errno,
-            f"Cannot write {target}: {cause.strerror}. Earlier files are as they were; make room, "
-            "and run the command again",
-        ) from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with ExitStack() as held:
+        partial = _reserve(target, held)
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.is_file():  # Whoever kept a gallery private means its next version too.
+                shutil.copymode(target, partial)
+            partial.replace(target)
+        except BaseException as error:
+            partial.unlink(missing_ok=True)
+            if not isinstance(error, Exception) or (cause := lack_of_room(error)) is None:
+                raise
+            raise OSError(cause.errno, cause.strerror, str(target)) from None
 
 
 def write_bytes(target: str | Path, data: bytes) -> None:

@@ -1,15 +1,20 @@
 """A folder in which each folder is one person."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.face_set import UNLABELLED, ImageFiles
 from mmhyperface.formats.images import is_image_name
 from mmhyperface.formats.text import clean_name
+from mmhyperface.progress import tracked
+
+_UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".gif", ".jfif", ".jp2", ".jxl"
 
 
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -22,7 +27,7 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[st
         if entry.is_dir():
             below = _walk(Path(entry.path), ancestors | {real})
             yield from (f"{entry.name}/{name}" for name in below)
-        elif is_image_name(entry.name):
+        elif is_image_name(entry.name) or entry.name.lower().endswith(_UNREAD_SUFFIXES):
             yield entry.name
 
 
@@ -31,7 +36,18 @@ class FaceFolder(ImageFiles):
 
     def __init__(self, source: Path) -> None:
         self.source = source
-        self._files = sorted(_walk(source), key=lambda file: clean_name(file).split("/"))
+        # Two spellings of a name would otherwise stay in the order of the listing.
+        found = sorted(tracked(_walk(source), "Listing"))
+        found.sort(key=lambda file: clean_name(file).split("/"))
+        self._files = [file for file in found if is_image_name(file)]
+        if unread := len(found) - len(self._files):
+            warnings.warn(
+                f"{source}: {unread:,} images are of a kind that is not read, such as "
+                f"{next(file for file in found if not is_image_name(file))}. To use them, save "
+                "them as .jpg or .png.",
+                InputWarning,
+                stacklevel=1,
+            )
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
         people: dict[str, int] = {}
@@ -54,6 +70,11 @@ class FaceFolder(ImageFiles):
 
     def path(self, index: int) -> Path:
         return self.source / self._files[index]
+
+    def index_bytes(self) -> Iterator[Any]:
+        for index in tracked(range(len(self)), "Comparing the data"):
+            size = path.stat().st_size if (path := self.path(index)).exists() else None
+            yield os.fsencode(f"{self.name(index)} {size} ")
 
     def place(self, index: int) -> str:
         return str(self.path(index))

@@ -13,6 +13,7 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.formats.files import release
 from mmhyperface.formats.npz import Column, open_npz, write_npz
+from mmhyperface.progress import tracked
 
 FORMAT_VERSION = 1
 _ROWS_A_BLOCK = 1 << 14
@@ -148,7 +149,7 @@ class GalleryFile:
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the templates' μ and raw κ in order, holding one block at a time."""
         mu, kappa = self._saved["mu"], self._saved["kappa"]
-        for start in range(0, len(mu), _ROWS_A_BLOCK):
+        for start in tracked(range(0, len(mu), _ROWS_A_BLOCK), "Gallery", "block"):
             part = slice(start, start + _ROWS_A_BLOCK)
             kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
             yield np.asarray(mu[part][kept]), np.asarray(kappa[part][kept])

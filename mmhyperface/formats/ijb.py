@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmhyperface.errors import InputError
+from mmhyperface.formats.images import is_image_name
 from mmhyperface.formats.names import Finder
 from mmhyperface.formats.text import (
     image_rows,
@@ -79,8 +80,11 @@ def _subject_rows(path: Path, form: str) -> Iterator[tuple[str, int, int, list[s
     """Yield a place, a template, its subject and the other fields of each line."""
     subjects: dict[int, int] = {}
     for row in iter_rows(path):
+        # In a line split by spaces, the numbers read as the start of the image's path.
+        if spaced := re.fullmatch(r"([0-9]+) +([0-9]+) +(.+)", row.fields[0]):
+            row.fields[:1] = spaced.groups()
         template, subject = (whole_number(field) for field in [*row.fields, ""][:2])
-        if template is None and not subjects:
+        if not subjects and row.is_heading(2) and not is_image_name(row.fields[-1]):
             heading = [field.upper() for field in row.fields]
             if "SUBJECT_ID" in heading and heading.index("SUBJECT_ID") != 1:
                 raise unreadable(path, row, form)

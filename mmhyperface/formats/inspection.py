@@ -12,7 +12,7 @@ from mmhyperface.formats.face_set import UNLABELLED, FaceSet, spread
 from mmhyperface.formats.folders import FaceFolder
 from mmhyperface.formats.images import CROP_SIZE
 from mmhyperface.formats.packs import FacePack
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import tracked
 
 _EXAMPLES = 3
 _PROBLEMS = dict(
@@ -29,20 +29,18 @@ _PROBLEMS = dict(
 def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = defaultdict(list)
     seen: dict[bytes, int] = {}
-    with progress_bar("Checking images", len(indices), delay=2) as bar:
-        for index in indices:
-            bar.update()
-            try:
-                size = faces.decode(index).shape[:2]
-            except InputError:
-                found["damaged"].append(index)
-                continue
-            if size != (CROP_SIZE, CROP_SIZE):
-                found["wrong_size"].append(index)
-            first = seen.setdefault(hashlib.sha256(faces.encoded(index)).digest()[:16], index)
-            if first != index:
-                same = faces.label(first) == faces.label(index)
-                found["duplicate" if same else "conflicting"].append(index)
+    for index in tracked(indices, "Checking images"):
+        try:
+            size = faces.decode(index).shape[:2]
+        except InputError:
+            found["damaged"].append(index)
+            continue
+        if size != (CROP_SIZE, CROP_SIZE):
+            found["wrong_size"].append(index)
+        first = seen.setdefault(hashlib.sha256(faces.encoded(index)).digest()[:16], index)
+        if first != index:
+            same = faces.label(first) == faces.label(index)
+            found["duplicate" if same else "conflicting"].append(index)
     return found
 
 

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,3 +75,7 @@ class JoinedFaces(_Borrowed):
     def _locate(self, index: int) -> tuple[FaceSet, int]:
         number = bisect_right(self._starts, index) - 1
         return self._sets[number], index - self._starts[number]
+
+    def index_bytes(self) -> Iterator[Any]:
+        for faces in self._sets:
+            yield from faces.index_bytes()

@@ -1,8 +1,9 @@
 """Five-point alignment, as insightface's, and the files that hold the points."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -71,8 +72,12 @@ class AlignedFaces(FaceSet):
     def place(self, index: int) -> str:
         return self._photos.place(index)
 
+    def index_bytes(self) -> Iterator[Any]:
+        yield from self._photos.index_bytes()
+        yield self._points
+
     def source_digest(self) -> str:
-        return self._photos.digest() + hashlib.sha256(self._points.tobytes()).hexdigest()[:16]
+        return self._photos.source_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
 
     def encoded(self, index: int) -> bytes:
         return encode_image(self.decode(index), ".png")

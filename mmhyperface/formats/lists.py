@@ -1,11 +1,13 @@
 """List files of ``path label`` lines, at twelve bytes of memory an image."""
 
+import codecs
 import csv
 import io
 import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +16,13 @@ from mmhyperface.formats.face_set import CHECKED_ON_OPENING, UNLABELLED, ImageFi
 from mmhyperface.formats.files import write_bytes
 from mmhyperface.formats.images import SUFFIXES
 from mmhyperface.formats.text import Row, TextFile, clean_name, line_bounds, whole_number
+from mmhyperface.progress import tracked
 
 _MOST_DIGITS = 9
 _UNREAD = -2
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
+_PUNCTUATION = b' \t,;|"/\\\r\n'  # What changes when a list is saved in another way.
 _SEPARATORS = np.isin(np.arange(256), list(b" \t,;"))
 
 
@@ -65,7 +69,7 @@ class FaceList(ImageFiles):
         if not self._count:
             raise InputError(f"{source} names no images. Write one 'path label' on each line.")
         self._settle_labels()
-        for index in spread(len(self), CHECKED_ON_OPENING if check else 0):
+        for index in tracked(spread(len(self), CHECKED_ON_OPENING * check), "Finding images"):
             if not self.path(index).is_file():
                 raise InputError(
                     f"{self._line(self._offsets[index])}: there is no image {self.path(index)}. "
@@ -156,6 +160,10 @@ class FaceList(ImageFiles):
             spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
             name = next((s for s in spellings if os.path.isfile(self._root / s)), name)
         return self._root / name
+
+    def index_bytes(self) -> Iterator[Any]:
+        for _, block in self._text.blocks():
+            yield block.removeprefix(codecs.BOM_UTF8).translate(None, _PUNCTUATION)
 
     def place(self, index: int) -> str:
         return f"{self.path(index)} ({self._line(self._offsets[index])})"

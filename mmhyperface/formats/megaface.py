@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.formats.images import is_image_name
 from mmhyperface.formats.names import Finder, stem
 from mmhyperface.formats.text import clean_name, image_rows, read_json
 
@@ -35,7 +36,7 @@ def read_noise(path: Path, names: Sequence[str], components: int) -> np.ndarray:
     def key(name: str) -> str:  # FaceScrub's own names have spaces, and insightface's have none.
         return "/".join(stem(clean_name(name)).split("/")[-components:]).replace(" ", "_")
 
-    listed = {key(row.fields[-1]) for row in image_rows(path, "image")}
+    listed = {key(max(row.fields[::-1], key=is_image_name)) for row in image_rows(path, "image")}
     noisy = np.array([key(name) in listed for name in names])
     if not noisy.any():
         warnings.warn(

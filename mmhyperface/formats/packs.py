@@ -20,7 +20,7 @@ from mmhyperface.formats.files import atomic_path, write_bytes
 from mmhyperface.formats.images import CROP_SIZE, encode_image
 from mmhyperface.formats.recordio import RecordFile, write_record
 from mmhyperface.formats.text import read_rows, whole_number
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import tracked
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
@@ -62,6 +62,9 @@ class FacePack(FaceSet):
     def encoded(self, index: int) -> bytes:
         return self._records.payload(self._first + index)
 
+    def index_bytes(self) -> Iterator[Any]:
+        yield self._records.offsets
+
     def label(self, index: int) -> int:
         label = self._records.first_label(self._first + index)
         if not (0 <= label <= _EXACT_IN_FLOAT32 and label.is_integer()):
@@ -70,12 +73,7 @@ class FacePack(FaceSet):
 
     @cached_property
     def labels(self) -> np.ndarray:  # type: ignore[override]
-        labels = np.empty(len(self), dtype=np.int32)
-        with progress_bar("Reading labels", len(self), delay=2) as bar:
-            for index in range(len(self)):
-                labels[index] = self.label(index)
-                bar.update()
-        return labels
+        return np.fromiter(map(self.label, tracked(range(len(self)), "Reading labels")), np.int32)
 
     @property
     def declared_classes(self) -> int | None:
@@ -129,7 +127,10 @@ def write_pack(path: Path, images: Iterable[tuple[int, bytes]]) -> tuple[int, in
         append(0, (count + 1, count + 1 + len(first_keys)))
         for key, keys in enumerate(pairwise([*first_keys, count + 1]), count + 1):
             append(key, keys)
-    write_bytes(path.with_name("property"), f"{len(first_keys)},{CROP_SIZE},{CROP_SIZE}".encode())
+        # A folder has one property file, which belongs to its train.rec.
+        if path.name == "train.rec" or not path.with_name("train.rec").exists():
+            text = f"{len(first_keys)},{CROP_SIZE},{CROP_SIZE}"
+            write_bytes(path.with_name("property"), text.encode())
     return count, len(first_keys)
 
 
@@ -141,19 +142,17 @@ def pack_faces(faces: FaceSet, out: str | Path, skip_damaged: bool) -> dict[str,
     faces.require_labels()
 
     def images() -> Iterator[tuple[int, bytes]]:
-        with progress_bar("Packing", len(faces)) as bar:
-            for index in map(int, np.argsort(faces.labels, kind="stable")):
-                bar.update()
-                try:
-                    image, data = faces.decode(index), faces.encoded(index)
-                except InputError:
-                    if skip_damaged:
-                        continue
-                    raise
-                usual = data.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in data[:256]
-                if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
-                    data = encode_image(faces.read(index), ".png")
-                yield faces.label(index), data
+        for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
+            try:
+                image, data = faces.decode(index), faces.encoded(index)
+            except InputError:
+                if skip_damaged:
+                    continue
+                raise
+            usual = data.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in data[:256]
+            if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
+                data = encode_image(faces.read(index), ".png")
+            yield faces.label(index), data
 
     count, classes = write_pack(path, images())
     return dict(out=str(path), images=count, num_classes=classes, skipped=len(faces) - count)

@@ -7,18 +7,18 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.formats.bins import FaceBin, is_bin, read_bin
 from mmhyperface.formats.face_set import FaceSet
-from mmhyperface.formats.files import write_bytes
+from mmhyperface.formats.files import check_target, write_bytes
 from mmhyperface.formats.images import is_image_name
 from mmhyperface.formats.names import Finder
 from mmhyperface.formats.text import Row, read_rows, whole_number, without_heading
-from mmhyperface.protocols.pairs import Pairs
+from mmhyperface.protocols.pairs import Pairs, balanced_pairs
 from mmhyperface.protocols.verification import FOLDS
 
 
@@ -80,6 +80,19 @@ def write_pairs(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
         images = (re.sub(r"^(?=[#=+@ -])", "./", names[index]) for index in (first, second))
         writer.writerow([*images, int(same)])
     write_bytes(path, text.getvalue().encode())
+
+
+def draw_pairs(faces: FaceSet, out: str, count: int, seed: int) -> dict[str, Any]:
+    """Do what ``mmhyperface pairs`` does, and return its summary."""
+    check_target(out, faces.source)
+    faces.require_labels()
+    with located(faces.source):
+        drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))
+    if len(drawn.same) <= count - 2 * FOLDS:
+        message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
+        warnings.warn(message, InputWarning, stacklevel=1)
+    write_pairs(out, drawn, faces.names)
+    return dict(out=out, pairs=len(drawn.same), seed=seed)
 
 
 def consecutive_pairs(same: np.ndarray, names: Sequence[str], source: str | Path) -> Pairs:

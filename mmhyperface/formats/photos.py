@@ -26,7 +26,7 @@ from mmhyperface.formats.images import (
 )
 from mmhyperface.formats.landmarks import align_face, no_landmarks, read_landmarks
 from mmhyperface.formats.names import stem
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import tracked
 
 _SET_SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list", ".rec", ".idx", ".bin"
 
@@ -196,15 +196,13 @@ def write_crops(
         targets[target] = photo
     crops = crop_photos(photos, landmarks, Detector(detector) if detector else None)
     failed, several = {}, {}
-    with progress_bar("Cropping", len(photos), delay=1) as bar:
-        for target, (photo, image, faces, error) in zip(targets, crops, strict=True):
-            bar.update()
-            if image is None:
-                failed[photo.name] = error
-                continue
-            write_bytes(target, encode_image(image, ".png"))
-            if (faces or 0) > 1:
-                several[photo.name] = faces
+    for target, crop in zip(tracked(targets, "Cropping"), crops, strict=True):
+        if crop.image is None:
+            failed[crop.photo.name] = crop.error
+            continue
+        write_bytes(target, encode_image(crop.image, ".png"))
+        if (crop.faces or 0) > 1:
+            several[crop.photo.name] = crop.faces
     if len(failed) == len(photos):
         raise InputError(f"No photo of {source} gave a crop. {next(iter(failed.values()))}")
     return dict(out=out, crops=len(photos) - len(failed), failed=failed, several_faces=several)

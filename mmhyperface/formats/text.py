@@ -18,6 +18,7 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.formats.files import release
 from mmhyperface.formats.images import SUFFIXES
+from mmhyperface.progress import tracked
 
 _SUFFIX = "(?i:" + "|".join(map(re.escape, SUFFIXES)) + ")"
 _MARK_AFTER_IMAGE = re.compile(_SUFFIX + r"""["']?[ ]*([\t,;|]|$|(?<= )(?=\S))""")
@@ -27,6 +28,9 @@ _LEADING_NUMBER = re.compile(r'"?[0-9]+(?:\.0+)?"?([\t,;])')
 _FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
 # A name and numbers between single spaces, as scripts write them.
 _PLAIN_LINE = re.compile(r"[\w./@-]+(?: [-+.0-9eE]+)*")
+_SPREADSHEET_ERROR = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
+_COMMENT = re.compile(f"(?!{_SPREADSHEET_ERROR})#")
+_FAILED_NUMBER = re.compile(rf"\d|^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
 _COMMAS_TO_SPACES = bytes.maketrans(b",;\t", b"   ")
 _BLOCK_BYTES = 1 << 22
 _LONGEST_LINE = 1 << 14
@@ -42,6 +46,18 @@ class Row(NamedTuple):
     def names_a_file(self) -> bool:
         """Tells data from a title or a header."""
         return any(_FILE_NAME.search(field) for field in self.fields)
+
+    def is_heading(self, numbers: int) -> bool:
+        """Tell a title from data that should start with this many whole numbers, even bad data."""
+        first, *rest = self.fields[:numbers]
+        if whole_number(first) is not None:
+            return False
+        sound = sum(whole_number(field) is not None for field in rest)
+        return sound < numbers - 1 or not _FAILED_NUMBER.search(first)
+
+
+class WithGap(list[str]):
+    """Fields between which one was empty, and is left out."""
 
 
 class TextFile:
@@ -73,13 +89,13 @@ class TextFile:
     def blocks(self) -> Iterator[tuple[int, bytes]]:
         """Yield runs of whole lines, each ending in LF, with their offsets."""
         start = 0
-        while start < len(self.data):
+        for _ in tracked(range(0, len(self.data), _BLOCK_BYTES), self.path.name, "block"):
             cut = start + _BLOCK_BYTES
             end = self.data.find(b"\n", cut, cut + _LONGEST_LINE + 1) + 1 or len(self.data)
             if end > cut + _LONGEST_LINE + 1:
                 self.fields_at(cut)  # It refuses the line, and says where it is.
-            block = self.data[start:end]
-            yield start, block if block.endswith(b"\n") else block + b"\n"
+            if block := self.data[start:end]:
+                yield start, block if block.endswith(b"\n") else block + b"\n"
             release(self.data)
             start = end
 
@@ -113,20 +129,24 @@ def line_bounds(block: bytes) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _split(line: str) -> list[str]:
-    if line.startswith("#"):
+    if _COMMENT.match(line):
         return []
     if _PLAIN_LINE.fullmatch(line):
         return line.split(" ")
     # A path may hold commas, so trust what follows the image's name, if there is one.
     found = _MARK_AFTER_IMAGE.search(line)
     delimiter = found[1] if found else next((mark for mark in "\t;,|" if mark in line), "")
+    if not delimiter and found and found.end() == len(line) and "\t" in line:
+        delimiter = "\t"
     if not delimiter and (found := _LEADING_NUMBER.match(line)):
         delimiter = found[1]
     if delimiter:
         fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     else:
         fields = ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
-    return [field.strip() for field in fields if field.strip()]
+    filled = [n for n, field in enumerate(fields) if field.strip()]
+    kept = [fields[n].strip() for n in filled]
+    return WithGap(kept) if filled and filled[-1] - filled[0] >= len(filled) else kept
 
 
 def _rows_of(text: TextFile, base: int, block: bytes, first_line: int) -> Iterator[Row]:
@@ -191,7 +211,7 @@ def read_numbers(path: Path, form: str) -> np.ndarray:
                 numbers = [whole_number(field) for field in row.fields]
                 if len(numbers) == columns and None not in numbers:
                     found.append(numbers)
-                elif found or parts or numbers[0] is not None:
+                elif found or parts or not row.is_heading(columns):
                     raise unreadable(path, row, form)
             table = np.array(found, dtype=np.int64).reshape(-1, columns)
         parts += [table] if len(table) else []

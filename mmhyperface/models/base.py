@@ -12,6 +12,7 @@ from torch.utils.data import default_collate
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.protocols.gaussian import fuse_gaussians
+from mmhyperface.protocols.tempering import tempered
 
 Samples = dict[str, Tensor]
 """The ``label`` and the ``index`` of each image of a batch."""
@@ -118,7 +119,7 @@ class FaceModel(BaseModel):
 
     def temper(self, kappa: Any) -> Any:
         """Turn raw κ into the one that MLS should read."""
-        return self.tempering["scale"] * kappa ** self.tempering["power"]
+        return tempered(kappa, self.tempering)
 
     def embed_arrays(self, images: Tensor, flip: bool, keep_raw: bool = False) -> dict[str, Any]:
         """Return the arrays of an embeddings file, on the host."""

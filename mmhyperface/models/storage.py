@@ -83,7 +83,10 @@ def attach_classifier(model: FaceRecognizer, centers: Tensor) -> None:
     model.head.weight = nn.Parameter(centers, requires_grad=False)
 
 
-def save_recognizer(path: str | Path, model: FaceRecognizer) -> None:
-    """Write a finished model: a checkpoint with no training state."""
+def save_recognizer(path: str | Path, model: FaceRecognizer, calibrated: bool = False) -> None:
+    """Write a finished model, with no training state; and its calibration, if that still holds."""
+    record = describe(model)
+    if calibrated and model.calibration is not None:
+        record["calibration"] = model.calibration
     state = {key: value.cpu() for key, value in model.state_dict().items()}
-    write_checkpoint(path, {"state_dict": state, RECORD: describe(model), "meta": {}})
+    write_checkpoint(path, {"state_dict": state, RECORD: record, "meta": {}})

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from mmhyperface.progress import tracked
 from mmhyperface.protocols.verification import equal_error
 
 RESAMPLES = 200
@@ -20,7 +21,7 @@ _EXACT_IMPOSTORS = 100_000
 def person_counts(people: int, resamples: int) -> Iterator[np.ndarray]:
     """Yield how often each person is drawn. Every call draws the same, so figures are paired."""
     rng = np.random.default_rng(0)
-    for _ in range(resamples):
+    for _ in tracked(range(resamples), "Resampling", "draw"):
         yield np.bincount(rng.integers(people, size=people), minlength=people).astype(float)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import PATIENCE, progress_bar
 
 _COSINES_AT_ONCE = 1 << 25
 
@@ -76,7 +76,7 @@ def label_evidence(mu: np.ndarray, kappa: np.ndarray, person: np.ndarray, device
     for _, weighted, own in blocks():
         sums.index_add_(0, own, weighted)
     centers = normalize(sums)
-    with progress_bar("Comparing", len(mu), delay=2) as bar:
+    with progress_bar("Comparing", len(mu), delay=PATIENCE) as bar:
         for unit, weighted, own in blocks():
             others = (unit @ centers.T).scatter_(1, own[:, None], -2.0).max(dim=1)
             columns.append(((unit * normalize(sums[own] - weighted)).sum(dim=1), *others))

@@ -35,9 +35,7 @@ def compare_groups(
         reject: The share of all images that falls under the κ floor.
         resamples: For the intervals.
     """
-    roc = Roc(scores, pairs.same)
-    point = roc.at_far(far) if far else None
-    threshold = point.threshold if point else roc.eer_threshold()
+    threshold, far = Roc(scores, pairs.same).working_threshold(far)
     images, population = paired_images(pairs), int(people.max()) + 1
     wrong = (scores > threshold) != pairs.same
     accepted = (
@@ -71,7 +69,7 @@ def compare_groups(
     left = images[accepted[images]]
     return dict(
         threshold=threshold,
-        set_at_far=far if point else None,
+        set_at_far=far,
         kappa_floor=None if kappa is None or not len(left) else float(kappa[left].min()),
         all=measure(np.ones(len(people), dtype=bool)),
         by_group={str(name): measure(group_of == name) for name in np.unique(group_of[images])},

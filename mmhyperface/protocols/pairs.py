@@ -76,7 +76,8 @@ def people_of(pairs: Pairs, size: int, hints: Iterable[np.ndarray] = ()) -> np.n
         _, first, key = np.unique(hint, return_index=True, return_inverse=True)
         if not (key[pairs.first] == key[pairs.second])[~pairs.same].any():
             links.append((np.arange(size), first[key]))
-    ends = np.concatenate(links, axis=1)
+    # Given 64-bit indices, SciPy 1.11 puts everything in one component, and raises nothing.
+    ends = np.concatenate(links, axis=1, dtype=np.int32)
     graph = coo_array((np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(size, size))
     return connected_components(graph, directed=False)[1]
 

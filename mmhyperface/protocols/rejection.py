@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import trapezoid
 
+from mmhyperface.progress import tracked
 from mmhyperface.protocols.bootstrap import Measured, WeightedPairs, person_counts
 from mmhyperface.protocols.pairs import Pairs, paired_images
 from mmhyperface.protocols.verification import Roc
@@ -49,9 +50,7 @@ def oracle_confidence(pairs: Pairs, scores: np.ndarray, size: int, far: float | 
     It is greedy, so it shows what is within reach rather than a strict bound.
     """
     roc = Roc(scores, pairs.same)
-    point = roc.at_far(far) if far else None
-    threshold = point.threshold if point else roc.eer_threshold()
-    wrong = (scores > threshold) != pairs.same
+    wrong = (scores > roc.working_threshold(far)[0]) != pairs.same
     weight = np.where(pairs.same, 1 / roc.genuine, 1 / roc.impostors)
     sides = pairs.first, pairs.second
     exposure = sum(np.bincount(side, weight, size) for side in sides) + 1e-30
@@ -87,7 +86,7 @@ def rejection_curve(
     turn = np.minimum(place[pairs.first], place[pairs.second])
     errors = np.full((1 + resamples, len(SHARES)), np.nan)
     cuts = [round(share * count) for share in SHARES]
-    for column, cut in enumerate(cuts):
+    for column, cut in enumerate(tracked(cuts, "Rejecting", "share")):
         left = turn >= cut
         if (error := error_of(scores[left], pairs.same[left], far)) is None:
             break

@@ -1,6 +1,8 @@
 """Fitting ``scale · κ^power``, the κ that MLS reads."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,10 @@ from mmhyperface.protocols.similarity import pair_cosines, pair_likelihoods
 
 _POWERS = (0.02, 2.0)
 _LOG_KAPPAS = (0.0, math.log(1e5))
+
+
+def tempered(kappa: Any, tempering: Mapping[str, float]) -> Any:
+    return tempering["scale"] * kappa ** tempering["power"]
 
 
 def fit_tempering(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmhyperface.errors import InputError
+from mmhyperface.progress import tracked
 
 FOLDS = 10
 # insightface tries the squared distances 0, 0.01, …, 3.99; these are their cosines.
@@ -82,6 +83,11 @@ class Roc:
         if corner % 2 == 0 and corner < len(self.far) - 1:  # The curve is crossing a turn.
             return float(np.nextafter(self._turns[corner // 2 - 1], -np.inf))
         return self._threshold(min(allowed_errors(self.eer(), self.impostors), self.impostors - 1))
+
+    def working_threshold(self, far: float | None) -> tuple[float, float | None]:
+        """Return the threshold at a FAR, and that FAR; failing that, the EER's and ``None``."""
+        point = self.at_far(far) if far else None
+        return (point.threshold, far) if point else (self.eer_threshold(), None)
 
     def outline(self, points: int = 100) -> dict[str, list[float]]:
         """Thin the curve to draw it, evenly on logarithmic axes of both errors."""
@@ -175,7 +181,7 @@ def judge_folds(
     order = np.argsort(-scores)
     scores, same, fold = scores[order], same[order], fold[order]
     accuracies, judged = [], np.empty(len(same), dtype=bool)
-    for number in range(FOLDS):
+    for number in tracked(range(FOLDS), "Judging", "fold"):
         held = fold == number
         fitted, truth = same[~held], same[held]
         # Whole numbers, so that equally good thresholds tie exactly.

@@ -10,7 +10,6 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.formats.embeddings import Embeddings
 from mmhyperface.formats.megaface import read_devkit_list, read_noise, write_features
-from mmhyperface.progress import progress_bar
 from mmhyperface.protocols.distractors import DistractorScan, replace_noisy
 from mmhyperface.protocols.similarity import Vectors
 from mmhyperface.protocols.summary import FARS
@@ -119,11 +118,9 @@ class MegaFace:
         """Stream the distractors past the probes."""
         settings = _settled(probes, distractors, settings)
         scan, start = self.start(probes, settings), 0
-        with progress_bar("Distractors", len(distractors), delay=2) as bar:
-            for block in feature_blocks(distractors, settings):
-                own, start = self.counted[start : start + len(block.mu)], start + len(block.mu)
-                scan.add((block if settings.similarity == "mls" else Vectors(block.mu)).select(own))
-                bar.update(len(own))
+        for block in feature_blocks(distractors, settings):
+            own, start = self.counted[start : start + len(block.mu)], start + len(block.mu)
+            scan.add((block if settings.similarity == "mls" else Vectors(block.mu)).select(own))
         result = self.finish(scan, probes, settings)
         result["settings"]["distractors"] = str(distractors.source)
         return result
@@ -140,13 +137,11 @@ class MegaFace:
 
         mu, start = self._clean_probes(probes, settings).mu, 0
         write_features(out / "facescrub", self._probe_paths, marked(mu, np.zeros(len(mu))), name)
-        with progress_bar("Feature files", len(distractors), delay=2) as bar:
-            for mu, _ in feature_blocks(distractors, settings):
-                own, start = slice(start, start + len(mu)), start + len(mu)
-                listed = self._paths[own] != ""
-                features = marked(mu, self._noisy[own])[listed]
-                write_features(out / "megaface", self._paths[own][listed].tolist(), features, name)
-                bar.update(len(mu))
+        for mu, _ in feature_blocks(distractors, settings):
+            own, start = slice(start, start + len(mu)), start + len(mu)
+            listed = self._paths[own] != ""
+            features = marked(mu, self._noisy[own])[listed]
+            write_features(out / "megaface", self._paths[own][listed].tolist(), features, name)
 
 
 def _settled(probes: Embeddings, distractors: Embeddings, settings: Settings) -> Settings:

@@ -8,6 +8,7 @@ import torch
 from mmhyperface import vmf
 from mmhyperface.formats.gallery import GalleryFile
 from mmhyperface.protocols.calibration import stranger_threshold
+from mmhyperface.protocols.tempering import tempered
 from mmhyperface.vmf._search import TopK
 
 _QUERIES_AT_ONCE = 256
@@ -15,8 +16,7 @@ Match = dict[str, Any]
 
 
 def _temper(file: GalleryFile, kappa: np.ndarray) -> np.ndarray:
-    tempering = file.header["tempering"]
-    return tempering["scale"] * kappa.astype(float) ** tempering["power"]
+    return tempered(kappa.astype(float), file.header["tempering"])
 
 
 def search_exactly(file: GalleryFile, mu: Any, kappa: Any, k: int, device: Any) -> tuple[Any, Any]:

@@ -1,0 +1,68 @@
+"""Naming a piece of work by all that decides its result."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mmhyperface.engine.configs import datasets_in
+from mmhyperface.registry import DATASETS
+
+# Settings that cannot change a result.
+_INCIDENTAL = {
+    "data_root",
+    "launcher",
+    "log_level",
+    "num_workers",
+    "persistent_workers",
+    "path",  # Of a teacher cache, which is checked against its origin.
+    "pin_memory",
+    "quiet",
+    "resume",
+    "test_root",
+    "work_dir",
+}
+
+
+@cache
+def _digest_file(path: Path, version: tuple[int, int]) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _essence(value: Any) -> Any:
+    """Reduce settings to what decides a result, with files by content rather than by path."""
+    if isinstance(value, Mapping):
+        return {str(k): _essence(v) for k, v in value.items() if k not in _INCIDENTAL}
+    if isinstance(value, list | tuple):
+        return [_essence(item) for item in value]
+    if isinstance(value, str) and "." in value and os.path.isfile(value):
+        status = Path(value).stat()
+        return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
+    return value
+
+
+class Stamper:
+    """Stamps settings together with their data, reading each dataset once."""
+
+    def __init__(self) -> None:
+        self._digests: dict[str, tuple[str, str]] = {}
+
+    def digest_data(self, dataset: Mapping[str, Any]) -> tuple[str, str]:
+        key = repr([dataset.get(k) for k in ("data_root", "ann_file", "landmarks", "sets")])
+        if key not in self._digests:
+            faces = DATASETS.build(dict(dataset, pipeline=())).faces
+            self._digests[key] = faces.digest(), faces.index_digest()
+        return self._digests[key]
+
+    def __call__(self, settings: Mapping[str, Any], with_index: bool = True) -> str:
+        digests = map(self.digest_data, datasets_in(settings))
+        data = [sample + index * with_index for sample, index in digests]
+        text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
