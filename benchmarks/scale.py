@@ -1,6 +1,6 @@
 """Time and peak memory at the papers' scale, on generated data and on the CPU.
 
-    python benchmarks/scale.py [index] [ijb] [megaface] [gallery]
+    python benchmarks/scale.py [growth] [index] [ijb] [megaface] [gallery]
 
 Each row runs in a process of its own, so that its peak memory is its own. They need up to 5 GB of
 scratch disk.
@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from scale_growth import growth
 from scale_scoring import Row, gallery, ijb, megaface
 
 IMAGES = 42_474_557  # WebFace42M
@@ -60,7 +61,7 @@ def _measure(work: Callable[..., float], arguments: tuple[Any, ...]) -> tuple[fl
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (index, ijb, megaface, gallery)}
+    groups = {group.__name__: group for group in (growth, index, ijb, megaface, gallery)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(groups)} (default: all)")
     names = parser.parse_args().groups or list(groups)

@@ -68,18 +68,18 @@ def _write_ijb(folder: Path) -> float:
     return 0
 
 
-def score(*arguments: Any) -> float:
+def command(*arguments: Any) -> float:
     from mmhyperface.cli import main
 
     start = time.perf_counter()
-    if main(["score", *map(str, arguments)]):
-        raise RuntimeError("score failed")
+    if main([*map(str, arguments)]):
+        raise RuntimeError(f"{arguments[0]} failed")
     return time.perf_counter() - start
 
 
 def ijb(folder: Path) -> Iterator[Row]:
     yield "write an IJB-C-sized set", _write_ijb, (folder,)
-    files = folder / "ijb.npz", "--ijb-templates", folder / "templates.txt"
+    files = "score", folder / "ijb.npz", "--ijb-templates", folder / "templates.txt"
     search = (
         "--ijb-galleries",
         folder / "g1.csv",
@@ -89,9 +89,9 @@ def ijb(folder: Path) -> Iterator[Row]:
     )
     pairs = "--ijb-pairs", folder / "pairs.txt"
     for name in ("cosine", "mls"):
-        yield f"IJB-C 1:1, {name}", score, (*files, *pairs, "--similarity", name)
-        yield f"IJB-C 1:N, {name}", score, (*files, *search, "--similarity", name)
-    yield "IJB-C 1:1 and rejection on single images, mls", score, (*files, *pairs, "--rejection")
+        yield f"IJB-C 1:1, {name}", command, (*files, *pairs, "--similarity", name)
+        yield f"IJB-C 1:N, {name}", command, (*files, *search, "--similarity", name)
+    yield "IJB-C 1:1 and rejection on single images, mls", command, (*files, *pairs, "--rejection")
 
 
 def _write_megaface(folder: Path) -> float:
@@ -107,9 +107,9 @@ def _write_megaface(folder: Path) -> float:
 
 def megaface(folder: Path) -> Iterator[Row]:
     yield "write a MegaFace-sized set", _write_megaface, (folder,)
-    files = folder / "probes.npz", "--megaface", folder / "others.npz"
+    files = "score", folder / "probes.npz", "--megaface", folder / "others.npz"
     for name in ("cosine", "mls"):
-        yield f"MegaFace, {name}", score, (*files, "--similarity", name)
+        yield f"MegaFace, {name}", command, (*files, "--similarity", name)
 
 
 def _open_gallery(folder: Path) -> Any:

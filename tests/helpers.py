@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from mmengine.config import Config
 from mmhyperface.cli import main
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")])
+BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 
 def draw_face(person, number):

@@ -3,21 +3,14 @@ import os
 import pickle
 import struct
 
-import cv2
 import numpy as np
 import pytest
 from helpers import benchmark, draw_face, refusal, result, write_config
+from layouts import bin_content
 
 from mmhyperface.errors import InputError
 from mmhyperface.formats.bins import read_bin
 from mmhyperface.formats.faces import open_faces
-
-
-def content(pairs=20, first=20):
-    same = [number % 2 == 0 for number in range(pairs)]
-    people = [first + (n + side * (not s)) % 7 for n, s in enumerate(same) for side in (0, 1)]
-    images = [cv2.imencode(".png", draw_face(p, n)[..., ::-1])[1] for n, p in enumerate(people)]
-    return images, same
 
 
 def python2(images, same):
@@ -28,7 +21,7 @@ def python2(images, same):
 
 @pytest.mark.parametrize("protocol", [0, 2, 3, 4, 5])
 def test_every_kind_of_bin_reads_alike(tmp_path, protocol):
-    (images, same), path = content(3), tmp_path / "x.bin"
+    (images, same), path = bin_content(3), tmp_path / "x.bin"
     wanted = [image.tobytes() for image in images]
     kinds = [
         (wanted, same),
@@ -90,7 +83,7 @@ def test_a_real_bin(face_data):
 
 def test_several_sets_in_one_run_equal_their_stored_embeddings(data, trained, tmp_path):
     for name, first in dict(a=20, b=40).items():
-        (tmp_path / f"{name}.bin").write_bytes(python2(*content(20, first)))
+        (tmp_path / f"{name}.bin").write_bytes(python2(*bin_content(20, first)))
     result("pairs", data / "test", "--out", tmp_path / "pairs.txt")
     sets = dict(a="a.bin", b="b.bin", own=dict(data_root=str(data / "test")))
     loader = dict(
@@ -123,7 +116,7 @@ def test_several_sets_in_one_run_equal_their_stored_embeddings(data, trained, tm
 
 def test_the_shipped_config_scores_three_bins_as_insightface_does(trained, tmp_path):
     for name, first in dict(lfw=20, cfp_fp=30, agedb_30=40).items():
-        (tmp_path / f"{name}.bin").write_bytes(python2(*content(30, first)))
+        (tmp_path / f"{name}.bin").write_bytes(python2(*bin_content(30, first)))
     figures = result("test", *benchmark("bins", trained.student, tmp_path))
     result(
         "embed", trained.student, tmp_path / "cfp_fp.bin", "--keep-raw", "--out", tmp_path / "e.npz"
@@ -140,7 +133,7 @@ def test_the_shipped_config_scores_three_bins_as_insightface_does(trained, tmp_p
 
 
 def test_a_skipped_image_of_a_bin_stops_its_scoring(trained, tmp_path):
-    images, same = content()
+    images, same = bin_content()
     (tmp_path / "x.bin").write_bytes(pickle.dumps(([*images[:5], b"junk", *images[6:]], same)))
     command = "embed", trained.student, tmp_path / "x.bin", "--out", tmp_path / "e.npz"
     assert "x.bin, image 5 is damaged" in refusal(*command)

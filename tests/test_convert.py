@@ -15,22 +15,14 @@ from helpers import (
     train,
     weights,
 )
+from layouts import IRESNET, save_as_arcface_torch
 
 from mmhyperface.apis import embed, load_model
-from mmhyperface.models import FaceRecognizer
 
-IRESNET = dict(type="IResNet", depth=[1, 2, 1, 1], width=16), dict(type="FCNeck", out_channels=16)
 MOBILE = (
     dict(type="MobileFaceNet", width=16, hidden_width=8, blocks=[2, 1, 3, 1]),
     dict(type="GDCNeck", out_channels=16, hidden_channels=24),
 )
-
-
-def save_as_arcface_torch(path, parts=IRESNET, prefix="", **preprocess):
-    model = FaceRecognizer(*parts, preprocess=preprocess).eval()
-    state = {prefix + key.partition(".")[2]: value for key, value in model.state_dict().items()}
-    torch.save(state, path)
-    return model, state
 
 
 def drawn_weights(shapes):

@@ -1,9 +1,9 @@
 import json
-import os
 
 import pytest
 import torch
 from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, weights, write_config
+from layouts import mock_slurm
 
 # Stands in for BatchNorm, whose statistics depend on how a batch is split.
 FIXED_NORM = """
@@ -62,22 +62,8 @@ def test_figures_are_identical_on_one_two_and_three_processes(trained, data, tmp
         assert json.loads(done.stdout) == alone
 
 
-SRUN = """#!/usr/bin/env bash
-echo "$@" > "$(dirname "$0")/arguments"
-while [[ $1 == --* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
-for ((rank = 0; rank < tasks; rank++)); do
-    SLURM_PROCID=$rank SLURM_LOCALID=$rank SLURM_NTASKS=$tasks SLURM_NODELIST=node "$@" &
-    pids+=($!)
-done
-for pid in "${pids[@]}"; do wait "$pid" || exit 1; done
-"""
-
-
 def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):
-    for name, text in dict(srun=SRUN, scontrol="#!/bin/sh\necho 127.0.0.1\n").items():
-        (tmp_path / name).write_text(text)
-        (tmp_path / name).chmod(0o755)
-    cluster = dict(PATH=f"{tmp_path}:{os.environ['PATH']}", GPUS="2", GPUS_PER_NODE="0")
+    cluster = mock_slurm(tmp_path)
     config, folder = write_config(tmp_path / "c.py", data), tmp_path / "a b"
     script("slurm_train.sh", "cpu", "job", config, folder, "--amp", **cluster)
     assert "--partition=cpu --job-name=job --ntasks=2" in (tmp_path / "arguments").read_text()

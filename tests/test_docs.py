@@ -1,16 +1,13 @@
-"""What the manual tells users to type and to follow. ``test_tutorial`` also runs its page."""
+"""The manual's links, and the spelling of its commands. ``test_manual`` runs them."""
 
 import argparse
 import re
 import shlex
 
 import pytest
-from helpers import ROOT
+from helpers import BLOCK, PAGES, ROOT
 
 from mmhyperface.cli.main import build_parser
-
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")])
-BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 
 def anchors(page):
@@ -27,14 +24,12 @@ def check_command(line):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_somewhere_and_commands_and_snippets_parse(page):
+def test_links_lead_somewhere_and_commands_parse(page):
     text = page.read_text("utf-8")
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", text)):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
     for kind, code in BLOCK.findall(text):
-        if kind == "python":
-            compile(code, str(page), "exec")
         for line in code.replace("\\\n", "").splitlines() if kind == "bash" else ():
             check_command(line)
 

@@ -1,61 +1,13 @@
 from collections import defaultdict
-from types import SimpleNamespace
 
-import cv2
 import numpy as np
 import pytest
 from helpers import benchmark, refusal, result, run
-from references import POINTS, save, similarity, some_faces, tar_at, unit
+from layouts import lay_out_ijb, write
+from references import save, similarity, some_faces, tar_at, unit
 
 from mmhyperface.formats import embeddings, text
 from mmhyperface.formats.faces import open_faces
-
-
-def write(path, rows, mark=" ", header=""):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(header + "".join(mark.join(map(str, row)) + "\n" for row in rows))
-    return path
-
-
-def lay_out(folder, faces):
-    """IJB-C's files. Each person has a gallery template of two media, and two probe templates."""
-    rng, rows, points = np.random.default_rng(0), [], []
-    for person, images in enumerate(faces):
-        for number, image in enumerate(images):
-            name = f"{len(rows) + 1}.jpg"
-            warp = cv2.getRotationMatrix2D((56, 56), rng.uniform(-25, 25), rng.uniform(1, 1.3))
-            warp[:, 2] += 40
-            save(folder / "loose_crop" / name, cv2.warpAffine(image, warp, (190, 200)))
-            points.append(
-                [name, *(POINTS @ warp[:, :2].T + warp[:, 2]).ravel(), rng.uniform(0.2, 1)]
-            )
-            rows.append([name, 100 + 10 * person + max(0, number - 2), 7 * person + max(1, number)])
-    templates = sorted({template for _, template, _ in rows})
-    gallery, probes = templates[::3], [t for t in templates if t % 10]
-    pairs = [(g, p, int(g // 10 == p // 10)) for g in gallery for p in probes]
-    header = "TEMPLATE_ID,SUBJECT_ID,FILENAME\n"
-
-    def listed(name, own):
-        lines = [(t, t // 10, f"img/{image}") for image, t, _ in rows if t in own]
-        return write(folder / "meta" / name, lines, ",", header)
-
-    return SimpleNamespace(
-        rows=rows,
-        pairs=pairs,
-        probes=probes,
-        galleries=[gallery[:4], gallery[4:]],
-        weights={row[0]: row[-1] for row in points},
-        points=write(folder / "meta/ijbc_name_5pts_score.txt", points),
-        files=dict(
-            templates=write(folder / "meta/ijbc_face_tid_mid.txt", rows),
-            pairs=write(folder / "meta/ijbc_template_pair_label.txt", pairs),
-            galleries=[
-                listed("ijbc_1N_gallery_G1.csv", gallery[:4]),
-                listed("ijbc_1N_gallery_G2.csv", gallery[4:]),
-            ],
-            probes=listed("ijbc_1N_probe_mixed.csv", probes),
-        ),
-    )
 
 
 def flags(files):
@@ -82,7 +34,7 @@ def search(vectors, gallery, probes, mls):
 def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypatch):
     monkeypatch.setattr(embeddings, "_ROWS_A_BLOCK", 7)
     faces = some_faces(real, 10, 5)
-    ijb, stored = lay_out(tmp_path, faces), tmp_path / "e.npz"
+    ijb, stored = lay_out_ijb(tmp_path, faces), tmp_path / "e.npz"
     aligned = open_faces(tmp_path / "loose_crop", landmarks=ijb.points)
     assert np.abs(aligned.read(0).astype(int) - faces[0][0])[4:-4, 4:-4].mean() < 4
     source = tmp_path / "loose_crop", "--landmarks", ijb.points

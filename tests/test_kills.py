@@ -98,14 +98,15 @@ def plain(content):
 
 
 KILL_ONE = """
-import os, pathlib, signal, torch.distributed as dist
+import os, signal, time, torch.distributed as dist
 
 def dying(function, calls=[0]):
     def call(*args, **options):
-        calls[0] += 1
-        rank, moment = map(int, os.getenv("KILL", "-1 0").split())
-        if dist.get_rank() == rank and calls[0] == moment:
-            os.kill(os.getpid(), signal.SIGKILL)
+        calls[0] += os.path.exists(os.path.join(os.path.dirname(__file__), "c/last_checkpoint"))
+        rank, moment, whom = os.getenv("KILL", "-1 0 nobody").split()
+        if dist.get_rank() == int(rank) and calls[0] == int(moment):
+            os.kill(os.getppid() if whom == "launcher" else os.getpid(), signal.SIGKILL)
+            time.sleep(1000)
         return function(*args, **options)
     return call
 
@@ -137,9 +138,9 @@ def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(data, 
     spawned = sys.executable, "-m", "mmhyperface", "train", config, "--processes", 2, *flags
     torchrun = ROOT / "tools/dist_train.sh", config, 2, *flags
     whole = launched([*spawned, "--work-dir", tmp_path / "whole"], **path)[0]
-    for command, kill in ((torchrun, "0 45"), (spawned, "1 45")):
-        out, log, status = launched(command, KILL=kill, **path)
-        assert status and not out and "SIGKILL" in log
+    for command, kill in ((torchrun, "0 5 launcher"), (spawned, "1 25 itself")):
+        out, _, status = launched(command, KILL=kill, **path)
+        assert status and not out and not (tmp_path / "c/epoch_6.pth").exists()
     out, log, _ = launched(spawned, **path)
     assert "Load checkpoint from" in log
     ends = (weights(json.loads(text)["checkpoint"]) for text in (whole, out))

@@ -1,7 +1,13 @@
+import os
+import platform
+import re
+
+import pytest
 from helpers import python
 from mmengine.registry import Registry, root
 
 from mmhyperface import registry
+from mmhyperface.errors import InputError, optional
 
 
 def test_the_mathematics_and_the_help_import_no_openmmlab():
@@ -66,3 +72,54 @@ def test_mmpretrain_loads_beside_transformers_5_and_pycocotools(tmp_path):
     check = "from mmpretrain.utils import dependency; print(dependency.WITH_MULTIMODAL)"
     assert python(check, tmp_path) == "True"
     assert python(f"import mmhyperface.registry, mmpretrain.models; {check}", tmp_path) == "False"
+
+
+def test_the_list_of_configs_needs_no_torch_and_survives_an_ascii_terminal():
+    code = """
+import sys
+from mmhyperface.cli import main
+sys.stdout.reconfigure(encoding="ascii", errors="strict")
+assert main(["configs", "nothing like it"]) == 1 and main(["configs", "sphereface_r24"]) == 0
+assert "torch" not in sys.modules
+main(["--help"])
+"""
+    lines = python(code)
+    assert lines.startswith("mmhyperface::sphereface/sphereface_r24_8xb128-20e_ms1mv2.py\nusage")
+    assert r"\u03ba" in lines
+
+
+def test_an_opencv_that_lacks_its_libraries_gets_a_remedy(tmp_path):
+    (tmp_path / "cv2").mkdir()
+    (tmp_path / "cv2/__init__.py").write_text("raise ImportError('libGL.so.1', path=__file__)")
+    code = (
+        "import sys; sys.stderr = sys.stdout; import mmhyperface.cli as c; c.main(['quickstart'])"
+    )
+    assert re.fullmatch(r"error: .*libGL.so.1.* opencv-python-headless", python(code, tmp_path))
+
+
+def test_a_library_that_is_there_but_broken_is_not_called_missing(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "broken.py").write_text("import absent_part")
+    with pytest.raises(InputError, match=r"absent_part.*pip install --upgrade b"):
+        optional("broken", "This", "b")
+    with pytest.raises(InputError, match=r"needs absent_part\. Run: pip install a"):
+        optional("absent_part", "This", "a")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_reused_on_a_cpu_only(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_"))]:
+        monkeypatch.delenv(name)
+    code = """
+import resource
+from mmhyperface.compat import keep_freed_memory
+for device in ("cuda", "cpu"):
+    keep_freed_memory(device)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(20):
+        blocks = [b"x" * (20 << 20) for _ in range(4)]
+        del blocks
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    usual, kept = map(int, python(code).split())
+    assert kept < usual / 5

@@ -9,6 +9,7 @@ cd "$(dirname "$0")/.."
 # MMEngine requires the OpenCV build that links libGL, which servers often lack.
 if ! .venv/bin/python -c "import cv2" 2>/dev/null; then
     echo "OpenCV does not load here; replacing it by its headless build."
+    version=$(.venv/bin/python -m pip show opencv-python | sed -n 's/^Version: //p')
     .venv/bin/python -m pip uninstall --yes opencv-python
-    .venv/bin/python -m pip install --force-reinstall --no-deps opencv-python-headless
+    .venv/bin/python -m pip install --force-reinstall --no-deps "opencv-python-headless==$version"
 fi

@@ -7,6 +7,7 @@ progress go to standard error. Nothing heavy is imported until a subcommand runs
 import argparse
 import io
 import json
+import logging
 import os
 import re
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 import mmhyperface
 from mmhyperface.cli import data, deploy, gallery, insight, models, runs, scores
-from mmhyperface.cli.spawn import spawn
+from mmhyperface.cli.spawn import end_with, spawn
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.formats.files import lack_of_room
 
@@ -25,6 +26,7 @@ _UPSTREAM_WARNINGS = (
     "Fail to import ``MultiScaleDeformable",
     "pkg_resources is deprecated",
     "Multi-processing start method",
+    "Setting MKL_NUM_THREADS",
 )
 
 
@@ -75,7 +77,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
+    logging.raiseExceptions = False  # On a full disk, each log line would print a traceback.
     args = build_parser().parse_args(argv)
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        end_with(os.getppid())
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         for upstream in _UPSTREAM_WARNINGS:

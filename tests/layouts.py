@@ -1,0 +1,95 @@
+"""Other projects' files and programs, made small."""
+
+import os
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import torch
+from helpers import draw_face
+from references import POINTS, save
+
+from mmhyperface.models import FaceRecognizer
+
+
+def write(path, rows, mark=" ", header=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(header + "".join(mark.join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+def lay_out_ijb(folder, faces):
+    """IJB-C's files. Each person has a gallery template of two media, and two probe templates."""
+    rng, rows, points = np.random.default_rng(0), [], []
+    for person, images in enumerate(faces):
+        for number, image in enumerate(images):
+            name = f"{len(rows) + 1}.jpg"
+            warp = cv2.getRotationMatrix2D((56, 56), rng.uniform(-25, 25), rng.uniform(1, 1.3))
+            warp[:, 2] += 40
+            save(folder / "loose_crop" / name, cv2.warpAffine(image, warp, (190, 200)))
+            points.append(
+                [name, *(POINTS @ warp[:, :2].T + warp[:, 2]).ravel(), rng.uniform(0.2, 1)]
+            )
+            rows.append([name, 100 + 10 * person + max(0, number - 2), 7 * person + max(1, number)])
+    templates = sorted({template for _, template, _ in rows})
+    gallery, probes = templates[::3], [t for t in templates if t % 10]
+    pairs = [(g, p, int(g // 10 == p // 10)) for g in gallery for p in probes]
+    header = "TEMPLATE_ID,SUBJECT_ID,FILENAME\n"
+
+    def listed(name, own):
+        lines = [(t, t // 10, f"img/{image}") for image, t, _ in rows if t in own]
+        return write(folder / "meta" / name, lines, ",", header)
+
+    return SimpleNamespace(
+        rows=rows,
+        pairs=pairs,
+        probes=probes,
+        galleries=[gallery[:4], gallery[4:]],
+        weights={row[0]: row[-1] for row in points},
+        points=write(folder / "meta/ijbc_name_5pts_score.txt", points),
+        files=dict(
+            templates=write(folder / "meta/ijbc_face_tid_mid.txt", rows),
+            pairs=write(folder / "meta/ijbc_template_pair_label.txt", pairs),
+            galleries=[
+                listed("ijbc_1N_gallery_G1.csv", gallery[:4]),
+                listed("ijbc_1N_gallery_G2.csv", gallery[4:]),
+            ],
+            probes=listed("ijbc_1N_probe_mixed.csv", probes),
+        ),
+    )
+
+
+IRESNET = dict(type="IResNet", depth=[1, 2, 1, 1], width=16), dict(type="FCNeck", out_channels=16)
+
+
+def save_as_arcface_torch(path, parts=IRESNET, prefix="", **preprocess):
+    model = FaceRecognizer(*parts, preprocess=preprocess).eval()
+    state = {prefix + key.partition(".")[2]: value for key, value in model.state_dict().items()}
+    torch.save(state, path)
+    return model, state
+
+
+def bin_content(pairs=20, first=20):
+    same = [number % 2 == 0 for number in range(pairs)]
+    people = [first + (n + side * (not s)) % 7 for n, s in enumerate(same) for side in (0, 1)]
+    images = [cv2.imencode(".png", draw_face(p, n)[..., ::-1])[1] for n, p in enumerate(people)]
+    return images, same
+
+
+SRUN = """#!/usr/bin/env bash
+echo "$@" > "$(dirname "$0")/arguments"
+while [[ $1 == --* ]]; do [[ $1 == --ntasks=* ]] && tasks=${1#*=}; shift; done
+for ((rank = 0; rank < tasks; rank++)); do
+    SLURM_PROCID=$rank SLURM_LOCALID=$rank SLURM_NTASKS=$tasks SLURM_NODELIST=node "$@" &
+    pids+=($!)
+done
+for pid in "${pids[@]}"; do wait "$pid" || exit 1; done
+"""
+
+
+def mock_slurm(folder):
+    """Return the variables under which the slurm_ scripts run two processes here."""
+    for name, text in dict(srun=SRUN, scontrol="#!/bin/sh\necho 127.0.0.1\n").items():
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    return dict(PATH=f"{folder}:{os.environ['PATH']}", GPUS="2", GPUS_PER_NODE="0")

@@ -1,0 +1,222 @@
+"""The manual's commands and snippets, run in order on small files with the names that they use."""
+
+import glob
+import json
+import pickle
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import (
+    BLOCK,
+    KAPPA,
+    PAGES,
+    ROOT,
+    result,
+    run,
+    script,
+    tiny_model,
+    train,
+    weights,
+    write_config,
+    write_people,
+)
+from layouts import bin_content, lay_out_ijb, mock_slurm, save_as_arcface_torch, write
+from references import some_faces
+
+from mmhyperface.apis import load_model
+from mmhyperface.datasets import FaceDataset
+
+# Lines that take too long here, and what stands in for each.
+ELSEWHERE = {
+    r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
+    r".*quickstart": "test_quickstart",
+    r"tools/dist_train.sh configs/.* 8 --amp": "test_configs takes a step of each recipe",
+    r"mmhyperface compare configs/": "test_configs reads its stages, and takes a step of each",
+    r"python benchmarks/": "nothing: no test is timed",
+}
+SHORT = "train_cfg.max_epochs=1", "train_dataloader.batch_size=12", "train_dataloader.num_workers=0"
+PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "WORK_DIR": "out", "8": "2"}
+
+
+def bin_file(path):
+    images, same = bin_content()
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_bytes(pickle.dumps(([image.tobytes() for image in images], same)))
+
+
+def trains(code, *options):
+    """Train a snippet of a config on top of a whole one."""
+    Path("snippet.py").write_text(f"_base_ = 'recognizer.py'\n{code}")
+    flags = ["--cfg-options", *options] if options else []
+    return result("train", "snippet.py", *flags)["checkpoint"]
+
+
+def runs(command, code):
+    Path("plan.py").write_text(code)
+    return result(command, "plan.py")
+
+
+def type_in(line):
+    words = [PLACEHOLDERS.get(word, word) for word in shlex.split(line, comments=True)]
+    words = [found for word in words for found in sorted(glob.glob(word)) or [word]]
+    with pytest.MonkeyPatch.context() as patch:
+        if words[0] == "PYTHONPATH=.":
+            patch.syspath_prepend(Path.cwd())
+            words = [*words[1:], "--cfg-options", "data_root=my_faces", *SHORT]
+        if words[0] == "mmhyperface":
+            status, out, log = run(*words[1:])
+            assert status == 0 and out, f"{line}\n{log[-2000:]}"
+        else:
+            script(words[0].removeprefix("tools/"), *words[1:], **mock_slurm(Path.cwd()))
+
+
+# Each prepares its page's files. It is then sent each Python snippet, and checks what it does.
+
+
+def readme(data, trained):
+    save_as_arcface_torch("model.pt", size=32)
+    result("pack", "my_faces", "--out", "my_pack")
+    yield
+    assert load_model("model_kappa.pth").has_kappa
+
+
+def arcface_torch(data, trained):
+    Path("output").mkdir()
+    save_as_arcface_torch("output/model.pt", size=32)
+    result("pairs", shutil.copytree(data / "test", "lfw/images"), "--out", "lfw/pairs.txt")
+    result("pack", "my_faces", "--out", "faces_emore")
+    yield
+    assert load_model("r50_kappa.pth").space_id == load_model("r50.pth").space_id
+
+
+def data_page(data, trained):
+    shutil.copytree("my_faces", "data/my_faces")
+    settings = runpy.run_path(write(Path("snippet.py"), [[(yield)]]))["dataset"]
+    assert settings.pop("type") == "FaceDataset"
+    assert FaceDataset(**settings)[0]["inputs"].shape == (3, 112, 112)
+    yield
+    assert result("inspect", "my_pack")["images"] == 96
+
+
+def training(data, trained):
+    write_config(Path("kappa.py"), data, tiny_model(kappa_head=KAPPA))
+    assert len(weights(trains(f"{(yield)}model = dict(head=head)"))["head.weight"]) == 617_970
+    assert "mls/eer" in runs("pipeline", (yield))["models"]["With κ"]["figures"]["test"]
+    yield
+    assert Path("out/epoch_1.pth").is_file()
+
+
+def ensembles(data, trained):
+    write_people(Path("many/train"), range(30), 4)
+    model = tiny_model(head=dict(tiny_model()["head"], num_classes=30), kappa_head=KAPPA)
+    for name, epochs in dict(a=2, b=3).items():
+        settings = {"model.joint": True, "train_cfg.max_epochs": epochs}
+        shutil.copy(train(Path(f"{name}.py"), Path("many"), model, **settings), f"{name}.pth")
+    Path("work_dirs/first").mkdir(parents=True)
+    shutil.copy(trained.first, "work_dirs/first/epoch_20.pth")
+    assert load_model(trains((yield))).space_id == load_model(trained.first).space_id
+    small = "model.student.preprocess.size=32", "model.student.neck.type=FCNeck"
+    small += ("model.student.neck.out_channels=16",)
+    student = trains(f"{(yield)}model['_delete_'] = True", *small)
+    assert load_model(student).space_id == load_model("a.pth").space_id
+    Path("snippet.py").rename("distil.py")
+    Path("cached.py").write_text(f"_base_ = 'distil.py'\n{(yield)}")
+    result("train", "cached.py", "--cfg-options", *small)
+    yield
+    assert len(list(Path("work_dirs/teacher_cache").glob("view3_*.npy"))) == 3
+
+
+def evaluating(data, trained):
+    for name in ("lfw.bin", "data/lfw.bin", "data/cfp_fp.bin"):
+        bin_file(name)
+    for folder in (Path(), Path("data/IJBC")):
+        lay_out_ijb(folder, some_faces(None, 10, 5))
+    result("embed", "model.pth", "my_faces", "--out", "ijba.npz")
+    rows = [(2 * p + n % 2, p, f"p{p:02}/{n}.png", n) for p in range(12) for n in range(4)]
+    write(Path("IJB-A/split1/verify_metadata_1.csv"), rows, ",")
+    pairs = [(2 * a, 2 * b + 1) for a in range(12) for b in range(12)]
+    write(Path("IJB-A/split1/verify_comparisons_1.csv"), pairs, ",")
+    for name, folder, listing in (
+        ("facescrub", data / "test", "facescrub_features_list.json"),
+        ("megaface", data / "train", "megaface_features_list.json_1000000_1"),
+    ):
+        result("embed", "model.pth", folder, "--out", f"{name}.npz")
+        paths = [path.relative_to(folder).as_posix() for path in sorted(folder.glob("*/*"))]
+        Path(listing).write_text(json.dumps(dict(path=paths)))
+        Path(f"{name}_noises.txt").write_text(paths[0])
+    shutil.copytree(data / "test/p20", "things")
+    shutil.copytree(trained.student.parent, "work_dirs/run")
+    result("pairs", shutil.copytree("my_faces", "data/my_faces"), "--out", "pairs.txt")
+    shutil.rmtree("my_faces")  # Sampling each face's uncertainty takes a while.
+    shutil.copytree(data / "test", "my_faces")
+    folder = Path(trains((yield))).parent
+    assert "own/cosine" in next(folder.glob("*/val_*.json")).read_text()
+    assert list(folder.glob("*/vis_data/events.out.tfevents.*"))
+    yield
+    assert Path("report/figures/losses.png").is_file() and list(Path("features").rglob("*.bin"))
+
+
+def comparing(data, trained):
+    shutil.copy("recognizer.py", "mine.py")
+    result("pairs", shutil.copytree(data / "test", "faces"), "--out", "pairs.txt")
+    assert len(runs("compare", (yield))["tests"]["office"]["Mine"]["cosine/eer"]["seeds"]) == 3
+    yield
+
+
+def deploying(data, trained):
+    result("pack", "my_faces", "--out", "faces_emore")
+    yield
+    assert len(Path("audit/audit.csv").read_text().splitlines()) == 97
+
+
+def extending(data, trained):
+    for _ in range(4):
+        code = yield
+        Path(code.split()[1]).write_text(code)  # Its first line names it.
+    yield
+    assert type(load_model("work_dirs/my_config/epoch_1.pth").backbone).__name__ == "MyBackbone"
+    for name, part in dict(kappa="model", distil="model.student").items():
+        small = f"{part}.preprocess.size=32", f"{part}.neck.type=FCNeck"
+        options = "data_root=my_faces", f"{part}.neck.out_channels=16", *small, *SHORT
+        done = result("train", f"{name}.py", "--cfg-options", *options)
+        assert load_model(done["checkpoint"]).has_kappa
+
+
+def nothing(data, trained):
+    yield
+
+
+SCRIPTS = {
+    "README.md": readme,
+    "docs/data.md": data_page,
+    **{
+        f"docs/{page.__name__}.md": page
+        for page in (arcface_torch, training, ensembles, evaluating, comparing, deploying)
+    },
+    "docs/extending.md": extending,
+}
+
+
+@pytest.mark.parametrize(
+    "name", [page.relative_to(ROOT).as_posix() for page in PAGES if page.name != "tutorial.md"]
+)
+def test_a_page_runs_as_written(name, data, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("configs").symlink_to(ROOT / "configs")
+    shutil.copytree(data / "train", "my_faces")
+    write_config(Path("recognizer.py"), data, work_dir="work_dirs/recognizer")
+    models = dict(zip("abc", [*trained.members, trained.student], strict=True))
+    for stem, path in dict(models, model=trained.student, student=trained.student).items():
+        shutil.copy(path, f"{stem}.pth")
+    next(page := SCRIPTS.get(name, nothing)(data, trained))
+    for kind, code in BLOCK.findall((ROOT / name).read_text("utf-8")):
+        if kind == "python":
+            page.send(code)
+        for line in code.replace("\\\n", "").splitlines() if kind == "bash" else ():
+            if not any(re.match(pattern, line) for pattern in ELSEWHERE):
+                type_in(line)
+    assert next(page, "done") == "done"
