@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import random_images, refusal, result, tiny_distiller, tiny_model, train, weights
+from helpers import ROOT, random_images, refusal, result, tiny_distiller, tiny_model, train, weights
 
 from mmhyperface.errors import InputError
 from mmhyperface.models import FaceRecognizer, PlainNet, load_recognizer
@@ -71,6 +71,23 @@ def test_a_checkpoint_runs_no_code(trained, data, tmp_path):
     saved(lambda c: c["meta"].update(config=f"x = __import__('os').mkdir({str(marker)!r})"))
     train(tmp_path / "c.py", data, None, "--resume", path, **{"train_cfg.max_epochs": 11})
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("key", ["names", "mu", "flip", "format_version", "gallery", "people"])
+def test_an_npz_runs_no_code(tmp_path, key):
+    marker, path = tmp_path / "ran", tmp_path / "bad.npz"
+    gallery = key in ("gallery", "people")
+    arrays = dict(np.load(ROOT / "tests/stored/1" / ("people.gallery" if gallery else "faces.npz")))
+    np.savez(path, **{**arrays, key: np.full(arrays[key].shape, Payload(marker))})
+    if gallery:
+        assert "bad.npz" in refusal("gallery", "list", path)
+    else:
+        first, *rest = arrays["names"]
+        lines = (f"{first} {rest[n % len(rest)]} {n % 2}\n" for n in range(20))
+        (tmp_path / "pairs.txt").write_text("".join(lines))
+        assert "bad.npz" in refusal("score", path, "--pairs", tmp_path / "pairs.txt")
+    assert not marker.exists()
+    assert np.load(path, allow_pickle=True)[key] is not None and marker.exists()
 
 
 def test_unreadable_checkpoints_are_named(trained, data, tmp_path):

@@ -1,6 +1,7 @@
 """Work that is cut off, and disks that fill up."""
 
 import contextlib
+import json
 import resource
 import shutil
 
@@ -11,7 +12,9 @@ from helpers import draw_face, refusal, result, run, tiny_distiller, train, weig
 from PIL import Image
 
 from mmhyperface.apis import embedding
+from mmhyperface.formats import face_set
 from mmhyperface.formats.face_set import FaceSet
+from mmhyperface.formats.faces import open_faces
 
 
 @contextlib.contextmanager
@@ -102,3 +105,49 @@ def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_p
     assert status == 0 and "its teacher cache is outdated" in log
     result(*command, tmp_path / "b")
     torch.testing.assert_close(*(weights(tmp_path / f"{n}/s.pth") for n in "ab"), rtol=0, atol=0)
+
+
+@pytest.fixture
+def large(data, tmp_path, monkeypatch):
+    """A folder and a list of which only the first and the last image are compared in full."""
+    monkeypatch.setattr(face_set, "CHECKED_ON_OPENING", 2)
+    faces = shutil.copytree(data / "train", tmp_path / "large/train")
+    lines = (f"train/p{p:02}/{n}.png {p}\n" for p in range(12) for n in range(8))
+    (faces.parent / "list.txt").write_text("".join(lines))
+    return faces.parent
+
+
+def test_a_change_beyond_the_sample_is_noticed_and_another_spelling_is_none(large):
+    def digests():
+        shutil.rmtree(large / "pack", ignore_errors=True)
+        result("pack", large / "train", "--out", large / "pack")
+        return np.array([open_faces(large / n).source_digest() for n in ("train", "pack", listed)])
+
+    before = (listed := large / "list.txt").read_text()
+    first = digests()
+    listed.write_bytes(before.replace(" ", "\t").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert (digests() == first).all()
+    listed.write_text(before.replace("p05/3.png 5", "p05/3.png 6"))
+    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/3.png")
+    assert (digests() != first).all()
+
+
+@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
+def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, trained, tmp_path):
+    cached = {"model.cache": dict(path=str(tmp_path / "cache"), views=1)}
+    write_config(tmp_path / "c.py", large, tiny_distiller(trained.members), **cached)
+    (tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
+    with pytest.MonkeyPatch.context() as patch:
+        if stamped_by_the_sample:  # As earlier releases left their work, which must still count.
+            patch.setattr(FaceSet, "index_digest", lambda self: "")
+        result(*command)
+    assert "finished earlier" in run(*command)[2]
+    if stamped_by_the_sample:
+        manifest = json.loads((path := tmp_path / "cache/cache.json").read_text())
+        path.write_text(json.dumps({k: v for k, v in manifest.items() if k != "index"}))
+        assert result("cache", tmp_path / "c.py")["new_shards"] == 0
+    else:
+        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+        status, _, log = run(*command)
+        assert status == 0 and "finished earlier" not in log and "cache is outdated" in log

@@ -6,7 +6,7 @@ import pytest
 from helpers import python
 from mmengine.registry import Registry, root
 
-from mmhyperface import registry
+from mmhyperface import progress, registry
 from mmhyperface.errors import InputError, optional
 
 
@@ -123,3 +123,11 @@ for device in ("cuda", "cpu"):
 """
     usual, kept = map(int, python(code).split())
     assert kept < usual / 5
+
+
+def test_work_shows_a_bar_only_once_it_has_taken_a_while(monkeypatch, capsys):
+    assert list(progress.tracked("abc", "Quick")) == ["a", "b", "c"]
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    assert list(progress.tracked("abc", "Slow")) == ["a", "b", "c"]
+    out, err = capsys.readouterr()
+    assert not out and "Quick" not in err and "Slow: 100%" in err

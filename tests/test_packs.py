@@ -189,3 +189,9 @@ def test_a_large_pack_is_not_read_through_and_a_late_bad_label_is_caught(
     settings = {"train_dataloader.dataset.ann_file": str(tmp_path / "a.rec")}
     message = refusal("train", write_config(tmp_path / "c.py", data, **settings))
     assert "key 50 at offset" in message and "label 40 is out of range" in message
+
+
+def test_a_second_pack_leaves_the_first_ones_property_alone(data, tmp_path):
+    result("pack", data / "train", "--out", tmp_path)
+    result("pack", data / "test", "--out", tmp_path / "val.rec")
+    assert (tmp_path / "property").read_text() == "12,112,112"
