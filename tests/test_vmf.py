@@ -145,7 +145,8 @@ def every_result(mu, kappa):
 
 @pytest.mark.parametrize("dim", [3, 512])
 def test_nothing_reads_a_value_on_the_host(dim, monkeypatch):
-    monkeypatch.setattr(torch, "_standard_gamma", torch.empty_like)  # torch 2.6 has none for meta.
+    # torch 2.6 cannot draw these for meta tensors.
+    monkeypatch.setattr(torch, "_standard_gamma", lambda shape, **_: torch.empty_like(shape))
     # A meta tensor has no values, so any branch on one, or copy to the host, would raise.
     results = every_result(torch.empty(4, dim, device="meta"), torch.empty(4, device="meta"))
     assert {value.device.type for value in results} == {"meta"}
