@@ -18,8 +18,9 @@ MOST_PIXELS = 150_000_000
 MOST_BYTES = 500_000_000
 """Of an image's file, or of a record in a pack."""
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
-# OpenCV darkens a TIFF by its alpha, and ignores the maximum that a PGM or PPM declares.
-_FOR_PILLOW = (b"II", b"MM", b"P2", b"P3", b"P5", b"P6")
+# OpenCV darkens a TIFF by its alpha, ignores the maximum that a PGM or PPM declares, and in
+# version 4.11 ignores a WebP's EXIF tag.
+_FOR_PILLOW = (b"II", b"MM", b"P2", b"P3", b"P5", b"P6", b"RI")
 _FORMATS = ["JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000"]
 _JPEG = b"\xff\xd8"
 # The segments that may precede a frame's header: tables, application data and comments.
@@ -111,7 +112,7 @@ def decode_image(data: bytes) -> Any:
         _check_pixels(data)
     if data[:2] in _FOR_PILLOW:
         with suppress(*_PILLOW_ERRORS):  # OpenCV reads a few kinds that Pillow does not.
-            return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF", "PPM"]))
+            return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF", "PPM", "WEBP"]))
     try:
         if data[:2] == _JPEG and hasattr(cv2, "IMREAD_COLOR_RGB"):  # From OpenCV 4.11.
             return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
