@@ -117,6 +117,17 @@ def start_group(launcher: str, dist_cfg: dict[str, Any]) -> None:
     torch.distributed.init_process_group("gloo", timeout=timeout)
 
 
+def leave_group() -> None:
+    """Wait for the other processes, and close the group.
+
+    A gloo thread that drops the last barrier may need the GIL to free earlier tensors, while
+    torch 2.6 holds the GIL to join that thread. So the barrier is kept until the thread has ended.
+    """
+    last: Any = torch.distributed.barrier(async_op=True)
+    last.wait()
+    torch.distributed.destroy_process_group()
+
+
 def _launcher_variable(name: str, script: str) -> str:
     if name not in os.environ:
         raise InputError(

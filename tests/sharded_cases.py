@@ -9,7 +9,7 @@ from mmengine.optim import OptimWrapper
 from torch import nn
 from torch.nn.functional import normalize
 
-from mmhyperface.compat import CpuAmpOptimWrapper, CpuDistributedDataParallel
+from mmhyperface.compat import CpuAmpOptimWrapper, CpuDistributedDataParallel, leave_group
 from mmhyperface.engine import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
 
@@ -88,5 +88,4 @@ def compare():
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     compare()
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    leave_group()

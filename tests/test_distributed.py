@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,6 +12,17 @@ FIXED_NORM = """
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 _BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
+"""
+JOIN_AND_LEAVE = """
+import sys, torch
+from mmhyperface.compat import leave_group
+for turn in range(30):
+    store = f"file://{sys.argv[1]}/{turn}"
+    torch.distributed.init_process_group("gloo", store, rank=int(sys.argv[2]), world_size=2)
+    for _ in range(3):
+        torch.distributed.all_reduce(torch.ones(8))
+    leave_group()
+    assert not torch.distributed.is_initialized()
 """
 
 
@@ -60,6 +73,16 @@ def test_figures_are_identical_on_one_two_and_three_processes(trained, data, tmp
     for processes in (2, 3):
         done = script("dist_test.sh", config, trained.student, processes, "--json")
         assert json.loads(done.stdout) == alone
+
+
+def test_processes_leave_their_group_without_a_deadlock(tmp_path):
+    command = [sys.executable, "-c", JOIN_AND_LEAVE, tmp_path]
+    ranks = [subprocess.Popen([*command, rank]) for rank in "01"]
+    try:
+        assert [rank.wait(timeout=120) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):

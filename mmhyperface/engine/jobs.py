@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.config import Config
-from mmengine.dist import barrier, is_distributed
+from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
 from mmhyperface import compat
@@ -68,8 +67,7 @@ def process_group(launcher: str = "none") -> Iterator[None]:
         compat.start_group(launcher, {})
     yield
     if is_distributed() and not opened_before:
-        barrier()
-        torch.distributed.destroy_process_group()
+        compat.leave_group()
 
 
 def latest_checkpoint(work_dir: str | Path) -> str | None:
