@@ -8,10 +8,21 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import draw_face, refusal, result, run, tiny_distiller, train, weights, write_config
+from helpers import (
+    KAPPA,
+    draw_face,
+    refusal,
+    result,
+    run,
+    tiny_distiller,
+    tiny_model,
+    train,
+    weights,
+    write_config,
+)
 from PIL import Image
 
-from mmhyperface.apis import embedding
+from mmhyperface.apis import embedding, load_model
 from mmhyperface.formats import face_set
 from mmhyperface.formats.face_set import FaceSet
 from mmhyperface.formats.faces import open_faces
@@ -151,3 +162,21 @@ def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, t
         Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
         status, _, log = run(*command)
         assert status == 0 and "finished earlier" not in log and "cache is outdated" in log
+
+
+@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
+def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, data, tmp_path):
+    write_config(tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA, joint=True))
+    people = dict(type="FaceDataset", data_root=str(large / "train"))
+    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py'))\ntempering = {people}")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
+    with pytest.MonkeyPatch.context() as patch:
+        if stamped_by_the_sample:
+            patch.setattr(FaceSet, "index_digest", lambda self: "")
+        result(*command)
+    assert "finished earlier" in run(*command)[2]
+    if not stamped_by_the_sample:
+        before = load_model(tmp_path / "out/s.pth").tempering
+        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+        result(*command)
+        assert load_model(tmp_path / "out/s.pth").tempering != before

@@ -184,7 +184,8 @@ class Pipeline:
         whole = finished.get("stamp") != sampled and not self.stage_folder(name, sampled).is_dir()
         meta = dict(stamp=self._stamp(settings, whole))
         if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
-            meta["tempered_on"] = self._stamp(self._tempering, with_index=False)
+            whole = finished.get("tempered_on") != self._stamp(self._tempering, with_index=False)
+            meta["tempered_on"] = self._stamp(self._tempering, whole)
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
             return
