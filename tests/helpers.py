@@ -56,6 +56,7 @@ def tiny_model(**parts):
 
 
 KAPPA = dict(type="RvMFHead", channels=8)
+SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
 
 
 def tiny_distiller(members, **student):
@@ -131,6 +132,16 @@ def benchmark(name, model, folder, *options):
 
 def weights(path):
     return torch.load(path, weights_only=True)["state_dict"]
+
+
+class Payload:
+    """Makes a folder if it is unpickled."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
 
 
 def free_port():

@@ -1,11 +1,10 @@
 import json
-import os
 import pickle
 import struct
 
 import numpy as np
 import pytest
-from helpers import benchmark, draw_face, refusal, result, write_config
+from helpers import Payload, benchmark, draw_face, refusal, result, write_config
 from layouts import bin_content
 
 from mmhyperface.errors import InputError
@@ -36,18 +35,10 @@ def test_every_kind_of_bin_reads_alike(tmp_path, protocol):
     assert np.array_equal(open_faces(renamed).read(0), draw_face(20, 0))
 
 
-class Mischief:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
-
-
 def test_any_other_pickle_is_refused_and_not_run(tmp_path):
     path, good = tmp_path / "x.bin", pickle.dumps(([b"a", b"b"], [True]))
     for data, fault in [
-        (pickle.dumps(([Mischief(tmp_path / "ran"), b""], [True])), "mkdir, which was not loaded"),
+        (pickle.dumps(([Payload(tmp_path / "ran"), b""], [True])), "mkdir, which was not loaded"),
         (pickle.dumps(dict(a=1)), "holds a dict"),
         (pickle.dumps((np.array([b"a", b"b"], dtype=object), [True])), "array of type O"),
         (pickle.dumps(([b"a", "b"], [True])), "image 1 is a str"),

@@ -1,10 +1,19 @@
-import os
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, random_images, refusal, result, tiny_distiller, tiny_model, train, weights
+from helpers import (
+    ROOT,
+    Payload,
+    random_images,
+    refusal,
+    result,
+    tiny_distiller,
+    tiny_model,
+    train,
+    weights,
+)
 
 from mmhyperface.errors import InputError
 from mmhyperface.models import FaceRecognizer, PlainNet, load_recognizer
@@ -36,14 +45,6 @@ def test_a_record_rebuilds_its_model(backbone):
     copy = build_recognizer(dict(mmhyperface=describe(model), state_dict=model.state_dict()), "")
     assert torch.equal(copy(random_images(2)).mu, model(random_images(2)).mu)
     assert copy.space_id == model.space_id
-
-
-class Payload:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
 
 
 def test_a_checkpoint_runs_no_code(trained, data, tmp_path):

@@ -11,6 +11,7 @@ import torch
 from helpers import (
     KAPPA,
     ROOT,
+    SGD,
     free_port,
     random_images,
     script,
@@ -31,7 +32,6 @@ from mmhyperface.engine.sharding import ShardedOptimWrapper
 from mmhyperface.registry import MODELS
 
 SHARDED = dict(type="PartialFCHead", num_classes=3000, scale=16.0, m2=0.3)
-SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
 STEPS = ["dense", "sharded", "sampled", "accumulated", "kappa", "distilled", "cached"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

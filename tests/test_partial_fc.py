@@ -6,14 +6,13 @@ import sys
 import pytest
 import sharded_cases
 import torch
-from helpers import KAPPA, free_port, script, tiny_model, train, weights, write_config
+from helpers import KAPPA, SGD, free_port, script, tiny_model, train, weights, write_config
 from torch.nn.functional import normalize
 
 from mmhyperface.engine.sharding import ShardedOptimWrapper
 from mmhyperface.models import MarginHead, PartialFCHead
 
 SHARDED = dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2)
-SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
 
 
 def test_with_every_class_it_equals_the_dense_head():

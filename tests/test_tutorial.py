@@ -1,5 +1,4 @@
 import json
-import re
 import runpy
 import shlex
 import shutil
@@ -7,7 +6,7 @@ import sys
 
 import cv2
 import numpy as np
-from helpers import ROOT, draw_face, result, run
+from helpers import BLOCK, ROOT, draw_face, result, run
 from references import POINTS, save
 
 from mmhyperface.apis import FaceInferencer
@@ -34,9 +33,7 @@ def test_the_tutorial_runs_as_written(calibrated, trained, tmp_path, monkeypatch
     (tmp_path / "landmarks.txt").write_text("".join(f"{name}.jpg {points}\n" for name in faces))
 
     printed = ""
-    for kind, code in re.findall(
-        r"```(bash|python)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S
-    ):
+    for kind, code in BLOCK.findall((ROOT / "docs/tutorial.md").read_text("utf-8")):
         if kind == "python":
             exec(code, {})
         for line in code.splitlines() if kind == "bash" else ():
