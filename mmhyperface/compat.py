@@ -20,6 +20,7 @@ from typing import Any
 import mmengine.config.config
 import mmengine.runner.runner
 import torch
+from mmengine.config import Config
 from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.device import get_device
 from mmengine.dist import init_dist
@@ -64,6 +65,27 @@ def skip_broken_multimodal_models() -> None:
 def is_about_the_run(record: logging.LogRecord) -> bool:
     """Filter out MMEngine's warnings that its own checkpoint hook uses its deprecated classes."""
     return not str(record.msg).startswith(('"FileClient" will be', '"HardDiskBackend" is the'))
+
+
+class _FormattedOnce(Config):
+    @property
+    def pretty_text(self) -> str:
+        kept, settings = self.__dict__, repr(self.to_dict())  # An attribute would become a setting.
+        if kept.get("_formatted_from") != settings:
+            kept.update(_formatted=super().pretty_text, _formatted_from=settings)
+        return kept["_formatted"]
+
+
+def formatted_once(cfg: Config) -> Config:
+    """Return a config that keeps its text until its settings change.
+
+    A Runner asks for the text four times at its start and again for each checkpoint, and yapf
+    takes up to a second each time.
+    """
+    if type(cfg) is not Config:
+        return cfg
+    (kept := _FormattedOnce()).__setstate__(cfg.__getstate__())
+    return kept
 
 
 def fastest_safe_layout(network: nn.Module) -> torch.memory_format:

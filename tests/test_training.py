@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from helpers import (
     weights,
     write_config,
 )
+from mmengine.config import Config
+from mmengine.config import config as config_module
 from mmengine.runner import Runner
 
 from mmhyperface.engine.configs import load_config
@@ -176,3 +179,13 @@ def test_mmengines_own_runner_and_defaults_work_too(data, tmp_path):
     runner.train()
     assert len(runner.message_hub.get_scalar("train/loss").data[0]) == 8
     assert load_recognizer(tmp_path / "c/epoch_2.pth").dim == 16
+
+
+def test_a_run_formats_its_config_once_and_again_if_it_changes(data, tmp_path, monkeypatch):
+    cfg = load_config(write_config(tmp_path / "c.py", data, **{"train_cfg.max_epochs": 2}))
+    monkeypatch.setattr(config_module, "FormatCode", yapf := Mock(wraps=config_module.FormatCode))
+    (runner := build_trainer(cfg)).train()
+    assert yapf.call_count == 1
+    assert (tmp_path / "c/c.py").read_text() == Config(runner.cfg.to_dict()).pretty_text
+    runner.cfg.train_cfg.max_epochs = 77
+    assert "max_epochs=77" in runner.cfg.pretty_text

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.dist import all_gather_object, is_distributed
 from mmengine.logging import MMLogger
 from mmengine.runner import Runner, save_checkpoint
@@ -47,6 +48,7 @@ class FaceRunner(Runner):
         return head if isinstance(head, PartialFCHead) else None
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        self.cfg: Config = compat.formatted_once(self.cfg)
         if self.distributed and compat.on_cpu() and not is_distributed():
             compat.start_group(self.launcher, env_cfg.get("dist_cfg", {}))
         compat.keep_freed_memory(compat.get_device())
