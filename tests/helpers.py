@@ -90,7 +90,7 @@ def write_config(path, data, model=None, **settings):
         optim_wrapper=dict(optimizer=dict(type="AdamW", lr=1e-2)),
         train_cfg=dict(by_epoch=True, max_epochs=1),
     )
-    config = Config(cfg)
+    config = Config(cfg, format_python_code=False)
     config.merge_from_dict(settings)
     path.parent.mkdir(parents=True, exist_ok=True)
     config.dump(str(path))

@@ -85,7 +85,9 @@ def compare():
     )
 
 
-if __name__ == "__main__":
+def compare_in_a_group():
     torch.distributed.init_process_group("gloo")
     compare()
+    processes = get_dist_info()[1]
     leave_group()
+    return processes

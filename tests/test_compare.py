@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 from filelock import FileLock
 from helpers import refusal, result, run, write_config
+from processes import distributed
 
 from mmhyperface.apis.comparing import Comparison, _Job
 from mmhyperface.protocols.comparison import compare_runs
@@ -69,6 +71,8 @@ def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     assert table == (tmp_path / "out/comparison.md").read_text("utf-8")
     assert f"| alone | 2 | {100 * np.mean(eers):.1f} |" in table and r"| &lt;b&gt;\| | 1 |" in table
     assert json.loads((tmp_path / "out/comparison.json").read_text())["tests"]["clean"] == found
+    shutil.rmtree(tmp_path / "out/evaluation")
+    assert distributed(2, *command)[0]["tests"]["clean"] == found
     plan.write_text(plan.read_text().replace("reference = 'alone'", "reference = 'x'"))
     assert "as its reference" in refusal(*command)
 

@@ -1,11 +1,13 @@
 import json
-import subprocess
-import sys
+import os
 
 import pytest
 import torch
 from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, weights, write_config
 from layouts import mock_slurm
+from processes import distributed, on_ranks
+
+from mmhyperface.compat import leave_group
 
 # Stands in for BatchNorm, whose statistics depend on how a batch is split.
 FIXED_NORM = """
@@ -13,21 +15,13 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 _BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
 """
-JOIN_AND_LEAVE = """
-import sys, torch
-from mmhyperface.compat import leave_group
-for turn in range(30):
-    store = f"file://{sys.argv[1]}/{turn}"
-    torch.distributed.init_process_group("gloo", store, rank=int(sys.argv[2]), world_size=2)
-    for _ in range(3):
-        torch.distributed.all_reduce(torch.ones(8))
-    leave_group()
-    assert not torch.distributed.is_initialized()
-"""
 
 
 @pytest.mark.parametrize("stage", ["margin", "distil"])
-def test_a_step_on_two_processes_equals_that_step_on_one(trained, data, tmp_path, stage):
+def test_a_step_on_two_processes_equals_that_step_on_one(
+    trained, data, tmp_path, monkeypatch, stage
+):
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "fixed_norm.py").write_text(FIXED_NORM)
     model = (
         tiny_model(kappa_head=KAPPA, joint=True)
@@ -43,16 +37,8 @@ def test_a_step_on_two_processes_equals_that_step_on_one(trained, data, tmp_path
     for processes in (1, 2):
         config = write_config(tmp_path / f"on{processes}.py", data, model, **settings)
         batch = f"train_dataloader.batch_size={24 // processes}"
-        done = script(
-            "dist_train.sh",
-            config,
-            processes,
-            "--json",
-            "--cfg-options",
-            batch,
-            PYTHONPATH=str(tmp_path),
-        )
-        states.append(weights(json.loads(done.stdout)["checkpoint"]))
+        done, _ = distributed(processes, "train", config, "--cfg-options", batch)
+        states.append(weights(done["checkpoint"]))
     # Only the order of the float32 sums differs.
     torch.testing.assert_close(*states, rtol=1e-4, atol=1e-5)
     settings.pop("custom_imports")
@@ -71,18 +57,21 @@ def test_figures_are_identical_on_one_two_and_three_processes(trained, data, tmp
     alone = result("test", config, trained.student)
     assert 0 < alone["mls/eer"] < 0.5
     for processes in (2, 3):
-        done = script("dist_test.sh", config, trained.student, processes, "--json")
-        assert json.loads(done.stdout) == alone
+        assert distributed(processes, "test", config, trained.student)[0] == alone
+
+
+def join_and_leave(folder):
+    for turn in range(30):
+        store, rank = f"file://{folder}/{turn}", int(os.environ["RANK"])
+        torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+        for _ in range(3):
+            torch.distributed.all_reduce(torch.ones(8))
+        leave_group()
+    return torch.distributed.is_initialized()
 
 
 def test_processes_leave_their_group_without_a_deadlock(tmp_path):
-    command = [sys.executable, "-c", JOIN_AND_LEAVE, tmp_path]
-    ranks = [subprocess.Popen([*command, rank]) for rank in "01"]
-    try:
-        assert [rank.wait(timeout=120) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    assert on_ranks(2, join_and_leave, tmp_path) is False
 
 
 def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):

@@ -1,13 +1,11 @@
-import json
 import shutil
-import subprocess
-import sys
 
 import cv2
 import numpy as np
 import pytest
 import torch
 from helpers import KAPPA, refusal, result, run, tiny_model, weights, write_config, write_people
+from processes import distributed
 
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model
@@ -105,18 +103,7 @@ def test_tempering_undoes_a_known_distortion():
 
 def test_fit_kappa_embed_and_pipeline_run_on_two_processes(trained, data, tmp_path):
     def on_two(*args):
-        command = [
-            sys.executable,
-            "-m",
-            "mmhyperface",
-            *map(str, args),
-            "--processes",
-            "2",
-            "--json",
-        ]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stderr[-3000:]
-        return json.loads(done.stdout)
+        return distributed(2, *args)[0]
 
     fit = "fit-kappa", trained.first, data / "train", "--out"
     one, two = result(*fit, tmp_path / "1.pth"), on_two(*fit, tmp_path / "2.pth")

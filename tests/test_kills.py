@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, free_port, run, tiny_distiller, weights, write_config
+from processes import fork_server
 
 from mmhyperface.apis import embedding
 from mmhyperface.formats.files import atomic_path, write_bytes
@@ -31,7 +31,6 @@ def doomed(command, folder, moment):
         if touched and next(count) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    torch.set_num_threads(1)
     embedding._ROWS_A_PART = 12
     sys.addaudithook(watch)
     status, _, log = run(*command, folder / "e.npz" if command[0] == "embed" else folder)
@@ -39,9 +38,7 @@ def doomed(command, folder, moment):
 
 
 def attempt(*arguments):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mmhyperface.apis", "mmhyperface.evaluation", "torch._dynamo"])
-    (process := context.Process(target=doomed, args=arguments)).start()
+    (process := fork_server().Process(target=doomed, args=arguments)).start()
     process.join(200)
     process.kill()
     assert process.exitcode in (0, -signal.SIGKILL)

@@ -1,11 +1,11 @@
-import json
 import os
 import subprocess
 import sys
 
 import pytest
 import torch
-from helpers import ROOT, result, run, script, tiny_model, train, weights, write_config
+from helpers import ROOT, result, run, tiny_model, train, weights, write_config
+from processes import distributed
 
 from mmhyperface.formats.face_set import FaceSet
 from mmhyperface.models import load_recognizer
@@ -65,9 +65,9 @@ def test_a_killed_run_resumes_in_mid_epoch_and_ends_exactly_as_an_unbroken_one(
 def test_the_same_holds_on_three_processes(data, tmp_path):
     config, ends = write_config(tmp_path / "c.py", data, sync_bn="torch", **LONG), []
     for flags in ([], ["--resume", tmp_path / "c/iter_2.pth", "--work-dir", tmp_path / "again"]):
-        done = script("dist_train.sh", config, 3, "--json", *flags)
-        ends.append(weights(json.loads(done.stdout)["checkpoint"]))
-    assert "SyncBN needs GPUs" in done.stderr
+        done, log = distributed(3, "train", config, *flags)
+        ends.append(weights(done["checkpoint"]))
+    assert "SyncBN needs GPUs" in log
     torch.testing.assert_close(*ends, rtol=0, atol=0)
 
 

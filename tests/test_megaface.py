@@ -3,7 +3,8 @@ import struct
 
 import numpy as np
 import pytest
-from helpers import benchmark, refusal, result, script
+from helpers import benchmark, refusal, result
+from processes import distributed
 from references import save, similarity, some_faces, tar_at, unit
 
 from mmhyperface.formats import embeddings
@@ -49,7 +50,7 @@ def test_megaface_from_crops_equals_a_plain_loop(real, trained, tmp_path, monkey
     if real:
         figures = result("test", config, model, *flags)
     else:  # 41 images on two processes: the sampler repeats one.
-        figures = json.loads(script("dist_test.sh", config, model, 2, "--json", *flags).stdout)
+        figures = distributed(2, "test", config, model, *flags)[0]
 
     for score in ("cosine", "mls"):
         against = {

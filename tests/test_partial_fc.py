@@ -1,12 +1,8 @@
-import json
-import os
-import subprocess
-import sys
-
 import pytest
 import sharded_cases
 import torch
-from helpers import KAPPA, SGD, free_port, script, tiny_model, train, weights, write_config
+from helpers import KAPPA, SGD, tiny_model, train, weights, write_config
+from processes import distributed, on_ranks
 from torch.nn.functional import normalize
 
 from mmhyperface.engine.sharding import ShardedOptimWrapper
@@ -21,16 +17,7 @@ def test_with_every_class_it_equals_the_dense_head():
 
 @pytest.mark.parametrize("processes", [2, 3])
 def test_it_equals_the_dense_head_on_several_processes(processes):
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc_per_node={processes}",
-        f"--master_port={free_port()}",
-    ]
-    env = dict(os.environ, CUDA_VISIBLE_DEVICES="")
-    command = [sys.executable, *launch, sharded_cases.__file__]
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert on_ranks(processes, sharded_cases.compare_in_a_group) == processes
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])
@@ -97,14 +84,14 @@ def test_a_run_resumes_on_another_number_of_processes_and_rows_keep_their_class(
         "model.head": SHARDED,
     }
     config = write_config(tmp_path / "c.py", data, **settings)
-    script("dist_train.sh", config, 2)
+    distributed(2, "train", config)
     saved = torch.load(tmp_path / "c/iter_9.pth", weights_only=True)
     assert saved["head_optimizer"]["momentum_buffer"].abs().sum(dim=1).all()
 
-    flags = "--json", "--resume", tmp_path / "c/iter_9.pth", "--work-dir", tmp_path / "three"
-    done = script("dist_train.sh", config, 3, *flags)
-    assert "had 6 steps and now has 4" in done.stderr and "from step 6" in done.stderr
-    last = torch.load(json.loads(done.stdout)["checkpoint"], weights_only=True)
+    flags = "--resume", tmp_path / "c/iter_9.pth", "--work-dir", tmp_path / "three"
+    done, log = distributed(3, "train", config, *flags)
+    assert "had 6 steps and now has 4" in log and "from step 6" in log
+    last = torch.load(done["checkpoint"], weights_only=True)
     rates = last["message_hub"]["log_scalars"]["train/lr"][0][9:]
     assert rates.tolist() == pytest.approx([0.02 * (1 - step / 11) for step in range(6, 12)])
     before, after = (normalize(c["state_dict"]["head.weight"]) for c in (saved, last))

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import refusal, result, script, tiny_distiller, write_config
+from helpers import refusal, result, tiny_distiller, write_config
+from processes import distributed
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
@@ -53,7 +54,7 @@ def test_caching_resumes_and_is_shared_out_over_processes(config, tmp_path):
     assert result("cache", config, "--views", 3)["new_shards"] == 3
 
     shutil.rmtree(tmp_path / "cache")
-    script("dist_train.sh", config, 2)
+    distributed(2, "train", config)
     assert content().keys() == whole.keys()
     assert json.loads(content()["cache.json"]) == json.loads(whole["cache.json"])
     assert result("cache", config)["new_shards"] == 0

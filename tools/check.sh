@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-bash tools/install.sh dev
+# Compiling every module of torch takes minutes, so let Python compile and keep those that it loads.
+unset PYTHONDONTWRITEBYTECODE
+PIP_COMPILE=0 bash tools/install.sh dev
 export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
