@@ -35,7 +35,8 @@ def write_people(folder, people, images):
         (folder / f"p{person:02}").mkdir(parents=True)
         for number in range(images):
             path = folder / f"p{person:02}" / f"{number}.png"
-            cv2.imwrite(str(path), draw_face(person, number)[..., ::-1])
+            stored = cv2.IMWRITE_PNG_COMPRESSION, 0  # Decoding would take a tenth of all the time.
+            cv2.imwrite(str(path), draw_face(person, number)[..., ::-1], stored)
     return folder
 
 

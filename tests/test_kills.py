@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, free_port, run, tiny_distiller, weights, write_config
-from processes import fork_server
+from processes import distributed, fork_server
 
 from mmhyperface.apis import embedding
 from mmhyperface.formats.files import atomic_path, write_bytes
@@ -123,7 +123,10 @@ def launched(command, **variables):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(data, tmp_path):
+def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "kill_one.py").write_text(KILL_ONE)
     settings = {
         "custom_imports": dict(imports=["kill_one"]),
@@ -134,13 +137,13 @@ def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(data, 
     flags, path = ("--resume", "--json"), dict(PYTHONPATH=str(tmp_path))
     spawned = sys.executable, "-m", "mmhyperface", "train", config, "--processes", 2, *flags
     torchrun = ROOT / "tools/dist_train.sh", config, 2, *flags
-    whole = launched([*spawned, "--work-dir", tmp_path / "whole"], **path)[0]
+    whole, _ = distributed(2, "train", config, "--work-dir", tmp_path / "whole")
     for command, kill in ((torchrun, "0 5 launcher"), (spawned, "1 25 itself")):
         out, _, status = launched(command, KILL=kill, **path)
         assert status and not out and not (tmp_path / "c/epoch_6.pth").exists()
     out, log, _ = launched(spawned, **path)
     assert "Load checkpoint from" in log
-    ends = (weights(json.loads(text)["checkpoint"]) for text in (whole, out))
+    ends = (weights(done["checkpoint"]) for done in (whole, json.loads(out)))
     torch.testing.assert_close(*ends, rtol=0, atol=0)
 
 

@@ -24,7 +24,7 @@ from helpers import (
     write_config,
     write_people,
 )
-from layouts import bin_content, lay_out_ijb, mock_slurm, save_as_arcface_torch, write
+from layouts import bin_content, lay_out_ijb, save_as_arcface_torch, write
 from references import some_faces
 
 from mmhyperface.apis import load_model
@@ -36,10 +36,11 @@ ELSEWHERE = {
     r".*quickstart": "test_quickstart",
     r"tools/dist_train.sh configs/.* 8 --amp": "test_configs takes a step of each recipe",
     r"mmhyperface compare configs/": "test_configs reads its stages, and takes a step of each",
+    r"tools/slurm_": "test_distributed, under a mock of Slurm",
     r"python benchmarks/": "nothing: no test is timed",
 }
 SHORT = "train_cfg.max_epochs=1", "train_dataloader.batch_size=12", "train_dataloader.num_workers=0"
-PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "WORK_DIR": "out", "8": "2"}
+PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "8": "1"}
 
 
 def bin_file(path):
@@ -71,7 +72,7 @@ def type_in(line):
             status, out, log = run(*words[1:])
             assert status == 0 and out, f"{line}\n{log[-2000:]}"
         else:
-            script(words[0].removeprefix("tools/"), *words[1:], **mock_slurm(Path.cwd()))
+            script(words[0].removeprefix("tools/"), *words[1:])
 
 
 # Each prepares its page's files. It is then sent each Python snippet, and checks what it does.
@@ -107,7 +108,7 @@ def training(data, trained):
     assert len(weights(trains(f"{(yield)}model = dict(head=head)"))["head.weight"]) == 617_970
     assert "mls/eer" in runs("pipeline", (yield))["models"]["With κ"]["figures"]["test"]
     yield
-    assert Path("out/epoch_1.pth").is_file()
+    assert Path("work_dirs/recognizer/epoch_1.pth").is_file()
 
 
 def ensembles(data, trained):

@@ -9,8 +9,10 @@ PIP_COMPILE=0 bash tools/install.sh dev
 export PATH="$PWD/.venv/bin:$PATH"
 ruff check .
 ruff format --check .
-mypy
 lint-imports
+mypy & # It uses one core, so the tests start meanwhile.
+types=$!
 # glibc would hand each large tensor back to the kernel, and then fault its pages in again.
 export MALLOC_MMAP_THRESHOLD_=$((1 << 26)) MALLOC_TRIM_THRESHOLD_=$((1 << 29))
 OMP_NUM_THREADS=1 pytest --numprocesses=2 --dist=worksteal "$@"
+wait "$types" || { echo "mypy failed; see above." >&2 && exit 1; }
