@@ -78,7 +78,9 @@ def test_a_checkpoint_runs_no_code(trained, data, tmp_path):
 def test_an_npz_runs_no_code(tmp_path, key):
     marker, path = tmp_path / "ran", tmp_path / "bad.npz"
     gallery = key in ("gallery", "people")
-    arrays = dict(np.load(ROOT / "tests/stored/1" / ("people.gallery" if gallery else "faces.npz")))
+    arrays = dict(
+        np.load(ROOT / "tests/released/stored/1" / ("people.gallery" if gallery else "faces.npz"))
+    )
     np.savez(path, **{**arrays, key: np.full(arrays[key].shape, Payload(marker))})
     if gallery:
         assert "bad.npz" in refusal("gallery", "list", path)

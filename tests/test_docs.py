@@ -1,11 +1,11 @@
 """The manual's links, and the spelling of its commands. ``test_manual`` runs them."""
 
-import argparse
 import re
 import shlex
 
 import pytest
 from helpers import BLOCK, PAGES, ROOT
+from surface import subcommands
 
 from mmhyperface.cli.main import build_parser
 
@@ -32,12 +32,6 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for kind, code in BLOCK.findall(text):
         for line in code.replace("\\\n", "").splitlines() if kind == "bash" else ():
             check_command(line)
-
-
-def subcommands(parser):
-    groups = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
-    children = [child for group in groups for child in group.choices.values()]
-    return [leaf for child in children for leaf in subcommands(child)] or [parser]
 
 
 @pytest.mark.parametrize("parser", subcommands(build_parser()), ids=lambda parser: parser.prog)

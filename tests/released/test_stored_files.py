@@ -3,22 +3,45 @@
 A new version of a format gets a folder of its own in ``stored``. All are from drawn faces.
 """
 
+import json
 import shutil
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import ROOT, result, tiny_distiller, tiny_model, weights, write_config
+from helpers import ROOT, SGD, result, run, tiny_distiller, tiny_model, weights, write_config
 
 from mmhyperface.apis import FaceInferencer, Gallery
 from mmhyperface.formats.embeddings import read_embeddings
 
 MODEL = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2))
-SETTINGS = {
-    "train_dataloader.dataset.pipeline": [dict(type="RandomMirror")],
-    "optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9),
+SETTINGS = {"train_dataloader.dataset.pipeline": [dict(type="RandomMirror")], **SGD}
+IN_MID_EPOCH = {
+    **SETTINGS,
+    "train_cfg.max_epochs": 2,
+    "custom_hooks": [dict(type="EnsembleHook")],
+    "default_hooks.checkpoint": dict(by_epoch=False, interval=1, max_keep_ckpts=-1),
+    "param_scheduler": dict(type="PolyLR", eta_min=0.01, by_epoch=False),
 }
+PLAN = """
+stages = dict(
+    mu=dict(config="mmhyperface::cosface/cosface_plainnet_lfw.py"),
+    kappa=dict(
+        config="mmhyperface::hypersface/hypersface_plainnet_lfw.py", options=dict(load_from="@mu")
+    ),
+)
+options = {
+    "data_root": "train",
+    "model.backbone": dict(channels=[4, 4], strides=[4, 4]),
+    "model.neck.out_channels": 8,
+    "train_dataloader": dict(batch_size=24, dataset=dict(ann_file=None)),
+    "train_cfg.max_epochs": 1,
+    "default_hooks.recognizer.min_center_rank": 0,
+    **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+}
+tempering = dict(type="FaceDataset", data_root="test")
+"""
 
 
 def write_faces(folder, people):
@@ -36,7 +59,7 @@ def write_faces(folder, people):
 
 @pytest.fixture
 def old(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/stored/1", tmp_path / "old")
+    folder = shutil.copytree(ROOT / "tests/released/stored/1", tmp_path / "old")
     write_faces(folder / "train", range(12))
     write_faces(folder / "test", range(20, 24))
     return folder
@@ -80,3 +103,45 @@ def test_a_student_learns_from_a_cache_whose_teacher_is_gone(old):
     student = result("train", write_config(old / "c.py", old, model, **SETTINGS))["checkpoint"]
     spaces = [FaceInferencer(path).identity["space_id"] for path in (student, old / "model.pth")]
     assert spaces[0] == spaces[1]
+
+
+def distiller(folder, kind):
+    """BEA-KD's second teacher is an ONNX model that was aligned and given a κ."""
+    if kind == "bea":
+        return tiny_distiller([folder / "model.pth", folder / "aligned.pth"])
+    model = tiny_distiller([folder / "epoch_1.pth"])
+    return dict(model, type="BaselineDistiller", student=tiny_model(), method=dict(type="MEAL"))
+
+
+@pytest.mark.parametrize("kind", ["bea", "meal"])
+def test_a_distillation_resumes_in_mid_epoch(old, kind):
+    config = write_config(old / "c.py", old, distiller(old, kind), **IN_MID_EPOCH)
+    resumed = result("train", config, "--resume", old / f"{kind}_iter_3.pth")["checkpoint"]
+    steps = [weights(path) for path in (old / f"{kind}_iter_3.pth", old / f"{kind}.pth", resumed)]
+    for key in ("backbone.0.weight", "neck.fc.weight"):
+        start, wanted, found = (step[key] for step in steps)
+        assert (found - wanted).norm() < 0.05 * (wanted - start).norm()
+
+
+@pytest.mark.parametrize("name", ["aligned", "pfe"])
+def test_other_kinds_of_model_embed_and_score_as_they_did(old, name):
+    result("embed", old / f"{name}.pth", old / "test", "--out", old / "now.npz")
+    before, now = (np.load(old / file) for file in (f"{name}.npz", "now.npz"))
+    assert set(before) <= set(now)
+    for key, wanted in before.items():
+        numbers = wanted.dtype.kind == "f"
+        assert np.allclose(now[key], wanted, 1e-3, 1e-3) if numbers else (now[key] == wanted).all()
+    result("pairs", old / "test", "--out", old / "pairs.txt")
+    score = dict(aligned="mls", pfe="pfe")[name]
+    found = result(
+        "score", old / f"{name}.npz", "--pairs", old / "pairs.txt", "--similarity", score
+    )
+    wanted = json.loads((old / f"{name}.json").read_text())
+    assert found["thresholds"]["1e-01"] == pytest.approx(wanted["threshold"], rel=1e-6)
+
+
+def test_a_pipelines_finished_stages_stay_finished(old, monkeypatch):
+    monkeypatch.chdir(old)
+    (old / "plan.py").write_text(PLAN)
+    status, _, log = run("pipeline", "plan.py", "--work-dir", "pipeline")
+    assert status == 0 and log.count("finished earlier") == 2
