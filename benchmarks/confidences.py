@@ -16,21 +16,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmhyperface.apis import kappa_fitting as fitting
-from mmhyperface.datasets import FaceDataset, RandomDegrade
-from mmhyperface.datasets.degradations import KINDS
-from mmhyperface.formats.embeddings import Embeddings
-from mmhyperface.formats.face_set import sample_people
-from mmhyperface.formats.faces import open_faces
-from mmhyperface.formats.pair_lists import pairs_of_set
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.degradations import KINDS, RandomDegrade
+from mmhyperface.datasets.sources.face_set import sample_people
+from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
+from mmhyperface.evaluation.paired import resampled_figures
+from mmhyperface.evaluation.stats.centers import leave_one_out_centers
+from mmhyperface.evaluation.stats.comparison import compare_runs
+from mmhyperface.evaluation.stats.gains import mixed_pairs
+from mmhyperface.evaluation.stats.tempering import fit_tempering, tempered
+from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.models import RvMFHead, load_recognizer
 from mmhyperface.models.baselines import PFEGHead
-from mmhyperface.protocols.centers import leave_one_out_centers
-from mmhyperface.protocols.comparison import compare_runs
-from mmhyperface.protocols.gains import mixed_pairs
-from mmhyperface.protocols.tempering import fit_tempering, tempered
-from mmhyperface.scoring.paired import resampled_figures
 from mmhyperface.visualization.tables import comparison_markdown
+from mmhyperface.workflows import kappa_fitting as fitting
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
 OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]

@@ -15,11 +15,11 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from mmhyperface.apis import FaceInferencer, Gallery, audit, embed, load_model
-from mmhyperface.formats.faces import open_faces
-from mmhyperface.protocols.pairs import Pairs
-from mmhyperface.protocols.similarity import Vectors, score_pairs
-from mmhyperface.protocols.templates import Templates, pool
-from mmhyperface.protocols.verification import Roc
+from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
+from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
+from mmhyperface.evaluation.stats.verification import Roc
 
 DRAWS = 8
 

@@ -25,7 +25,7 @@ IMAGES = 42_474_557  # WebFace42M
 
 
 def _write_lines(folder: Path) -> None:
-    from mmhyperface.formats.recordio import write_record
+    from mmhyperface.datasets.sources.recordio import write_record
 
     with (folder / "train.rec").open("wb") as pack:
         # Sparse: every key of the index leads to one record, at an offset of the usual length.
@@ -41,7 +41,7 @@ def _write_lines(folder: Path) -> None:
 
 
 def open_set(path: Path) -> float:
-    from mmhyperface.formats.faces import open_faces
+    from mmhyperface.datasets.sources.opening import open_faces
 
     start = time.perf_counter()
     assert len(open_faces(path, check=False)) == IMAGES

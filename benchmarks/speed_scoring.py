@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
-from mmhyperface.protocols.pairs import Pairs
-from mmhyperface.protocols.similarity import Vectors, score_pairs
-from mmhyperface.protocols.summary import FARS, Reading, read_roc
-from mmhyperface.protocols.templates import Templates, pool
-from mmhyperface.protocols.verification import Roc
+from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
+from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
+from mmhyperface.evaluation.stats.summary import FARS, Reading, read_roc
+from mmhyperface.evaluation.stats.verification import Roc
 
 MEMBERS, SAMPLES = 5, 100_000
 

@@ -24,8 +24,8 @@ NETWORKS: dict[str, dict[str, Any]] = dict(
 
 def write_faces(folder: Path, images: int = IMAGES) -> None:
     """Smooth noise, whose JPEG files are about as large as real crops': 5 kB."""
-    from mmhyperface.formats.images import encode_image
-    from mmhyperface.formats.packs import write_pack
+    from mmhyperface.datasets.sources.packs import write_pack
+    from mmhyperface.io.images import encode_image
 
     rng = np.random.default_rng(0)
     small = rng.integers(80, 176, size=(images, 22, 22, 3), dtype=np.uint8)
@@ -49,7 +49,7 @@ def _classifier_batch(stage: Stage) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def our_classifier(rate: float, stage: Stage) -> None:
-    from mmhyperface.engine.sharding import ShardedOptimWrapper
+    from mmhyperface.engine.optim.sharding import ShardedOptimWrapper
     from mmhyperface.models import PartialFCHead
 
     head = PartialFCHead(MANY_CLASSES, 512, rate, m3=0.4).to(stage.device)

@@ -29,7 +29,7 @@ from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import nn
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.shipped import PACKAGE_DIR
+from mmhyperface.io.shipped import PACKAGE_DIR
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -15,11 +15,11 @@ def _child(parent: Registry, *modules: str) -> Registry:
 
 
 MODELS = _child(root.MODELS, "models")
-DATASETS = _child(root.DATASETS, "datasets")
-DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets")
-TRANSFORMS = _child(root.TRANSFORMS, "datasets")
-METRICS = _child(root.METRICS, "evaluation")
-INFERENCERS = _child(root.INFERENCERS, "apis")
+DATASETS = _child(root.DATASETS, "datasets.dataset")
+DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets.sampler")
+TRANSFORMS = _child(root.TRANSFORMS, "datasets.transforms", "datasets.degradations")
+METRICS = _child(root.METRICS, "evaluation.metrics")
+INFERENCERS = _child(root.INFERENCERS, "apis.inferencer")
 RUNNERS = _child(root.RUNNERS, "engine")
 HOOKS = _child(root.HOOKS, "engine", "visualization.hook")
 LOOPS = _child(root.LOOPS, "engine")

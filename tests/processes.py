@@ -16,7 +16,12 @@ from unittest import mock
 import torch
 from helpers import free_port, run
 
-LOADED = ["mmhyperface.apis", "mmhyperface.evaluation", "mmpretrain.models", "torch._dynamo"]
+LOADED = [
+    "mmhyperface.apis",
+    "mmhyperface.evaluation.metrics",
+    "mmpretrain.models",
+    "torch._dynamo",
+]
 
 
 def fork_server():

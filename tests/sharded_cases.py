@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import normalize
 
 from mmhyperface.compat import CpuAmpOptimWrapper, CpuDistributedDataParallel, leave_group
-from mmhyperface.engine import sharding
+from mmhyperface.engine.optim import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
 
 SGD = torch.optim.SGD, dict(lr=0.1, momentum=0.9, weight_decay=0.01)

@@ -1,13 +1,13 @@
 """Whole tasks as functions and classes."""
 
-from mmhyperface.apis.auditing import audit
-from mmhyperface.apis.calibrating import calibrate
 from mmhyperface.apis.embedding import embed
 from mmhyperface.apis.exporting import export_onnx, publish
 from mmhyperface.apis.gallery import Gallery
 from mmhyperface.apis.indexing import build_index
 from mmhyperface.apis.inferencer import FaceInferencer
-from mmhyperface.engine.jobs import load_model
+from mmhyperface.models.teacher import load_model
+from mmhyperface.workflows.auditing import audit
+from mmhyperface.workflows.calibrating import calibrate
 
 __all__ = [
     "FaceInferencer",

@@ -9,15 +9,15 @@ from mmengine.device import get_device
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.apis.embedding import image_batches
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.engine.inference import image_batches
 from mmhyperface.errors import InputError
-from mmhyperface.formats import arcface_torch
-from mmhyperface.formats.face_set import FaceSet, spread
-from mmhyperface.formats.files import check_target
+from mmhyperface.evaluation.stats.alignment import degrees_between, procrustes
+from mmhyperface.io.files import check_target
 from mmhyperface.models import FaceRecognizer, load_recognizer
 from mmhyperface.models.conversion import convert_weights
+from mmhyperface.models.families import arcface_torch
 from mmhyperface.models.storage import attach_classifier, describe, save_recognizer
-from mmhyperface.protocols.alignment import degrees_between, procrustes
 
 _MOST_DEGREES = 75.0
 

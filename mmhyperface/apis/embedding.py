@@ -3,100 +3,33 @@
 import hashlib
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_main_process
-from torch.utils.data import DataLoader, Dataset
 
-from mmhyperface.compat import keep_freed_memory, on_cpu
-from mmhyperface.engine.jobs import load_model
-from mmhyperface.errors import InputError
-from mmhyperface.formats.bins import FaceBin
-from mmhyperface.formats.embeddings import write_embeddings
-from mmhyperface.formats.face_set import CHECKED_ON_OPENING, FaceSet, spread
-from mmhyperface.formats.faces import open_faces
-from mmhyperface.formats.files import check_target
-from mmhyperface.formats.npz import write_npz
-from mmhyperface.models.base import FaceModel, evaluating
-from mmhyperface.progress import progress_bar, say, tracked
+from mmhyperface.datasets.sources.bins import FaceBin
+from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
+from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.engine.inference import (
+    embed_batches,
+    image_batches,
+    join,
+    nothing_read,
+    usual_batch_size,
+)
+from mmhyperface.io.embeddings import write_embeddings
+from mmhyperface.io.files import check_target
+from mmhyperface.io.npz import write_npz
+from mmhyperface.models.base import FaceModel
+from mmhyperface.models.teacher import load_model
+from mmhyperface.progress import say, tracked
 
 _ROWS_A_PART = 1 << 12
-
-
-class _Decoded(Dataset):
-    """Item ``n`` is the ``n``-th batch: its sound indices and their images."""
-
-    def __init__(self, faces: FaceSet, indices: Sequence[int], size: int, skip: bool) -> None:
-        self.faces, self.indices, self.size, self.skip = faces, indices, size, skip
-
-    def __len__(self) -> int:
-        return -(-len(self.indices) // self.size)
-
-    def __getitem__(self, number: int) -> tuple[list[int], Any]:
-        images = {}
-        for index in self.indices[number * self.size : (number + 1) * self.size]:
-            try:
-                images[int(index)] = self.faces.read(int(index))
-            except InputError:
-                if not self.skip:
-                    raise
-        return list(images), np.stack(list(images.values())) if images else None
-
-
-def usual_batch_size() -> int:
-    # On a CPU, larger batches leave the cache and spend a third of their time on page faults.
-    return 12 if on_cpu() else 192
-
-
-def image_batches(
-    faces: FaceSet,
-    indices: Any,
-    title: str,
-    batch_size: int | None = None,
-    skip_damaged: bool = False,
-) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress."""
-    batch_size = batch_size or usual_batch_size()
-    # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
-    workers = 0 if on_cpu() else 4
-    keep_freed_memory(get_device())
-    batches = DataLoader(
-        _Decoded(faces, indices, batch_size, skip_damaged), None, num_workers=workers
-    )
-    with progress_bar(title, len(indices)) as bar:
-        for sound, images in batches:
-            if sound:
-                yield sound, images.permute(0, 3, 1, 2)
-            bar.update(min(batch_size, bar.total - bar.n))
-
-
-def embed_batches(
-    model: FaceModel,
-    faces: FaceSet,
-    batches: Iterable[tuple[list[int], torch.Tensor]],
-    flip: bool,
-    keep_raw: bool = False,
-) -> Iterator[dict[str, np.ndarray]]:
-    for indices, images in batches:
-        with evaluating(model):
-            arrays = model.embed_arrays(images.to(model.device), flip, keep_raw)
-        yield dict(names=np.array([faces.name(index) for index in indices]), **arrays)
-
-
-def nothing_read(faces: FaceSet) -> InputError:
-    return InputError(f"No image of {faces.source} could be read. Run 'inspect' on it.")
-
-
-def join(batches: Iterable[dict[str, Any]], faces: FaceSet | None = None) -> dict[str, np.ndarray]:
-    if not (parts := list(batches)) and faces is not None:
-        raise nothing_read(faces)
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def embed(

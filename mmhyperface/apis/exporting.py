@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 import mmhyperface
 from mmhyperface.errors import InputError, optional
-from mmhyperface.formats.calibration import check_model, rule_of
-from mmhyperface.formats.checkpoints import RECORD, read_checkpoint
-from mmhyperface.formats.files import check_target, write_bytes
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.calibration import check_model, rule_of
+from mmhyperface.io.checkpoints import RECORD, read_checkpoint
+from mmhyperface.io.files import check_target, write_bytes
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models import FaceRecognizer, load_recognizer
 from mmhyperface.models.backbones.onnx import OnnxBackbone, open_session
 from mmhyperface.models.storage import save_recognizer

@@ -13,11 +13,11 @@ import numpy as np
 from filelock import FileLock
 
 from mmhyperface.apis.inferencer import Face, FaceInferencer
+from mmhyperface.datasets.sources.photos import person_name
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.formats.calibration import check_model
-from mmhyperface.formats.gallery import GalleryFile
-from mmhyperface.formats.photos import person_name
-from mmhyperface.scoring.search import Match, rank, search_exactly, unknown_threshold
+from mmhyperface.evaluation.search import Match, rank, search_exactly, unknown_threshold
+from mmhyperface.io.calibration import check_model
+from mmhyperface.io.gallery import GalleryFile
 
 _LONGEST_NAME = 200
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mmhyperface.apis.gallery import Gallery
 from mmhyperface.errors import InputError, optional
-from mmhyperface.formats.npz import open_npz, write_npz
+from mmhyperface.io.npz import open_npz, write_npz
 
 FORMAT_VERSION = 1
 _EXACT_UP_TO = 10_000

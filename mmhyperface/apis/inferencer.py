@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 
-from mmhyperface.apis.embedding import usual_batch_size
 from mmhyperface.compat import keep_freed_memory
-from mmhyperface.engine.jobs import load_model
+from mmhyperface.datasets.sources.detection import Detector
+from mmhyperface.datasets.sources.photos import Crop, crop_photos, list_photos
+from mmhyperface.engine.inference import usual_batch_size
 from mmhyperface.errors import InputError
-from mmhyperface.formats.calibration import check_model, read_calibration, rule_of
-from mmhyperface.formats.detection import Detector
-from mmhyperface.formats.photos import Crop, crop_photos, list_photos
+from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.io.calibration import check_model, read_calibration, rule_of
 from mmhyperface.models.base import evaluating
+from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import progress_bar
-from mmhyperface.protocols.pairs import Pairs
-from mmhyperface.protocols.similarity import score_pairs
 from mmhyperface.registry import INFERENCERS
 
 Face = dict[str, Any]

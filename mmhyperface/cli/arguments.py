@@ -117,7 +117,7 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", skip: bool = T
 
 
 def open_data(args: argparse.Namespace) -> Any:
-    from mmhyperface.formats.faces import open_faces
+    from mmhyperface.datasets.sources.opening import open_faces
 
     check = not getattr(args, "skip_damaged", False)
     return open_faces(args.data, args.data_root, check, args.landmarks)

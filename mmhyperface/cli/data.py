@@ -20,8 +20,8 @@ def add_commands(commands: Any) -> None:
 
 def inspect(args: argparse.Namespace) -> Result:
     """Say what a data set holds and what is wrong with it."""
-    from mmhyperface.formats.faces import open_faces
-    from mmhyperface.formats.inspection import inspect_faces
+    from mmhyperface.datasets.sources.inspection import inspect_faces
+    from mmhyperface.datasets.sources.opening import open_faces
 
     faces = open_faces(args.data, args.data_root, False, args.landmarks)
     found = inspect_faces(faces, args.max_images)
@@ -39,7 +39,7 @@ def inspect(args: argparse.Namespace) -> Result:
 
 def pack(args: argparse.Namespace) -> Result:
     """Write a folder or a list as a RecordIO pack that MXNet and arcface_torch read."""
-    from mmhyperface.formats.packs import pack_faces
+    from mmhyperface.datasets.sources.packs import pack_faces
 
     done = pack_faces(open_data(args), args.out, args.skip_damaged)
     text = "Wrote {images:,} images of {num_classes:,} people to {out}; skipped {skipped:,}"

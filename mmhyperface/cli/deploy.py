@@ -82,7 +82,7 @@ def add_commands(commands: Any) -> None:
 
 def crop(args: argparse.Namespace) -> Result:
     """Cut aligned 112×112 crops out of photos, keeping their folders."""
-    from mmhyperface.formats.photos import write_crops
+    from mmhyperface.datasets.sources.photos import write_crops
 
     done = write_crops(args.photos, args.out, args.landmarks, args.detector)
     text = "Wrote {crops:,} crops to {out}; {0:,} photos failed, and {1:,} showed several faces"

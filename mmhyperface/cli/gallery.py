@@ -109,7 +109,7 @@ def search(args: argparse.Namespace) -> Result:
 def index(args: argparse.Namespace) -> Result:
     """Build a FAISS index, and measure how much of the exact search it finds."""
     from mmhyperface.apis import Gallery, indexing
-    from mmhyperface.formats.files import check_target
+    from mmhyperface.io.files import check_target
 
     check_target(args.out, args.gallery, args.model)
     gallery = Gallery(args.gallery, inferencer := open_inferencer(args))

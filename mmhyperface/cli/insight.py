@@ -42,8 +42,8 @@ def add_commands(commands: Any) -> None:
 
 def uncertainty(args: argparse.Namespace) -> Result:
     """Split an ensemble's uncertainty about each image into its parts."""
-    from mmhyperface.apis.uncertainty import uncertainty_to_file
     from mmhyperface.visualization.score_tables import uncertainty_text
+    from mmhyperface.workflows.uncertainty import uncertainty_to_file
 
     done = uncertainty_to_file(
         args.model, open_data(args), args.out, args.samples, args.non_faces, args.skip_damaged
@@ -55,9 +55,9 @@ def report(args: argparse.Namespace) -> Result:
     """Draw a model's errors, and what its κ knows, on one page."""
     from pathlib import Path
 
-    from mmhyperface.apis.reporting import write_model_report
-    from mmhyperface.formats.faces import open_faces
-    from mmhyperface.scoring.analysis import Analysis
+    from mmhyperface.datasets.sources.opening import open_faces
+    from mmhyperface.evaluation.analysis import Analysis
+    from mmhyperface.workflows.reporting import write_model_report
 
     done = write_model_report(
         Path(args.out),

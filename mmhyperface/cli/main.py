@@ -20,7 +20,7 @@ import mmhyperface
 from mmhyperface.cli import data, deploy, gallery, insight, models, runs, scores
 from mmhyperface.cli.spawn import end_with, spawn
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.formats.files import lack_of_room
+from mmhyperface.io.files import lack_of_room
 
 _UPSTREAM_WARNINGS = (
     "Fail to import ``MultiScaleDeformable",

@@ -129,8 +129,8 @@ def convert(args: argparse.Namespace) -> Result:
 
 def fit_kappa(args: argparse.Namespace) -> Result:
     """Give a finished recogniser its κ, leaving its μ as it is."""
-    from mmhyperface.apis import kappa_fitting
     from mmhyperface.engine.jobs import process_group
+    from mmhyperface.workflows import kappa_fitting
 
     settings = args.max_images, args.epochs, args.channels, args.estimate_centers, args.skip_damaged
     with process_group(args.launcher):

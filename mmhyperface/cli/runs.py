@@ -12,7 +12,7 @@ from mmhyperface.cli.arguments import (
     positive,
 )
 from mmhyperface.errors import InputError
-from mmhyperface.formats.shipped import FOLDER, shipped_configs
+from mmhyperface.io.shipped import FOLDER, shipped_configs
 
 
 def add_commands(commands: Any) -> None:
@@ -81,8 +81,8 @@ def _config(args: argparse.Namespace) -> Any:
 
 def quickstart(args: argparse.Namespace) -> Result:
     """Train an ensemble, distil a student and score both, in minutes on a CPU."""
-    from mmhyperface.apis.quickstart import run_quickstart
     from mmhyperface.visualization.tables import results_text
+    from mmhyperface.workflows.quickstart import run_quickstart
 
     results = run_quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
     files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
@@ -114,10 +114,11 @@ def test(args: argparse.Namespace) -> Result:
     from mmengine.dist import is_main_process
 
     from mmhyperface.engine import jobs
-    from mmhyperface.formats.files import write_json
+    from mmhyperface.io.files import write_json
+    from mmhyperface.models.teacher import load_model
 
     with jobs.process_group():
-        figures = jobs.evaluate(_config(args), jobs.load_model(args.model))
+        figures = jobs.evaluate(_config(args), load_model(args.model))
         if args.out and is_main_process():
             write_json(args.out, figures)
     return figures, "\n".join(f"{key:<38} {value:.4f}" for key, value in figures.items())
@@ -141,8 +142,8 @@ def cache(args: argparse.Namespace) -> Result:
 def pipeline(args: argparse.Namespace) -> Result:
     """Run members, κ heads, distillation and evaluation in order, skipping what is finished."""
     from mmhyperface.engine import jobs
-    from mmhyperface.engine.pipeline import Pipeline
     from mmhyperface.visualization.tables import results_text
+    from mmhyperface.workflows.pipeline import Pipeline
 
     options = {"launcher": args.launcher, **args.cfg_options}
     with jobs.process_group(args.launcher):
@@ -152,9 +153,9 @@ def pipeline(args: argparse.Namespace) -> Result:
 
 def compare(args: argparse.Namespace) -> Result:
     """Train and score several methods, skipping what is finished, and compare them."""
-    from mmhyperface.apis.comparing import Comparison
     from mmhyperface.engine import jobs
     from mmhyperface.visualization.tables import comparison_markdown
+    from mmhyperface.workflows.comparing import Comparison
 
     options = {"launcher": args.launcher, **args.cfg_options}
     with jobs.process_group(args.launcher):

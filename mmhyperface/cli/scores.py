@@ -92,7 +92,7 @@ def add_commands(commands: Any) -> None:
 
 def pairs(args: argparse.Namespace) -> Result:
     """Draw a balanced list of pairs in ten folds from labelled faces."""
-    from mmhyperface.formats.pair_lists import draw_pairs
+    from mmhyperface.evaluation.benchmarks.pairs.lists import draw_pairs
 
     done = draw_pairs(open_data(args), args.out, args.count, args.seed)
     return done, "Wrote {pairs:,} pairs, half of them of one person, to {out}".format(**done)
@@ -110,10 +110,12 @@ def _protocol(args: argparse.Namespace) -> str:
 
 def score(args: argparse.Namespace) -> Result:
     """Score stored embeddings on pairs, on IJB or on MegaFace."""
-    from mmhyperface.formats.embeddings import read_embeddings
-    from mmhyperface.scoring import ijb, megaface, pair_list
-    from mmhyperface.scoring.analysis import Analysis
-    from mmhyperface.scoring.features import Settings
+    from mmhyperface.evaluation.analysis import Analysis
+    from mmhyperface.evaluation.benchmarks.ijb import protocol as ijb
+    from mmhyperface.evaluation.benchmarks.megaface import protocol as megaface
+    from mmhyperface.evaluation.benchmarks.pairs import protocol as pair_list
+    from mmhyperface.evaluation.features import Settings
+    from mmhyperface.io.embeddings import read_embeddings
     from mmhyperface.visualization.score_tables import score_text
 
     protocol, embeddings = _protocol(args), read_embeddings(args.embeddings)

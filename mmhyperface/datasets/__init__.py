@@ -1,17 +1,13 @@
-"""Registered datasets, samplers and transforms."""
+"""Registered datasets, samplers and transforms, and the ``sources`` that they read."""
 
-from mmhyperface.datasets.dataset import FaceDataset, FaceSets
-from mmhyperface.datasets.degradations import RandomDegrade
-from mmhyperface.datasets.sampler import FaceSampler, PersonSampler
-from mmhyperface.datasets.transforms import RandomLighting, RandomMirror, RandomWarp
+from mmhyperface.modules import lazy_names
 
-__all__ = [
-    "FaceDataset",
-    "FaceSampler",
-    "FaceSets",
-    "PersonSampler",
-    "RandomDegrade",
-    "RandomLighting",
-    "RandomMirror",
-    "RandomWarp",
-]
+__all__, __getattr__ = lazy_names(
+    __name__,
+    {
+        ".dataset": ["FaceDataset", "FaceSets"],
+        ".degradations": ["RandomDegrade"],
+        ".sampler": ["FaceSampler", "PersonSampler"],
+        ".transforms": ["RandomLighting", "RandomMirror", "RandomWarp"],
+    },
+)

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.datasets.sources.joined import JoinedFaces
+from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError
-from mmhyperface.formats.face_set import FaceSet, spread
-from mmhyperface.formats.faces import open_faces
-from mmhyperface.formats.joined import JoinedFaces
-from mmhyperface.formats.teacher_cache import TeacherCache
+from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.registry import DATASETS, TRANSFORMS
 
 _MOST_SKIPPED_IN_A_ROW = 100

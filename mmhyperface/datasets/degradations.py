@@ -7,7 +7,7 @@ import numpy as np
 
 from mmhyperface.datasets.transforms import RandomTransform
 from mmhyperface.errors import InputError
-from mmhyperface.formats.images import decode_image
+from mmhyperface.io.images import decode_image
 from mmhyperface.registry import TRANSFORMS
 
 

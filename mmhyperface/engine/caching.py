@@ -10,10 +10,9 @@ from mmengine.dist import barrier, broadcast_object_list, get_dist_info, is_main
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils.data import DataLoader
 
-from mmhyperface.datasets import FaceDataset
-from mmhyperface.datasets.dataset import collate_faces
+from mmhyperface.datasets.dataset import FaceDataset, collate_faces
 from mmhyperface.errors import InputError
-from mmhyperface.formats.teacher_cache import TeacherCache
+from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.distiller import Distiller
 from mmhyperface.progress import progress_bar
 

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import Config
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.shipped import FOLDER, SHIPPED
+from mmhyperface.io.shipped import FOLDER, SHIPPED
 
 _NAMES = "type", "prefix", "sets"  # Never paths from a root, whatever they are called.
 

@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,9 @@ from mmengine.runner import Runner
 
 from mmhyperface import compat
 from mmhyperface.engine.caching import fill_cache
-from mmhyperface.engine.ensemble_hook import EnsembleHook
+from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
-from mmhyperface.models import BEATeacher, load_recognizer
 from mmhyperface.models.base import FaceModel
 from mmhyperface.registry import RUNNERS
 
@@ -32,12 +31,6 @@ _TESTING_SETTINGS = (
     "randomness",
     "visualizer",
 )
-
-
-def load_model(checkpoints: str | Path | Sequence[str | Path]) -> FaceModel:
-    """Load one checkpoint as a recogniser, or several as their BEA ensemble."""
-    paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
-    return load_recognizer(paths[0]) if len(paths) == 1 else BEATeacher(paths)
 
 
 def _require(cfg: Config, *keys: str) -> None:

@@ -8,7 +8,7 @@ import torch
 from mmengine.dist import all_gather_object, get_rank
 from mmengine.runner import EpochBasedTrainLoop
 
-from mmhyperface.datasets import FaceSampler
+from mmhyperface.datasets.sampler import FaceSampler
 from mmhyperface.errors import InputError
 from mmhyperface.registry import LOOPS
 

@@ -7,16 +7,16 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from mmhyperface.datasets import FaceDataset
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import RECORD, part_of
-from mmhyperface.formats.face_set import FaceSet
+from mmhyperface.evaluation.stats.centers import center_rank
+from mmhyperface.io.checkpoints import RECORD, part_of
 from mmhyperface.models import BEADistiller, FaceRecognizer, load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.models.recognizer import MU_PARTS
 from mmhyperface.models.storage import check_fit, make_room_for_rotation
-from mmhyperface.protocols.centers import center_rank
 
 PROBE_IMAGES = 256
 

@@ -12,13 +12,13 @@ from torch import nn
 
 from mmhyperface import compat
 from mmhyperface.datasets.dataset import collate_faces
-from mmhyperface.engine import sharding
+from mmhyperface.engine.hooks.progress import quieten
+from mmhyperface.engine.hooks.recognizer import RecognizerHook
 from mmhyperface.engine.loop import DIVERGED, FaceTrainLoop
+from mmhyperface.engine.optim import sharding
 from mmhyperface.engine.preparation import recognizer_of, unwrap
-from mmhyperface.engine.progress import quieten
-from mmhyperface.engine.recognizer_hook import RecognizerHook
 from mmhyperface.errors import InputError, located
-from mmhyperface.formats.checkpoints import read_checkpoint, write_checkpoint
+from mmhyperface.io.checkpoints import read_checkpoint, write_checkpoint
 from mmhyperface.models import PartialFCHead
 from mmhyperface.models.base import FaceModel
 from mmhyperface.registry import DATASETS, MODEL_WRAPPERS, OPTIM_WRAPPERS, RUNNERS

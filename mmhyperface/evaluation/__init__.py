@@ -1,7 +1,7 @@
-"""Registered metrics."""
+"""From embeddings to figures. Only ``metrics`` needs OpenMMLab."""
 
-from mmhyperface.evaluation.ijb_metric import IJBMetric
-from mmhyperface.evaluation.megaface_metric import MegaFaceMetric
-from mmhyperface.evaluation.mls_metric import MLSMetric
+from mmhyperface.modules import lazy_names
 
-__all__ = ["IJBMetric", "MLSMetric", "MegaFaceMetric"]
+__all__, __getattr__ = lazy_names(
+    __name__, {".metrics": ["IJBMetric", "MLSMetric", "MegaFaceMetric"]}
+)

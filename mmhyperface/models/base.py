@@ -11,8 +11,8 @@ from torch.utils.data import default_collate
 
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
-from mmhyperface.protocols.gaussian import fuse_gaussians
-from mmhyperface.protocols.tempering import tempered
+from mmhyperface.evaluation.stats.tempering import tempered
+from mmhyperface.structures.gaussian import fuse_gaussians
 
 Samples = dict[str, Tensor]
 """The ``label`` and the ``index`` of each image of a batch."""

@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.backbones import OnnxBackbone
 from mmhyperface.models.base import FaceModel, evaluating
 

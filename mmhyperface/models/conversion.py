@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats import arcface_torch
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.backbones.onnx import read_onnx
+from mmhyperface.models.families import arcface_torch
 from mmhyperface.models.recognizer import FaceRecognizer
 from mmhyperface.models.storage import check_fit
 

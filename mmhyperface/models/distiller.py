@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.teacher_cache import TeacherCache
+from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples
 from mmhyperface.models.recognizer import FaceRecognizer
 from mmhyperface.models.teacher import BEATeacher

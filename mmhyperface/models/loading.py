@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mmhyperface.formats.checkpoints import read_checkpoint
+from mmhyperface.io.checkpoints import read_checkpoint
 from mmhyperface.models.conversion import convert_weights
 from mmhyperface.models.recognizer import FaceRecognizer
 from mmhyperface.models.storage import build_recognizer

@@ -13,7 +13,7 @@ from mmengine.registry import MODELS as ROOT_MODELS
 from mmengine.registry import Registry
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import plain
+from mmhyperface.io.checkpoints import plain
 from mmhyperface.registry import MODELS
 
 # Arguments that name other files. They matter only before the first step of training.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.images import CROP_SIZE
 
 
 def _size(name: str, value: int | Sequence[int]) -> tuple[int, int]:

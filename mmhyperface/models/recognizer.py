@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 
 from mmhyperface.compat import fastest_safe_layout
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import digest_weights, part_of
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.checkpoints import digest_weights, part_of
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples, at_least_float32, evaluating
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.registry import MODELS

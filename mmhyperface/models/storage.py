@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 import mmhyperface
 from mmhyperface.errors import InputError
-from mmhyperface.formats.calibration import checked
-from mmhyperface.formats.checkpoints import FORMAT_VERSION, RECORD, part_of, write_checkpoint
+from mmhyperface.io.calibration import checked
+from mmhyperface.io.checkpoints import FORMAT_VERSION, RECORD, part_of, write_checkpoint
 from mmhyperface.models.heads import MarginHead
 from mmhyperface.models.part_configs import check_stored, storable
 from mmhyperface.models.recognizer import MU_PARTS, FaceRecognizer

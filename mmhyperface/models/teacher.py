@@ -7,7 +7,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
-from mmhyperface.formats.checkpoints import digest_weights
+from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models.base import FaceEmbedding, FaceModel, fuse_embeddings
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.recognizer import FaceRecognizer
@@ -79,3 +79,9 @@ class BEATeacher(FaceModel):
 
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         return fuse_embeddings(self.embed_members(images), self.reduce)
+
+
+def load_model(checkpoints: str | Path | Sequence[str | Path]) -> FaceModel:
+    """Load one checkpoint as a recogniser, or several as their BEA ensemble."""
+    paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
+    return load_recognizer(paths[0]) if len(paths) == 1 else BEATeacher(paths)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtri
 
-from mmhyperface.formats.logs import Losses
+from mmhyperface.io.logs import Losses
 from mmhyperface.visualization.drawing import literal, panels
 from mmhyperface.visualization.score_tables import RANKINGS, error_name, score_name
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from mmhyperface.formats.files import write_bytes
-from mmhyperface.formats.images import decode_image
+from mmhyperface.io.files import write_bytes
+from mmhyperface.io.images import decode_image
 
 DPI = 100
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

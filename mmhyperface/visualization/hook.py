@@ -6,7 +6,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmhyperface.engine.recognizer_hook import metric_details
+from mmhyperface.engine.hooks.recognizer import metric_details
 from mmhyperface.registry import HOOKS
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mmhyperface.formats.face_set import FaceSet, spread
-from mmhyperface.formats.files import write_bytes
-from mmhyperface.formats.images import encode_image
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.io.files import write_bytes
+from mmhyperface.io.images import encode_image
 from mmhyperface.visualization.tables import Table
 
 _MOST_FACES = 120

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from mmhyperface.formats.images import CROP_SIZE
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.visualization.drawing import DPI
 
 _GAP, _TITLE, _LINE = 10, 26, 14

@@ -13,7 +13,7 @@ import torch
 from helpers import ROOT, SGD, result, run, tiny_distiller, tiny_model, weights, write_config
 
 from mmhyperface.apis import FaceInferencer, Gallery
-from mmhyperface.formats.embeddings import read_embeddings
+from mmhyperface.io.embeddings import read_embeddings
 
 MODEL = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2))
 SETTINGS = {"train_dataloader.dataset.pipeline": [dict(type="RandomMirror")], **SGD}

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.models.heads.rvmf import RvMFHead
-from mmhyperface.protocols.gaussian import gaussian_likelihood
 from mmhyperface.registry import MODELS
+from mmhyperface.structures.gaussian import gaussian_likelihood
 
 
 @MODELS.register_module()

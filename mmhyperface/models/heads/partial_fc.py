@@ -9,8 +9,8 @@ from mmengine.dist import all_reduce, get_dist_info
 from torch import Tensor
 from torch.nn import functional
 
+from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
-from mmhyperface.formats.face_set import shard_rows
 from mmhyperface.models.base import at_least_float32
 from mmhyperface.models.heads.margin import INITIAL_STD, MarginHead, apply_margin
 from mmhyperface.models.heads.row_blocks import RowGradient, Scored, score_rows

@@ -1,0 +1,1 @@
+"""Folders, lists, packs and ``.bin`` files of faces. Nothing here imports MMEngine."""

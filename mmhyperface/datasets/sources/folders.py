@@ -1,0 +1,80 @@
+"""A folder in which each folder is one person."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.images import is_image_name
+from mmhyperface.io.text import clean_name
+from mmhyperface.progress import tracked
+
+_UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".gif", ".jfif", ".jp2", ".jxl"
+
+
+def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
+    """Yield the images below a folder, following links but not their cycles."""
+    if (real := folder.resolve()) in ancestors:
+        return
+    with os.scandir(folder) as entries:
+        visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+    for entry in visible:
+        if entry.is_dir():
+            below = _walk(Path(entry.path), ancestors | {real})
+            yield from (f"{entry.name}/{name}" for name in below)
+        elif is_image_name(entry.name) or entry.name.lower().endswith(_UNREAD_SUFFIXES):
+            yield entry.name
+
+
+class FaceFolder(ImageFiles):
+    """People are numbered in the order of their names. Loose images belong to nobody."""
+
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        # Two spellings of a name would otherwise stay in the order of the listing.
+        found = sorted(tracked(_walk(source), "Listing"))
+        found.sort(key=lambda file: clean_name(file).split("/"))
+        self._files = [file for file in found if is_image_name(file)]
+        if unread := len(found) - len(self._files):
+            warnings.warn(
+                f"{source}: {unread:,} images are of a kind that is not read, such as "
+                f"{next(file for file in found if not is_image_name(file))}. To use them, save "
+                "them as .jpg or .png.",
+                InputWarning,
+                stacklevel=1,
+            )
+        if not self._files:
+            raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
+        people: dict[str, int] = {}
+        parts = (clean_name(file).partition("/") for file in self._files)
+        self.labels = np.array(
+            [
+                people.setdefault(top, len(people)) if slash else UNLABELLED
+                for top, slash, _ in parts
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def name(self, index: int) -> str:
+        return clean_name(self._files[index])
+
+    def person(self, index: int) -> str | None:
+        return None if self.labels[index] == UNLABELLED else self.name(index).partition("/")[0]
+
+    def path(self, index: int) -> Path:
+        return self.source / self._files[index]
+
+    def index_bytes(self) -> Iterator[Any]:
+        for index in tracked(range(len(self)), "Comparing the data"):
+            size = path.stat().st_size if (path := self.path(index)).exists() else None
+            yield os.fsencode(f"{self.name(index)} {size} ")
+
+    def place(self, index: int) -> str:
+        return str(self.path(index))

@@ -1,0 +1,90 @@
+"""What a set of faces holds, and what is wrong with it."""
+
+import hashlib
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.datasets.sources.bins import FaceBin
+from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, spread
+from mmhyperface.datasets.sources.folders import FaceFolder
+from mmhyperface.datasets.sources.packs import FacePack
+from mmhyperface.errors import InputError
+from mmhyperface.io.images import CROP_SIZE
+from mmhyperface.progress import tracked
+
+_EXAMPLES = 3
+_PROBLEMS = dict(
+    damaged="images are missing or damaged. Replace them, or pass --skip-damaged",
+    wrong_size=f"images are not {CROP_SIZE}×{CROP_SIZE}, and will be scaled and padded. Align them",
+    duplicate="images repeat an earlier one of the same person. Remove them",
+    conflicting="images repeat one that has another label. Correct the labels",
+    unlabelled="images have no label, and serve only to embed, align and distil",
+    single_image="people have one image, which gives no same-person pair",
+    unused_label="labels have no image, and waste rows of the classifier. Renumber the people",
+)
+
+
+def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = defaultdict(list)
+    seen: dict[bytes, int] = {}
+    for index in tracked(indices, "Checking images"):
+        try:
+            size = faces.decode(index).shape[:2]
+        except InputError:
+            found["damaged"].append(index)
+            continue
+        if size != (CROP_SIZE, CROP_SIZE):
+            found["wrong_size"].append(index)
+        first = seen.setdefault(hashlib.sha256(faces.encoded(index)).digest()[:16], index)
+        if first != index:
+            same = faces.label(first) == faces.label(index)
+            found["duplicate" if same else "conflicting"].append(index)
+    return found
+
+
+def inspect_faces(faces: FaceSet, max_images: int) -> dict[str, Any]:
+    """Count images and people from every label, and decode up to ``max_images`` spread images."""
+    checked = spread(len(faces), max_images)
+    found: dict[str, Any] = _check_images(faces, checked)
+    found["unlabelled"] = np.flatnonzero(faces.labels == UNLABELLED)
+    people, first, counts = np.unique(faces.labels, return_index=True, return_counts=True)
+    labelled = people != UNLABELLED
+    people, first, counts = people[labelled], first[labelled], counts[labelled]
+    found["single_image"] = first[counts == 1]
+    if isinstance(faces, FaceBin):  # It has pairs in place of labels, and pairs share images.
+        del found["unlabelled"]
+        found.pop("duplicate", None)
+    problems = [
+        _problem(kind, len(found[kind]), [faces.place(int(i)) for i in found[kind][:_EXAMPLES]])
+        for kind in _PROBLEMS
+        if len(found.get(kind, ()))
+    ]
+    classes = int(faces.labels.max()) + 1
+    if classes > len(people):
+        gaps = np.setdiff1d(np.arange(min(classes, len(people) + _EXAMPLES)), people)[:_EXAMPLES]
+        problems.append(
+            _problem("unused_label", classes - len(people), [f"label {n}" for n in gaps])
+        )
+    kind = {FaceFolder: "folder", FaceBin: ".bin"}.get(type(faces), "list")
+    if isinstance(faces, FacePack):
+        kind = "headed pack" if faces.headed else "flat pack"
+        if (declared := faces.declared_classes) not in (None, classes):
+            message = f"The pack declares {declared} people, and its labels need {classes}."
+            problems.append(dict(kind="class_count", count=1, message=message, examples=[]))
+    per_person = np.percentile(counts, [0, 50, 100]).tolist() if len(counts) else [0, 0, 0]
+    return dict(
+        source=str(faces.source),
+        kind=kind,
+        images=len(faces),
+        identities=len(people),
+        num_classes=classes,
+        images_per_person=dict(zip(("min", "median", "max"), per_person, strict=True)),
+        decoded=len(checked),
+        problems=problems,
+    )
+
+
+def _problem(kind: str, count: int, examples: list[str]) -> dict[str, Any]:
+    return dict(kind=kind, count=count, message=f"{count:,} {_PROBLEMS[kind]}.", examples=examples)

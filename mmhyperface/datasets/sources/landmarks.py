@@ -1,0 +1,90 @@
+"""Five-point alignment, as insightface's, and the files that hold the points."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.errors import InputError, located
+from mmhyperface.io.columns import read_image_table
+from mmhyperface.io.images import CROP_SIZE, encode_image
+
+# Where the eyes, the nose and the corners of the mouth lie in a crop, as x + iy, left first.
+_TARGETS = np.array(
+    [
+        38.2946 + 51.6963j,
+        73.5318 + 51.5014j,
+        56.0252 + 71.7366j,
+        41.5493 + 92.3655j,
+        70.7299 + 92.2041j,
+    ]
+)
+
+
+def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Cut the 112×112 crop that brings five ``(x, y)`` points nearest to where they belong."""
+    found = points.reshape(5, 2) @ [1, 1j]
+    height, width = image.shape[:2]
+    middle, offsets = found.mean(), found - found.mean()
+    if not (np.abs(offsets).max() >= 1 and 0 <= middle.real < width and 0 <= middle.imag < height):
+        raise InputError(
+            f"the landmarks {points.ravel().tolist()} mark no face in a {width}×{height} image. "
+            "Give x and y in pixels of the upright image, for the eyes, nose and mouth corners."
+        )
+    # A similarity transform is one complex factor and a shift, so least squares is a division.
+    factor = np.vdot(offsets, _TARGETS) / np.vdot(offsets, offsets)
+    shift = _TARGETS.mean() - factor * middle
+    matrix = [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
+    return cv2.warpAffine(image, np.array(matrix), (CROP_SIZE, CROP_SIZE))
+
+
+def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
+    """Return ten coordinates for each image, NaN if it has no line. A score may end a line."""
+    return read_image_table(path, names, "image x1 y1 … x5 y5", slice(10), widths=(10, 11))
+
+
+def no_landmarks(place: str, path: str | Path) -> InputError:
+    return InputError(f"{place} has no landmarks in {path}. Add its line, or leave the image out.")
+
+
+class AlignedFaces(FaceSet):
+    """Another set's photos, each aligned by its landmarks as it is read."""
+
+    def __init__(self, photos: FaceSet, path: Path, check: bool) -> None:
+        self._photos, self._path, self.source = photos, path, photos.source
+        self.labels, self._points = photos.labels, read_landmarks(path, photos.names)
+        if check and (missing := np.isnan(self._points[:, 0])).any():
+            raise no_landmarks(self.place(int(missing.argmax())), path)
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def name(self, index: int) -> str:
+        return self._photos.name(index)
+
+    def person(self, index: int) -> str | None:
+        return self._photos.person(index)
+
+    def place(self, index: int) -> str:
+        return self._photos.place(index)
+
+    def index_bytes(self) -> Iterator[Any]:
+        yield from self._photos.index_bytes()
+        yield self._points
+
+    def source_digest(self) -> str:
+        return self._photos.source_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
+
+    def encoded(self, index: int) -> bytes:
+        return encode_image(self.decode(index), ".png")
+
+    def decode(self, index: int) -> np.ndarray:
+        if np.isnan(self._points[index, 0]):
+            raise no_landmarks(self.place(index), self._path)
+        photo = self._photos.decode(index)
+        with located(f"{self._path}, for {self.name(index)}"):
+            return align_face(photo, self._points[index])

@@ -1,0 +1,181 @@
+"""List files of ``path label`` lines, at twelve bytes of memory an image."""
+
+import codecs
+import csv
+import io
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, UNLABELLED, ImageFiles, spread
+from mmhyperface.errors import InputError
+from mmhyperface.io.files import write_bytes
+from mmhyperface.io.images import SUFFIXES
+from mmhyperface.io.text import Row, TextFile, clean_name, line_bounds, whole_number
+from mmhyperface.progress import tracked
+
+_MOST_DIGITS = 9
+_UNREAD = -2
+# The last four bytes of each suffix, as a little-endian number.
+_ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
+_PUNCTUATION = b' \t,;|"/\\\r\n'  # What changes when a list is saved in another way.
+_SEPARATORS = np.isin(np.arange(256), list(b" \t,;"))
+
+
+def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Read the labels of all ``name.jpg 12`` and ``name.jpg`` lines at once; mark the others."""
+    data = np.frombuffer(block, dtype=np.uint8)
+    last = ends - 1 - (data[ends - 1] == ord("\r"))
+    labels, digits = np.zeros(len(ends), dtype=np.int32), np.zeros(len(ends), dtype=np.int8)
+    for place in range(_MOST_DIGITS):
+        value = data.take(last - place, mode="wrap") - np.uint8(ord("0"))
+        running = (value < 10) & (digits == place)
+        if not running.any():
+            break
+        labels += (value * running).astype(np.int32) * 10**place
+        digits += running
+    labelled = digits > 0
+    name_end = last - digits - labelled
+    plain = (name_end - starts > 3) & (
+        ~labelled | _SEPARATORS[data.take(name_end + 1, mode="wrap")]
+    )
+    if len(data) > 3:
+        words = np.ndarray(len(data) - 3, dtype="<u4", buffer=block, strides=(1,))
+        # Setting bit 5 lowers a letter's case and leaves the dot as it is.
+        plain &= np.isin(words[(name_end - 3).clip(0)] | 0x20202020, _ENDINGS, kind="sort")
+    first = data[starts]
+    plain &= (first != ord("#")) & (first != ord(" ")) & (first != 0xEF)  # A comment may follow.
+    return np.where(plain, np.where(labelled, labels, UNLABELLED), _UNREAD)
+
+
+class FaceList(ImageFiles):
+    """A list's numbers are kept, as they name a classifier's rows; names are numbered in order."""
+
+    def __init__(self, source: Path, root: Path, check: bool = True) -> None:
+        self.source, self._root, self._text = source, root, TextFile(source)
+        self._people: dict[str, int] = {}
+        self._named = self._count = 0
+        self._label_first = False
+        room = sum(block.count(b"\n") for _, block in self._text.blocks())
+        self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
+        for offsets, labels in self._scan():
+            part = slice(self._count, self._count + len(labels))
+            self._offsets[part], self.labels[part], self._count = offsets, labels, part.stop
+        self.labels = self.labels[: self._count]
+        if not self._count:
+            raise InputError(f"{source} names no images. Write one 'path label' on each line.")
+        self._settle_labels()
+        for index in tracked(spread(len(self), CHECKED_ON_OPENING * check), "Finding images"):
+            if not self.path(index).is_file():
+                raise InputError(
+                    f"{self._line(self._offsets[index])}: there is no image {self.path(index)}. "
+                    "Correct the line, or the folder that the paths start from."
+                )
+
+    def _scan(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for base, block in self._text.blocks():
+            starts, ends = line_bounds(block)
+            labels = _plain_labels(block, starts, ends)
+            if not base:
+                rows = (Row(0, self._text.fields_at(int(start))) for start in starts)
+                fields = next((row.fields for row in rows if row.names_a_file), [])
+                self._label_first = len(fields) == 2 and not Row(0, fields[:1]).names_a_file
+            if self._label_first:
+                labels[:] = _UNREAD
+            first = 0 if self._count else int(np.r_[labels != _UNREAD, True].argmax())
+            for row in np.flatnonzero(labels == _UNREAD):
+                fields = self._fields(base + starts[row])
+                if fields and (row >= first or Row(0, fields).names_a_file):
+                    first = min(first, int(row))  # Titles and headers come only before the data.
+                    labels[row] = self._label(fields, base + int(starts[row]))
+            yield base + starts[labels != _UNREAD], labels[labels != _UNREAD]
+
+    def _fields(self, offset: int) -> list[str]:
+        fields = self._text.fields_at(int(offset))
+        return fields[::-1] if self._label_first else fields
+
+    def _label(self, fields: list[str], offset: int) -> int:
+        if len(fields) > 2:
+            raise self._unreadable(offset)
+        if len(fields) == 1:
+            return UNLABELLED
+        number = whole_number(fields[1])
+        if number is None:
+            self._named += 1
+            name = unicodedata.normalize("NFC", fields[1])
+            return _UNREAD - 1 - self._people.setdefault(name, len(self._people))
+        if not 0 <= number < 10**_MOST_DIGITS:
+            raise self._bad_label(offset)
+        return number
+
+    def _settle_labels(self) -> None:
+        """Require labels of one kind, and turn names into numbers."""
+        missing = self.labels == UNLABELLED
+        if missing.any() and not missing.all():
+            raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
+        if 0 < self._named < len(self):
+            raise self._bad_label(self._offsets[np.argmax(self.labels < 0)])
+        if self._named:
+            ranks = np.argsort(np.argsort(list(self._people))).astype(np.int32)
+            self.labels = ranks[_UNREAD - 1 - self.labels]
+
+    def _line(self, offset: int) -> str:
+        return f"{self.source}, line {self._text.line_number(int(offset))}"
+
+    def _unreadable(self, offset: int) -> InputError:
+        return InputError(
+            f"{self._line(offset)}: cannot read {self._text.fields_at(int(offset))}. Write 'path "
+            "label' on every line, or only a path on every line; quote a label that holds spaces."
+        )
+
+    def _bad_label(self, offset: int) -> InputError:
+        label = self._fields(offset)[1]
+        return InputError(
+            f"{self._line(offset)}: the label {label!r} is out of range. Number all people from "
+            "0, or name all of them."
+        )
+
+    def _listed(self, index: int) -> str:
+        fields = self._fields(self._offsets[index])
+        if len(fields) != 1 + (self.labels[index] != UNLABELLED):
+            raise self._unreadable(self._offsets[index])
+        return fields[0].replace("\\", "/")
+
+    def __len__(self) -> int:
+        return self._count
+
+    def name(self, index: int) -> str:
+        return clean_name(self._listed(index))
+
+    def person(self, index: int) -> str | None:
+        return self._fields(self._offsets[index])[1] if self._named else super().person(index)
+
+    def path(self, index: int) -> Path:
+        name = self._listed(index)
+        if not name.isascii():
+            spellings = (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
+            name = next((s for s in spellings if os.path.isfile(self._root / s)), name)
+        return self._root / name
+
+    def index_bytes(self) -> Iterator[Any]:
+        for _, block in self._text.blocks():
+            yield block.removeprefix(codecs.BOM_UTF8).translate(None, _PUNCTUATION)
+
+    def place(self, index: int) -> str:
+        return f"{self.path(index)} ({self._line(self._offsets[index])})"
+
+
+def write_list(path: Path, faces: ImageFiles, indices: np.ndarray) -> None:
+    """List some images, numbering their people from 0. Those below the list move with it."""
+    folder, text = path.parent.absolute(), io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    labels = np.unique(faces.labels[indices], return_inverse=True)[1]
+    for index, label in zip(indices, labels.tolist(), strict=True):
+        image = faces.path(index).absolute()
+        below = image.is_relative_to(folder)
+        writer.writerow([(image.relative_to(folder) if below else image).as_posix(), label])
+    write_bytes(path, text.getvalue().encode())

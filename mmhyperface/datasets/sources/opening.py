@@ -1,0 +1,44 @@
+"""Opening a set of faces, whatever form it has."""
+
+from pathlib import Path
+
+from mmhyperface.datasets.sources.bins import FaceBin, is_bin
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.folders import FaceFolder
+from mmhyperface.datasets.sources.landmarks import AlignedFaces
+from mmhyperface.datasets.sources.lists import FaceList
+from mmhyperface.datasets.sources.packs import FacePack
+from mmhyperface.errors import InputError
+from mmhyperface.io.images import is_image_name
+
+
+def open_faces(
+    source: str | Path,
+    root: str | Path | None = None,
+    check: bool = True,
+    landmarks: str | Path | None = None,
+) -> FaceSet:
+    """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
+
+    Args:
+        source: What to open.
+        root: Where a list's paths start; by default, the list's folder.
+        check: Stop at once if a listed image is missing, not only when it is read.
+        landmarks: A file of five points for each image, by which it is aligned as it is read.
+    """
+    if landmarks is not None:
+        return AlignedFaces(open_faces(source, root, check), Path(landmarks).expanduser(), check)
+    source = Path(source).expanduser()
+    if (source / "train.rec").is_file():
+        source /= "train.rec"
+    if source.is_dir():
+        return FaceFolder(source)
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Give a folder of images, a list or a .rec.")
+    if source.suffix.lower() in (".rec", ".idx"):
+        return FacePack(source.with_suffix(".rec") if source.suffix == ".idx" else source)
+    if is_bin(source):
+        return FaceBin(source)
+    if is_image_name(source.name):
+        raise InputError(f"{source} is one image. Give the folder that holds it, or a list file.")
+    return FaceList(source, source.parent if root is None else Path(root).expanduser(), check)

@@ -1,0 +1,158 @@
+"""insightface's packs of faces.
+
+In a flat pack every key is an image. In a headed one, key 0 has no image, and the images are
+followed by one imageless record a person. Their labels are key ranges in float32, which rounds
+above 2^24, so the layout is read from where the images stop and never from those labels.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
+from mmhyperface.datasets.sources.recordio import RecordFile, write_record
+from mmhyperface.errors import InputError
+from mmhyperface.io.files import atomic_path, write_bytes
+from mmhyperface.io.images import CROP_SIZE, encode_image
+from mmhyperface.io.text import read_rows, whole_number
+from mmhyperface.progress import tracked
+
+_EXACT_IN_FLOAT32 = 1 << 24
+
+
+class FacePack(FaceSet):
+    """A ``.rec`` of faces, at eight bytes of memory an image. An image's name is its key."""
+
+    def __init__(self, source: Path) -> None:
+        self.source, self._records = source, RecordFile(source)
+        positions = range(len(self._records.offsets))
+        self._first = int(self._imageless(0))
+        self._end = len(positions)
+        if self._imageless(positions[-1]):
+            self._end = bisect_left(positions, True, self._first, key=self._imageless)
+        self.headed = bool(self._first)
+        if not len(self):
+            raise InputError(f"{source} holds no images. Copy the pack and its index again.")
+        header = self._records.read(0).labels
+        # The header may be rounded, but not by this much.
+        last_key = int(self._records.keys[-1])
+        if self.headed and len(header) == 2 and header[0] * (1 - 1e-6) > last_key + 1:
+            raise InputError(
+                f"{source} says that it holds {header[0] - 1:.0f} images, and its index lists "
+                f"{len(self)}. Copy {self._records.index_path.name} again."
+            )
+
+    def _imageless(self, position: int) -> bool:
+        return not self._records.read(position).payload
+
+    def __len__(self) -> int:
+        return self._end - self._first
+
+    def name(self, index: int) -> str:
+        return str(self._records.keys[self._first + index])
+
+    def place(self, index: int) -> str:
+        return self._records.place(self._first + index)
+
+    def encoded(self, index: int) -> bytes:
+        return self._records.payload(self._first + index)
+
+    def index_bytes(self) -> Iterator[Any]:
+        yield self._records.offsets
+
+    def label(self, index: int) -> int:
+        label = self._records.first_label(self._first + index)
+        if not (0 <= label <= _EXACT_IN_FLOAT32 and label.is_integer()):
+            raise InputError(f"{self.place(index)}: {label} is no label. Number people from 0.")
+        return int(label)
+
+    @cached_property
+    def labels(self) -> np.ndarray:  # type: ignore[override]
+        return np.fromiter(map(self.label, tracked(range(len(self)), "Reading labels")), np.int32)
+
+    @property
+    def declared_classes(self) -> int | None:
+        """The people that the identity records or the ``property`` file speak of."""
+        if identities := len(self._records.offsets) - self._end:
+            return identities
+        path = self.source.with_name("property")
+        rows = read_rows(path) if path.is_file() else []
+        return whole_number(rows[0].fields[0]) if rows else None
+
+    @cached_property
+    def num_classes(self) -> int:  # type: ignore[override]
+        """Exact for a small pack. A large one is believed, unless a sample of it has more."""
+        if len(self) <= CHECKED_ON_OPENING or self.declared_classes is None:
+            return super().num_classes
+        return max(self.declared_classes, self.label(self.highest_labelled()) + 1)
+
+    def highest_labelled(self) -> int:
+        return max(spread(len(self), CHECKED_ON_OPENING), key=self.label)
+
+    def require_labels(self) -> None:
+        """Every record has one."""
+
+
+def write_pack(path: Path, images: Iterable[tuple[int, bytes]]) -> tuple[int, int]:
+    """Write a headed pack from ``(label, encoded image)`` in rising order of label.
+
+    Returns:
+        The numbers of images and of classes.
+    """
+    # The index appears last: without it, nothing takes the pack for a whole one.
+    with (
+        atomic_path(path.with_suffix(".idx")) as partial_index,
+        atomic_path(path) as partial_pack,
+        partial_index.open("w", newline="\n") as index,
+        partial_pack.open("wb") as pack,
+    ):
+
+        def append(key: int, labels: tuple[int, ...], payload: bytes = b"") -> None:
+            index.write(f"{key}\t{pack.tell()}\n")
+            write_record(pack, key, labels, payload)
+
+        count, first_keys = 0, list[int]()
+        for count, (label, image) in enumerate(images, 1):
+            if label >= _EXACT_IN_FLOAT32:
+                raise InputError(f"A pack cannot hold the label {label}. Number people from 0.")
+            first_keys += [count] * (label + 1 - len(first_keys))
+            append(count, (label,), image)
+        if not count:
+            raise InputError(f"No image could be read, so {path} was not written.")
+        append(0, (count + 1, count + 1 + len(first_keys)))
+        for key, keys in enumerate(pairwise([*first_keys, count + 1]), count + 1):
+            append(key, keys)
+        # A folder has one property file, which belongs to its train.rec.
+        if path.name == "train.rec" or not path.with_name("train.rec").exists():
+            text = f"{len(first_keys)},{CROP_SIZE},{CROP_SIZE}"
+            write_bytes(path.with_name("property"), text.encode())
+    return count, len(first_keys)
+
+
+def pack_faces(faces: FaceSet, out: str | Path, skip_damaged: bool) -> dict[str, Any]:
+    """Pack a labelled set. Upright 112×112 JPEG and PNG files go in as they are, others as PNG."""
+    path = Path(out) if Path(out).suffix == ".rec" else Path(out) / "train.rec"
+    if path.with_suffix(".idx").exists():
+        raise InputError(f"{path} exists already. Remove it and its index, or name another --out.")
+    faces.require_labels()
+
+    def images() -> Iterator[tuple[int, bytes]]:
+        for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
+            try:
+                image, data = faces.decode(index), faces.encoded(index)
+            except InputError:
+                if skip_damaged:
+                    continue
+                raise
+            usual = data.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in data[:256]
+            if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
+                data = encode_image(faces.read(index), ".png")
+            yield faces.label(index), data
+
+    count, classes = write_pack(path, images())
+    return dict(out=str(path), images=count, num_classes=classes, skipped=len(faces) - count)

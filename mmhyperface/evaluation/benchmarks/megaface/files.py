@@ -1,0 +1,62 @@
+"""MegaFace's lists, insightface's noise lists for it, and the devkit's feature files."""
+
+import struct
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.images import is_image_name
+from mmhyperface.io.names import Finder, stem
+from mmhyperface.io.text import clean_name, image_rows, read_json
+
+_FLOAT32_IN_OPENCV = 5
+
+
+def read_devkit_list(path: Path, names: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:
+    """Read a JSON list; return its images' indices, their paths and, if it has them, their ids."""
+    content = read_json(path, "Give the devkit's list.")
+    paths, ids = (content.get(k) if isinstance(content, dict) else None for k in ("path", "id"))
+    if not (isinstance(paths, list) and paths and all(isinstance(p, str) for p in paths)) or (
+        ids is not None and not (isinstance(ids, list) and len(ids) == len(paths))
+    ):
+        raise InputError(f"{path} needs a list 'path', and for probes a list 'id' as long.")
+    find = Finder(names)
+    indices = np.array([find(name, f"{path}, path {n}") for n, name in enumerate(paths, 1)])
+    if (repeated := np.bincount(indices) > 1).any():
+        raise InputError(f"{path} names {names[int(repeated.argmax())]} twice. Remove one.")
+    return indices, paths, [str(person) for person in ids or ()]
+
+
+def read_noise(path: Path, names: Sequence[str], components: int) -> np.ndarray:
+    """Mark the images that a noise list names by the last ``components`` of their paths."""
+
+    def key(name: str) -> str:  # FaceScrub's own names have spaces, and insightface's have none.
+        return "/".join(stem(clean_name(name)).split("/")[-components:]).replace(" ", "_")
+
+    listed = {key(max(row.fields[::-1], key=is_image_name)) for row in image_rows(path, "image")}
+    noisy = np.array([key(name) in listed for name in names])
+    if not noisy.any():
+        warnings.warn(
+            f"{path} names none of the images, which are like {names[0]}. Is it the right list?",
+            InputWarning,
+            stacklevel=1,
+        )
+    return noisy
+
+
+def write_features(folder: Path, names: Sequence[str], features: np.ndarray, suffix: str) -> None:
+    """Write one ``<name>_<suffix>.bin`` for each image."""
+    header = struct.pack("<4i", features.shape[1], 1, 4, _FLOAT32_IN_OPENCV)
+    for name, feature in zip(names, features.astype("<f4"), strict=True):
+        relative = clean_name(f"{name}_{suffix}.bin").lstrip("/")
+        if relative.startswith("../"):
+            raise InputError(f"The features of {name} would lie outside {folder}. Rename it.")
+        path = folder / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Renamed, so that it appears whole; not synced, which for a million files takes hours.
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_bytes(header + feature.tobytes())
+        partial.replace(path)

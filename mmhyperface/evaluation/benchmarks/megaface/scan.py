@@ -1,0 +1,112 @@
+"""MegaFace's protocol: a few probes against a stream of distractors too long to hold."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mmhyperface.errors import InputError
+from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts, share
+from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
+from mmhyperface.evaluation.stats.summary import Reading, read_roc, resampled_tars
+from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.vmf._search import candidates, growing_slices
+
+_PROBES_AT_ONCE = 256
+
+
+def replace_noisy(probes: Vectors, people: np.ndarray, noisy: np.ndarray) -> Vectors:
+    """Give each noisy probe the mean of its person's clean ones, as insightface's cleaning does."""
+    mu, kappa = probes.select(np.arange(len(people)))
+    for person in np.unique(people[noisy]):
+        own = people == person
+        total = mu[own & ~noisy].sum(axis=0)
+        mu[own & noisy] = total / np.linalg.norm(total)
+        if kappa is not None:
+            kappa[own & noisy] = kappa[own & ~noisy].mean()
+    return Vectors(mu, kappa)
+
+
+class DistractorScan:
+    """Each probe's best distractor, and the highest scores of all, as distractors stream past.
+
+    Args:
+        probes: Unit vectors.
+        reading: Its highest FAR decides how many scores are kept.
+        distractors: How many will come, over all scans that are to be merged.
+    """
+
+    def __init__(self, probes: Vectors, reading: Reading, distractors: int) -> None:
+        self._probes, self._reading, self._seen = probes, reading, 0
+        self._mu, self._kappa = self._tensors(probes)
+        # Twice the FAR, for the rule "nearest" and for resamples.
+        self._keep = int(2 * max(reading.fars) * distractors * len(self._mu)) + 1000
+        self._best = torch.full((len(self._mu),), -math.inf, dtype=torch.float64)
+        self._scores, self._owners = self._best[:0], torch.zeros(0, dtype=torch.long)
+        self._lowest_kept = -math.inf
+
+    @staticmethod
+    def _tensors(vectors: Vectors) -> tuple[Tensor, Any]:
+        kappa = None if vectors.kappa is None else torch.tensor(vectors.kappa, dtype=torch.float64)
+        return normalize(torch.tensor(vectors.mu, dtype=torch.float32), dim=-1), kappa
+
+    def _above(self, part: Vectors, floor: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        mu, kappa = self._tensors(part)
+        if kappa is not None:
+            for owners, _, scores in candidates(self._mu, self._kappa, mu, kappa, floor):
+                yield owners, scores
+            return
+        for own in torch.arange(len(self._mu)).split(_PROBES_AT_ONCE):
+            cosine = self._mu[own] @ mu.T
+            rows, columns = (cosine >= floor[own, None].float()).nonzero().T
+            yield own[rows], cosine[rows, columns].double()
+
+    def add(self, distractors: Vectors) -> None:
+        for part in growing_slices(len(distractors.mu), self._seen):
+            floor = self._best.clamp(max=self._lowest_kept)
+            self._take(list(self._above(distractors.select(part), floor)))
+        self._seen += len(distractors.mu)
+
+    def _take(self, found: list[tuple[Tensor, Tensor]]) -> None:
+        owners, scores = map(torch.cat, zip((self._owners, self._scores), *found, strict=True))
+        self._best.scatter_reduce_(0, owners, scores, "amax")
+        if len(scores) > self._keep:
+            scores, highest = scores.topk(self._keep, sorted=False)
+            owners, self._lowest_kept = owners[highest], float(scores.min())
+        self._owners, self._scores = owners, scores
+
+    def merge(self, other: "DistractorScan") -> None:
+        """Take in another process's scan, of other distractors."""
+        self._best, self._seen = self._best.maximum(other._best), self._seen + other._seen
+        self._take([(other._owners, other._scores)])
+
+    def measure(self, people: np.ndarray) -> Measured:
+        """Measure rank 1 and the TAR over every ordered pair of one person's probes."""
+        first, second = np.nonzero((people[:, None] == people) & ~np.eye(len(people), dtype=bool))
+        if not len(first) or not self._seen:
+            raise InputError(
+                f"There are {len(first)} same-person pairs of probes and {self._seen} distractors. "
+                "Give some person two probes, and at least one distractor."
+            )
+        genuine = score_pairs(Pairs(first, second, first >= 0), *self._probes)
+        hits = genuine >= self._best.numpy()[first]
+        scores = np.r_[genuine, self._scores.numpy()]
+        same, owners = np.arange(len(scores)) < len(first), np.r_[first, self._owners.numpy()]
+        figures = dict(
+            probes=len(people),
+            distractors=self._seen,
+            same_pairs=len(first),
+            rank={"1": float(hits.mean())},
+            **read_roc(Roc(scores, same, len(people) * self._seen), self._reading),
+        )
+        weighted, draws = WeightedPairs(scores, same, people[owners], None), []
+        for counts in person_counts(int(people.max()) + 1, self._reading.resamples):
+            curve = weighted.curve(*weighted.weights(counts), counts[people].sum() * self._seen)
+            tars = resampled_tars(curve, figures, self._reading)
+            draws.append(dict(rank={"1": share(hits, counts[people[first]])}, tar_at_far=tars))
+        return Measured(figures, draws)

@@ -1,0 +1,186 @@
+"""What is compared: the settings of a benchmark run, and the vectors that they select."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError
+from mmhyperface.evaluation.stats.bootstrap import LEVEL, RESAMPLES
+from mmhyperface.evaluation.stats.similarity import Vectors
+from mmhyperface.evaluation.stats.summary import FARS, Reading
+from mmhyperface.io.embeddings import Embeddings
+
+_CHOICES = dict(
+    similarity=("cosine", "mls", "pfe", None),
+    mirror=("fused", "add", "none"),
+    pooling=("mean", "fusion", None),
+    reduce=("sum", "mean"),
+    far_rule=("below", "nearest"),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to score.
+
+    Attributes:
+        similarity: ``"cosine"`` or ``"mls"``; by default MLS, given a κ. For pairs of images
+            from a PFE-G model, also ``"pfe"``.
+        mirror: ``"fused"`` takes μ as it was embedded; ``"add"`` adds the raw embeddings of
+            image and mirror, as insightface does; ``"none"`` takes the image's alone.
+        use_norm: In a template, an image counts by its embedding's norm.
+        pooling: A template's direction is its images' ``"mean"`` or their ``"fusion"``, which
+            weighs them by κ. By default the cosine takes the mean, and MLS the fusion.
+        reduce: A template's κ is the ``"sum"`` or the ``"mean"`` over its media.
+        fars: Where to read the TAR; by default every power of ten down to 1e-6.
+        far_rule: The highest FAR not above the target, ``"below"``, or insightface's
+            ``"nearest"``.
+        resamples: Of people, for the intervals; 0 for none.
+        grid: For the accuracy by cosine, try only insightface's 400 thresholds.
+    """
+
+    similarity: str | None = None
+    mirror: str = "fused"
+    use_norm: bool = False
+    pooling: str | None = None
+    reduce: str = "sum"
+    fars: Sequence[float] | None = None
+    far_rule: str = "below"
+    resamples: int = RESAMPLES
+    grid: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be one of {choices}, not {value!r}.")
+        if not all(0 < far < 1 for far in self.fars or ()) or self.resamples < 0:
+            raise InputError(
+                f"FARs must lie between 0 and 1, and resamples be 0 or more, not {self.fars} and "
+                f"{self.resamples}."
+            )
+
+    def settled(self, embeddings: Embeddings) -> "Settings":
+        """Fill in the defaults that depend on the embeddings, and check that they have enough."""
+        similarity = self.similarity or ("mls" if "kappa" in embeddings else "cosine")
+        pooling = self.pooling or ("fusion" if similarity == "mls" else "mean")
+        if "kappa" not in embeddings and (similarity == "mls" or pooling == "fusion"):
+            raise InputError(
+                f"{embeddings.source} has no kappa, which MLS and fusion need. Use --similarity "
+                "cosine with the mean, or embed with a model from 'mmhyperface fit-kappa'."
+            )
+        if similarity == "pfe" and ("precision" not in embeddings or self.mirror != "fused"):
+            raise InputError(
+                f"The similarity 'pfe' needs a PFE-G model's embeddings as they were fused, and "
+                f"{embeddings.source} gives none. Use --similarity cosine."
+            )
+        if self.use_norm and pooling == "fusion":
+            raise InputError("Fusion weighs images by κ, not by norm. Pool by the mean instead.")
+        raw = self.mirror == "add" or (self.mirror == "none" and _flipped(embeddings) is not False)
+        if raw and not ("raw_image" in embeddings and "raw_mirror" in embeddings):
+            raise InputError(
+                f"{embeddings.source} does not hold image and mirror apart, which the mirror "
+                f"setting {self.mirror!r} needs. Embed again with --keep-raw."
+            )
+        return replace(self, similarity=similarity, pooling=pooling)
+
+    @property
+    def reading(self) -> Reading:
+        fars, grid = FARS if self.fars is None else self.fars, self.similarity == "cosine"
+        return Reading(fars, self.far_rule, self.resamples, grid and self.grid)
+
+    def result(
+        self, embeddings: Embeddings, figures: dict[str, Any], **more: Any
+    ) -> dict[str, Any]:
+        """Return figures together with everything that decided them."""
+        space = embeddings.get("space_id")
+        settings = dict(
+            embeddings=str(embeddings.source),
+            space_id=None if space is None else str(space),
+            flip=_flipped(embeddings),
+            mirror=self.mirror,
+            far_rule=self.far_rule,
+            resamples=self.resamples,
+            interval_level=LEVEL,
+        )
+        return dict(similarity=self.similarity, **figures, settings=dict(settings, **more))
+
+
+def _flipped(embeddings: Embeddings) -> bool | None:
+    return bool(embeddings.get("flip")) if "flip" in embeddings else None
+
+
+def similarities_of(embeddings: Embeddings) -> list[str]:
+    """The scores that the embeddings allow: the cosine, and then any of their model's own."""
+    own = dict(mls="kappa", pfe="precision")
+    return ["cosine", *(name for name, key in own.items() if key in embeddings)]
+
+
+def kappa_of(embeddings: Embeddings, settings: Settings) -> np.ndarray | None:
+    """Each image's κ under the mirror setting, if it has one."""
+    key = "kappa_image" if settings.mirror == "none" and "kappa_image" in embeddings else "kappa"
+    return embeddings.numbers(key) if key in embeddings else None
+
+
+def _lengths(block: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", block, block))
+
+
+def _directions(embeddings: Embeddings, settings: Settings) -> Iterator[np.ndarray]:
+    """Yield blocks of vectors as long as their embeddings were."""
+    if settings.mirror == "add":
+        yield from map(np.add, embeddings.vectors("raw_image"), embeddings.vectors("raw_mirror"))
+    elif settings.mirror == "none" and "raw_image" in embeddings:
+        yield from embeddings.vectors("raw_image")
+    elif settings.use_norm and "norm" in embeddings:
+        norms, start = embeddings.numbers("norm"), 0
+        for block in embeddings.vectors("mu"):
+            own, start = norms[start : start + len(block)], start + len(block)
+            yield block * (own / _lengths(block)).astype(block.dtype)[:, None]
+    else:
+        yield from embeddings.vectors("mu")
+
+
+def norms_of(embeddings: Embeddings, settings: Settings) -> np.ndarray | None:
+    """Each image's norm; ``None`` if the file has only unit vectors."""
+    if settings.mirror == "fused" and "norm" in embeddings:
+        return embeddings.numbers("norm")
+    blocks = _directions(embeddings, replace(settings, use_norm=True))
+    norms = np.concatenate([_lengths(block) for block in blocks])
+    return None if np.abs(norms - 1).max() < 1e-2 else norms
+
+
+def confidences_of(embeddings: Embeddings, settings: Settings) -> dict[str, np.ndarray]:
+    """Whichever there are of κ, PFE-G's mean precision and the norm, in that order."""
+    found = dict(kappa=kappa_of(embeddings, settings))
+    if "precision" in embeddings:
+        found["pfe"] = np.concatenate(
+            [part.mean(axis=1) for part in embeddings.vectors("precision")]
+        )
+    found["norm"] = norms_of(embeddings, settings)
+    return {name: values for name, values in found.items() if values is not None}
+
+
+def feature_blocks(embeddings: Embeddings, settings: Settings) -> Iterator[Vectors]:
+    """Yield the vectors to pool or compare, with a κ only where the settings read one."""
+    if settings.similarity == "pfe":
+        raise InputError("The similarity 'pfe' scores only pairs of images. Use the cosine here.")
+    wanted = settings.similarity == "mls" or settings.pooling == "fusion"
+    kappa, start = kappa_of(embeddings, settings) if wanted else None, 0
+    for block in _directions(embeddings, settings):
+        own, start = slice(start, start + len(block)), start + len(block)
+        mu = block if settings.use_norm else block / _lengths(block)[:, None]
+        yield Vectors(mu, None if kappa is None else kappa[own])
+
+
+def load_features(embeddings: Embeddings, settings: Settings) -> Vectors:
+    """Hold every image's unit vector, and for MLS its κ."""
+    if settings.similarity == "pfe":
+        mu, precision = (np.concatenate([*embeddings.vectors(key)]) for key in ("mu", "precision"))
+        return Vectors(mu, precision)
+    mu, start = np.empty(0), 0
+    for block, _ in feature_blocks(embeddings, replace(settings, use_norm=False)):
+        mu = mu if start else np.empty((len(embeddings), embeddings.dim), block.dtype)
+        mu[start : start + len(block)], start = block, start + len(block)
+    return Vectors(mu, kappa_of(embeddings, settings) if settings.similarity == "mls" else None)

@@ -1,0 +1,129 @@
+"""What the metrics share: collecting embeddings, and reporting by cosine and by MLS."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from mmengine.dist import all_gather_object
+from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
+
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.joined import JoinedFaces, Part
+from mmhyperface.errors import InputError
+from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.io.embeddings import Embeddings
+
+Columns = dict[str, np.ndarray]
+
+
+def stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
+    return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
+
+
+def select(columns: Columns, which: Any) -> Columns:
+    return {key: column[which] for key, column in columns.items()}
+
+
+def _headline(result: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
+    yield from ((key, result[key]) for key in ("accuracy", "eer") if key in result)
+    yield from ((f"tar@far={far}", tar) for far, tar in result.get("tar_at_far", {}).items())
+    search = result.get("identification", result)
+    yield from ((f"rank{rank}", rate) for rank, rate in search.get("rank", {}).items())
+    yield from ((f"tpir@fpir={at}", rate) for at, rate in search.get("tpir_at_fpir", {}).items())
+    yield from ((f"eer@reject={at}", eer) for at, eer in result.get("eer_at_reject", {}).items())
+    for name, curve in result.get("rejection", {}).get("ranked_by", {}).items():
+        yield f"rejection_area@by={name}", curve["area"]
+
+
+class FaceMetric(BaseMetric):
+    """A benchmark as a metric. Every process computes the figures, so an error stops them all.
+
+    Attributes:
+        details: The last evaluation's whole results, as ``mmhyperface score --json`` gives them,
+            under the keys that its figures start with.
+    """
+
+    default_prefix = ""
+    similarities: tuple[str, ...] = "cosine", "mls"
+
+    def __init__(self, settings: Settings, prefix: str | None) -> None:
+        super().__init__(prefix=prefix)
+        self.settings, self.details = settings, dict[str, dict[str, Any]]()
+
+    @property
+    def needs_raw(self) -> bool:
+        """Whether the model must give the embeddings of image and mirror apart."""
+        return self.settings.mirror != "fused"
+
+    def bind(self, faces: FaceSet) -> None:
+        """Check the images against the protocol. ``RecognizerHook`` does so before any step."""
+        raise NotImplementedError
+
+    def measure(self, columns: Columns) -> dict[str, dict[str, Any]]:
+        """Return results by key, from one row an image in the order of ``columns["index"]``."""
+        raise NotImplementedError
+
+    def choose(self, faces: FaceSet, names: Sequence[str] | None) -> dict[str, Part]:
+        """Find sets of a ``FaceSets`` by name; by default all. A plain dataset has one, unnamed."""
+        parts = faces.parts if isinstance(faces, JoinedFaces) else {"": Part(0, faces)}
+        if unknown := [name for name in names or () if name not in parts]:
+            raise InputError(
+                f"{type(self).__name__} reads the set {unknown[0]!r}, and the dataset has "
+                f"{[name for name in parts if name]}. Use a FaceSets dataset with that name."
+            )
+        return {name: parts[name] for name in names or parts}
+
+    def unbound(self) -> InputError:
+        name = type(self).__name__
+        return InputError(f"{name} needs the images' names. Add RecognizerHook to the run.")
+
+    @staticmethod
+    def incomplete(count: int, part: Part) -> InputError:
+        return InputError(
+            f"Only {count} of the {len(part.faces)} images of {part.faces.source} were embedded. "
+            "Remove drop_last from the dataloader, and use DefaultSampler."
+        )
+
+    def embeddings(self, columns: Columns, part: Part) -> Embeddings:
+        """Take one set's rows."""
+        first, last = np.searchsorted(columns["index"], [part.start, part.stop])
+        if last - first != len(part.faces):
+            raise self.incomplete(last - first, part)
+        arrays = select(columns, slice(first, last))
+        return Embeddings(part.faces.source, dict(arrays, names=np.array(part.faces.names)))
+
+    def by_each_score(
+        self, name: str, embeddings: Embeddings, score: Callable[[Settings], dict[str, Any]]
+    ) -> dict[str, dict[str, Any]]:
+        results = {}
+        for similarity in (own for own in similarities_of(embeddings) if own in self.similarities):
+            key = "/".join(filter(None, (self.prefix, name, similarity)))
+            results[key] = score(replace(self.settings, similarity=similarity))
+        return results
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        self.results.append(stack(data_samples))
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        batches = [batch for own in all_gather_object(self.results) for batch in own]
+        self.results.clear()
+        return self._report({k: np.concatenate([b.pop(k) for b in batches]) for k in [*batches[0]]})
+
+    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        """Return the figures of one record an image, without the prefix."""
+        figures = self._report(stack(results))
+        return {key.removeprefix(f"{self.prefix}/"): value for key, value in figures.items()}
+
+    def _report(self, columns: Columns) -> dict[str, float]:
+        # Samplers repeat a few images to give each process as many; keep one of each.
+        rows = np.unique(columns["index"], return_index=True)[1]
+        for key in columns:
+            columns[key] = columns[key][rows]
+        self.details = self.measure(columns)
+        figures = {f"{k}/{name}": v for k, r in self.details.items() for name, v in _headline(r)}
+        if unmeasured := [key for key, value in figures.items() if value is None]:
+            print_log(f"Too few pairs to measure {', '.join(unmeasured)}.", "current", logging.INFO)
+        return {key: value for key, value in figures.items() if value is not None}

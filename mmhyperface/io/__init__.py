@@ -1,0 +1,1 @@
+"""Our stored files, atomic writes, tables and images. Nothing here imports MMEngine."""

@@ -1,0 +1,57 @@
+"""A calibration: inside its model's checkpoint, or as a JSON file."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmhyperface.errors import InputError
+from mmhyperface.io.checkpoints import RECORD, read_checkpoint
+from mmhyperface.io.text import read_json
+from mmhyperface.structures.rule import Rule
+
+FORMAT_VERSION = 1
+VIEWS = {True: "with_mirror", False: "without_mirror"}
+
+
+def check_model(
+    stored: Mapping[str, Any], model: Mapping[str, Any], source: Any, remedy: str
+) -> None:
+    """Stop unless what is stored comes from the model with this ``space_id`` and ``weights``."""
+    if stored["space_id"] != model["space_id"]:
+        raise InputError(
+            f"{source} belongs to space {stored['space_id']} and the model to space "
+            f"{model['space_id']}, whose vectors cannot be compared. {remedy}"
+        )
+    if stored["weights"] != model["weights"]:
+        raise InputError(
+            f"{source} was made with other weights of the same space, whose κ and scores differ. "
+            f"{remedy}"
+        )
+
+
+def rule_of(calibration: Mapping[str, Any], flip: bool) -> Rule:
+    return Rule(*(calibration[VIEWS[flip]][field] for field in Rule._fields))
+
+
+def checked(calibration: Any, source: Any) -> dict[str, Any]:
+    """Return a calibration, if it is whole and this release can read it."""
+    try:
+        if calibration["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{source} has a newer calibration than this release reads. Upgrade.")
+        numbers = [calibration["far"], *(calibration["tempering"][k] for k in ("scale", "power"))]
+        for rule in (rule_of(calibration, flip) for flip in VIEWS):
+            numbers += [*rule[:-1], rule.kappa_floor or 0]
+        if all(map(math.isfinite, numbers)) and calibration["space_id"] and calibration["weights"]:
+            return calibration
+    except (KeyError, TypeError):
+        pass
+    raise InputError(f"{source} holds no whole calibration. Run 'mmhyperface calibrate'.")
+
+
+def read_calibration(path: str | Path) -> dict[str, Any]:
+    """Read a ``.json``, or a calibrated checkpoint."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".json":
+        return checked(read_checkpoint(path)[RECORD].get("calibration"), path)
+    return checked(read_json(path, "Run 'mmhyperface calibrate'."), path)

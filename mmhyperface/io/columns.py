@@ -1,0 +1,149 @@
+"""Tables that say something about each image: numbers or a group in, CSV out."""
+
+import csv
+import re
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.files import atomic_path
+from mmhyperface.io.images import is_image_name
+from mmhyperface.io.names import Finder, stem
+from mmhyperface.io.text import (
+    Row,
+    WithGap,
+    clean_name,
+    image_rows,
+    iter_rows,
+    real_number,
+    unreadable,
+)
+
+NO_GROUP = "(no group)"
+
+
+def read_image_table(
+    path: Path, names: Sequence[str], form: str, columns: slice, widths: Collection[int] = ()
+) -> np.ndarray:
+    """Read lines of an image and numbers. Images without a line get NaN; other lines are unused.
+
+    Args:
+        path: The file.
+        names: The images at hand.
+        form: What a line looks like, for messages.
+        columns: Which of the numbers to return.
+        widths: How many numbers a line may have; by default, as many as the first.
+    """
+    find, table = Finder(names), None
+    most, gapped = 0, dict[int, Row]()
+    for row in image_rows(path, form, find):
+        # A row's number may come before the image, or all of the numbers.
+        at = next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
+        name = row.fields[at]
+        numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
+        widths = widths or [max(1, len(numbers))]
+        if len(numbers) not in widths or None in numbers:
+            raise unreadable(path, row, form)
+        most = max(most, len(numbers))
+        if isinstance(row.fields, WithGap):
+            gapped.setdefault(len(numbers), row)
+        if gapped and min(gapped) < most:  # The later numbers would move up a column.
+            raise InputError(f"{path}, line {gapped[min(gapped)].line}: a cell is empty. Fill it.")
+        values, place = numbers[columns], f"{path}, line {row.line}"
+        if table is None:
+            table = np.full((len(names), len(values)), np.nan)
+        if (index := find.get(name, place)) is None:
+            continue
+        if not np.isnan(table[index, 0]) and table[index].tolist() != values:
+            raise InputError(
+                f"{place}: {name} had other numbers on an earlier line. Keep one line; "
+                "for two faces in a photo, give each a copy of the file."
+            )
+        table[index] = values
+    assert table is not None
+    return table
+
+
+def read_scores(path: str | Path, names: Sequence[str], needed: np.ndarray) -> np.ndarray:
+    """Read the last number of each image's line. The images in ``needed`` must have one."""
+    path = Path(path).expanduser()
+    scores = read_image_table(path, names, "image … score", slice(-1, None))[:, 0]
+    if len(missing := needed[np.isnan(scores[needed])]):
+        raise InputError(
+            f"{path} has no score for {names[missing[0]]} ({len(missing)} images have none). Add "
+            "a line for each."
+        )
+    return scores
+
+
+def person_names(name: str) -> list[str]:
+    """What an image's person may be called: a folder above it, or LFW's ``Name_0001``."""
+    *folders, file = clean_name(name).split("/")
+    return [*folders[::-1], re.sub(r"_[0-9]+$", "", stem(file))]
+
+
+def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
+    """Read ``image, group`` or ``person, group`` lines. An image's own line beats its person's."""
+    path, find, form = Path(path).expanduser(), Finder(names), "image or person, group"
+    images_of: dict[str, list[int]] = defaultdict(list)
+    for index, name in enumerate(names):
+        for person in set(person_names(name)):
+            images_of[person].append(index)
+    by_image, by_person, unused = dict[int, str](), dict[int, str](), []
+    swapped: bool | None = None  # Whether the group comes first, as the first line that fits says.
+    for row in iter_rows(path):
+        if swapped is None:
+            known = [clean_name(field) in images_of or field in find for field in row.fields]
+            swapped = known == [False, True] if any(known) else None
+        fields = row.fields[::-1] if swapped else row.fields
+        key, place = clean_name(fields[0]), f"{path}, line {row.line}"
+        own = None if key in images_of else find.get(key, place)
+        table, indices = (by_person, images_of.get(key, [])) if own is None else (by_image, [own])
+        if not indices:
+            unused += [row] if by_image or by_person else []  # A heading comes first.
+            continue
+        if len(row.fields) != 2:
+            raise unreadable(path, row, form)
+        group = unicodedata.normalize("NFC", fields[1])
+        if any(table.setdefault(index, group) != group for index in indices):
+            raise InputError(f"{place}: an earlier line gave {key} another group. Keep one.")
+    if not by_image and not by_person:
+        raise InputError(
+            f"{path} names none of the images, which are like {names[0]}, and none of their "
+            f"folders. Write '{form}' on each line."
+        )
+    groups = [by_image.get(n, by_person.get(n, NO_GROUP)) for n in range(len(names))]
+    notes = []
+    if unused:
+        first = f"line {unused[0].line}: {unused[0].fields} names no image or person here"
+        notes.append(f"{first} ({len(unused)} lines are not used)")
+    if missing := groups.count(NO_GROUP):
+        notes.append(f"{names[groups.index(NO_GROUP)]} has no group ({missing} images have none)")
+    if notes:
+        warnings.warn(f"{path}: {'; '.join(notes)}.", InputWarning, stacklevel=1)
+    return np.array(groups)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):  # A spreadsheet would run what starts like a formula.
+        return "'" + value if value.lstrip(" ").startswith(tuple("=+-@\t\r")) else value
+    if isinstance(value, float | np.floating):
+        return f"{value:.7g}" if np.isfinite(value) else ""
+    return value
+
+
+def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Write a table in which text stays text. NaN and ``None`` are left empty."""
+    with (
+        atomic_path(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(_cell, row) for row in rows)

@@ -1,0 +1,108 @@
+"""Stored embeddings: a NumPy ``.npz`` that opens without pickle."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError
+from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
+from mmhyperface.progress import tracked
+
+FORMAT_VERSION = 1
+_ROWS_A_BLOCK = 1 << 13
+_VECTORS = ("mu", "raw_image", "raw_mirror", "precision")
+_NUMBERS = ("kappa", "kappa_image", "norm")
+
+
+def write_embeddings(
+    path: str | Path, batches: Callable[[], Iterable[Mapping[str, np.ndarray]]], **settings: Any
+) -> int:
+    """Join batches of arrays into one file, holding one batch at a time; return the rows.
+
+    ``batches`` is called once to measure the arrays, and once more for each of them.
+    """
+    rows, kinds = 0, dict[str, tuple[np.dtype, tuple[int, ...]]]()
+    for batch in batches():
+        rows += len(batch["names"])
+        for key, array in batch.items():
+            dtype = np.promote_types(kinds[key][0], array.dtype) if key in kinds else array.dtype
+            kinds[key] = dtype, array.shape[1:]
+
+    def blocks(key: str) -> Iterator[np.ndarray]:
+        return (batch[key] for batch in batches())
+
+    columns = {k: Column(dtype, (rows, *shape), blocks(k)) for k, (dtype, shape) in kinds.items()}
+    write_npz(path, dict(columns, **settings, format_version=FORMAT_VERSION))
+    return rows
+
+
+class Embeddings:
+    """``names``, ``mu`` and perhaps more, in memory or in a file. What is read is checked.
+
+    Args:
+        source: Where they come from, for messages.
+        arrays: Arrays, or those of an open file.
+    """
+
+    def __init__(self, source: str | Path, arrays: Mapping[str, Any]) -> None:
+        self.source, self._arrays = source, arrays
+        shapes = {key: tuple(np.shape(array)) for key, array in arrays.items()}
+        mu = shapes.get("mu", ())
+        if not (
+            len(mu) == 2
+            and mu[0] > 0
+            and mu[1] > 1
+            and shapes.get("names") == mu[:1]
+            and all(shapes.get(key, mu) == mu for key in _VECTORS)
+            and all(np.prod(shapes.get(key, mu[0])) == mu[0] for key in _NUMBERS)
+            and all(arrays[key].dtype.kind in "fi" for key in _VECTORS + _NUMBERS if key in arrays)
+        ):
+            raise InputError(
+                f"{source} has {shapes}. It needs names (n,), mu (n, d) and perhaps kappa (n,)."
+            )
+        self.dim: int = mu[1]
+        names = self.get("names").tolist()
+        self.names = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._arrays
+
+    def get(self, key: str) -> Any:
+        """Return an array as it is, or ``None``."""
+        array = self._arrays.get(key)
+        return array.load() if isinstance(array, StoredArray) else array
+
+    def _check(self, sound: np.ndarray, start: int, fault: str) -> None:
+        if not sound.all():
+            name = self.names[start + int(sound.argmin())]
+            raise InputError(f"{self.source}: {name} has {fault}. Embed it again.")
+
+    def numbers(self, key: str) -> np.ndarray:
+        """Return a κ or a norm for each image."""
+        values = self.get(key).reshape(-1).astype(np.float64)
+        self._check(np.isfinite(values) & (values >= 0), 0, f"a negative or non-finite {key}")
+        return values
+
+    def vectors(self, key: str) -> Iterator[np.ndarray]:
+        """Yield the rows of ``mu``, or of another array of its shape, in blocks."""
+        array, starts = self._arrays[key], range(0, len(self), _ROWS_A_BLOCK)
+        if isinstance(array, StoredArray):
+            blocks = array.blocks(_ROWS_A_BLOCK)
+        else:
+            blocks = (array[start : start + _ROWS_A_BLOCK] for start in starts)
+        for start, block in zip(tracked(starts, str(self.source), "block"), blocks, strict=True):
+            block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
+            squares = np.einsum("nd,nd->n", block, block)
+            self._check(np.isfinite(squares) & (squares > 0), start, f"a zero or non-finite {key}")
+            yield block
+
+
+def read_embeddings(path: str | Path) -> Embeddings:
+    """Open our file, or one made elsewhere with ``names``, ``mu`` and perhaps ``kappa``."""
+    remedy = "Write it with 'embed', or save it again with names as an array of str."
+    return Embeddings(path, open_npz(path, remedy, FORMAT_VERSION))

@@ -1,0 +1,211 @@
+"""A gallery's file, an ``.npz`` that is mapped into memory, and the changes not yet saved."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError
+from mmhyperface.io.files import release
+from mmhyperface.io.npz import Column, open_npz, write_npz
+from mmhyperface.progress import tracked
+
+FORMAT_VERSION = 1
+_ROWS_A_BLOCK = 1 << 14
+_ROWS_A_FETCH = 128
+_HEADER_FIELDS = {"revision", "space_id", "weights", "flip", "dim", "tempering", "kappa_floor"}
+
+
+def _empty(dim: int) -> dict[str, np.ndarray]:
+    text, vectors, numbers = np.zeros(0, "S1"), np.zeros((0, dim), "f4"), np.zeros(0, "f4")
+    arrays = dict(people=text, mu=vectors, kappa=numbers, images=text, owners=np.zeros(0, "i8"))
+    return dict(
+        arrays, **{f"stranger_{key}": arrays[key] for key in ("people", "mu", "kappa", "images")}
+    )
+
+
+def _encoded(names: Any) -> np.ndarray:
+    return np.array([name.encode(errors="surrogateescape") for name in names], dtype="S")
+
+
+def _decoded(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
+class GalleryFile:
+    """People's templates. Each is the sum of its images' raw ``κ μ``, as a direction and a length.
+
+    A template's position counts the saved ones that are unchanged, and then the others.
+
+    Attributes:
+        header: The model that the vectors come from, and the threshold with its settings.
+        strangers: The ``people``, ``images``, ``mu`` and ``kappa`` that set the threshold.
+    """
+
+    def __init__(self, header: dict[str, Any], arrays: dict[str, np.ndarray] | None = None) -> None:
+        self.header, self._saved = header, arrays or _empty(header["dim"])
+        keys = (key.partition("stranger_")[2] for key in self._saved)
+        self.strangers = {key: np.array(self._saved[f"stranger_{key}"]) for key in keys if key}
+        self._sums: dict[str, np.ndarray] = {}
+        self._new_images: dict[str, str] = {}
+        self._unchanged = np.ones(len(self._saved["people"]), dtype=bool)
+        self._removed = np.zeros(len(self._unchanged), dtype=bool)
+
+    @classmethod
+    def read(cls, path: Path) -> "GalleryFile":
+        remedy = "Give a file that 'mmhyperface gallery enrol' wrote."
+        stored = open_npz(path, remedy, FORMAT_VERSION)
+        try:
+            header = json.loads(stored["gallery"].load().item())
+            empty = _empty(header["dim"])
+            arrays = {key: stored[key].map() for key in empty}
+            whole = header.keys() >= _HEADER_FIELDS and all(
+                (array.dtype.kind, array.shape[1:]) == (empty[key].dtype.kind, empty[key].shape[1:])
+                for key, array in arrays.items()
+            )
+        except (KeyError, TypeError, ValueError):
+            whole = False
+        if not whole or len({len(arrays[key]) for key in ("people", "mu", "kappa")}) > 1:
+            raise InputError(f"{path} is not a gallery, or is damaged. {remedy}")
+        return cls(header, arrays)
+
+    # Only changes need these tables.
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {_decoded(name): row for row, name in enumerate(self._saved["people"].tolist())}
+
+    @cached_property
+    def _owners(self) -> dict[bytes, int]:
+        return dict(
+            zip(self._saved["images"].tolist(), self._saved["owners"].tolist(), strict=True)
+        )
+
+    def __len__(self) -> int:
+        return int(self._unchanged.sum()) + len(self._sums)
+
+    def __contains__(self, person: str) -> bool:
+        return person in self._sums or (
+            person in self._rows and not self._removed[self._rows[person]]
+        )
+
+    def owner(self, image: str) -> str | None:
+        """Say whose template holds the image with this digest."""
+        if (row := self._owners.get(image.encode())) is not None and not self._removed[row]:
+            return _decoded(self._saved["people"][row])
+        return self._new_images.get(image)
+
+    def add(self, person: str, image: str, vector: np.ndarray) -> str | None:
+        """Fuse one image's ``κ μ`` into a template, unless it has an owner, who is returned."""
+        if (owner := self.owner(image)) is not None:
+            return owner
+        row = self._rows.get(person)
+        if row is not None and self._unchanged[row]:
+            self._unchanged[row] = False
+            self._sums[person] = self._saved["mu"][row] * self._saved["kappa"][row]
+        self._sums[person] = self._sums[person] + vector if person in self._sums else vector
+        self._new_images[image] = person
+        return None
+
+    def remove(self, person: str) -> bool:
+        """Forget a person, among the strangers too; say whether there was anything to forget."""
+        strangers = self.strangers["people"] == _encoded([person])
+        found = person in self or bool(strangers.any())
+        self.keep_strangers(~strangers)
+        if self._sums.pop(person, None) is not None:
+            self._new_images = {
+                k: owner for k, owner in self._new_images.items() if owner != person
+            }
+        if (row := self._rows.get(person)) is not None:
+            self._unchanged[row], self._removed[row] = False, True
+        return found
+
+    def set_strangers(self, fpir: float, people: Any, images: Any, mu: Any, kappa: Any) -> None:
+        self.header["fpir"] = fpir
+        vectors = dict(mu=np.array(mu, "f4"), kappa=np.array(kappa, "f4"))
+        self.strangers = dict(people=_encoded(people), images=_encoded(images), **vectors)
+
+    def keep_strangers(self, which: np.ndarray) -> None:
+        self.strangers = {key: array[which] for key, array in self.strangers.items()}
+
+    def enrolled_strangers(self) -> np.ndarray:
+        """Mark the strangers who, by their name or by their image, are none any more."""
+        pairs = zip(
+            self.strangers["people"].tolist(), self.strangers["images"].tolist(), strict=True
+        )
+        return np.array(
+            [_decoded(p) in self or bool(self.owner(i.decode())) for p, i in pairs], bool
+        )
+
+    @staticmethod
+    def _split(sums: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        kappa = np.linalg.norm(stacked := np.stack(sums), axis=1)
+        return stacked / kappa.clip(min=1e-30)[:, None], kappa
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the templates' μ and raw κ in order, holding one block at a time."""
+        mu, kappa = self._saved["mu"], self._saved["kappa"]
+        for start in tracked(range(0, len(mu), _ROWS_A_BLOCK), "Gallery", "block"):
+            part = slice(start, start + _ROWS_A_BLOCK)
+            kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
+            yield np.asarray(mu[part][kept]), np.asarray(kappa[part][kept])
+            release(mu.base)
+        sums = iter(self._sums.values())
+        while block := list(islice(sums, _ROWS_A_BLOCK)):
+            yield self._split(block)
+
+    def at(self, positions: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """Return the people, μ and raw κ at some positions."""
+        rows, changed = np.flatnonzero(self._unchanged), list(self._sums)
+        saved = positions < len(rows)
+        people = np.empty(len(positions), dtype=object)
+        mu, kappa = (
+            np.empty((len(positions), self.header["dim"]), "f4"),
+            np.empty(len(positions), "f4"),
+        )
+        # In the file's order and a few at a time, as each row brings in many pages around it.
+        order = np.flatnonzero(saved)[np.argsort(positions[saved])]
+        for part in np.split(order, range(_ROWS_A_FETCH, len(order), _ROWS_A_FETCH)):
+            own = rows[positions[part]]
+            people[part] = [_decoded(name) for name in self._saved["people"][own].tolist()]
+            mu[part], kappa[part] = self._saved["mu"][own], self._saved["kappa"][own]
+            release(self._saved["mu"].base)
+        if not saved.all():
+            people[~saved] = names = [changed[n] for n in positions[~saved] - len(rows)]
+            mu[~saved], kappa[~saved] = self._split([self._sums[name] for name in names])
+        return people.tolist(), mu, kappa
+
+    def _index(self) -> dict[str, np.ndarray]:
+        """Return ``people``, ``images`` and ``owners`` as they are now."""
+        position, first = self._unchanged.cumsum() - 1, int(self._unchanged.sum())
+        changed = {person: first + number for number, person in enumerate(self._sums)}
+        for person in changed.keys() & (self._rows if changed else ()):
+            position[self._rows[person]] = changed[person]
+        kept = ~self._removed[self._saved["owners"]]
+        new_owners = np.array([changed[person] for person in self._new_images.values()], "i8")
+        return dict(
+            people=np.concatenate([self._saved["people"][self._unchanged], _encoded(self._sums)]),
+            images=np.concatenate([self._saved["images"][kept], _encoded(self._new_images)]),
+            owners=np.concatenate([position[self._saved["owners"][kept]], new_owners]),
+        )
+
+    def counts(self) -> dict[str, int]:
+        """Say how many images each person has."""
+        index = self._index()
+        counts = np.bincount(index["owners"], minlength=len(self)).tolist()
+        return dict(zip(map(_decoded, index["people"].tolist()), counts, strict=True))
+
+    def write(self, path: Path) -> None:
+        """Write the whole file anew, so that nothing removed stays in it."""
+        header, size = dict(self.header, revision=uuid.uuid4().hex), len(self)
+        arrays = dict(
+            self._index(),
+            mu=Column("<f4", (size, self.header["dim"]), (mu for mu, _ in self.blocks())),
+            kappa=Column("<f4", (size,), (kappa for _, kappa in self.blocks())),
+            **{f"stranger_{key}": array for key, array in self.strangers.items()},
+        )
+        write_npz(path, dict(arrays, gallery=json.dumps(header), format_version=FORMAT_VERSION))

@@ -1,0 +1,84 @@
+"""Finding the image that a list means."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from mmhyperface.errors import InputError
+from mmhyperface.io.images import is_image_name
+from mmhyperface.io.text import clean_name
+
+_AMBIGUOUS, _CLAIMED = -1, -2
+
+
+def stem(name: str) -> str:
+    """Drop an image's suffix, which alignment tools often change."""
+    return posixpath.splitext(name)[0] if is_image_name(name) else name
+
+
+def _endings(name: str) -> Iterator[str]:
+    """Yield a path, then the same without one leading folder after another."""
+    while name:
+        yield name
+        name = name.partition("/")[2]
+
+
+class Finder:
+    """A name may have more or fewer leading folders, or another suffix, if that leaves no doubt."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = [clean_name(str(name)) for name in names]
+        self._exact = self._table(lambda name: [name])
+        self._claimed: dict[int, str] = {}
+
+    def _table(self, spell: Callable[[str], Iterable[str]]) -> dict[str, int]:
+        table: dict[str, int] = {}
+        for index, name in enumerate(self._names):
+            for spelling in spell(name):
+                table[spelling] = _AMBIGUOUS if spelling in table else index
+        return table
+
+    # A million names make these large, and most lists never need them.
+    @cached_property
+    def _whole(self) -> dict[str, int]:
+        return self._table(lambda name: {name, stem(name)})
+
+    @cached_property
+    def _ending(self) -> dict[str, int]:
+        return self._table(lambda name: {*_endings(name), *_endings(stem(name))})
+
+    def _look_up(self, listed: str) -> int | None:
+        if listed in self._exact:
+            return self._exact[listed]
+        name = re.sub(r"^(\.\./)+", "", clean_name(listed))
+        spellings = name, stem(name)
+        found = [table[s] for s in spellings for table in (self._whole, self._ending) if s in table]
+        if not found:
+            found = [self._whole[e] for s in spellings for e in _endings(s) if e in self._whole]
+            # The list's folders were ignored: they must not be all that tells two images apart.
+            if found and self._claimed.setdefault(found[0], name) != name:
+                return _CLAIMED
+        return found[0] if found else None
+
+    def __contains__(self, listed: object) -> bool:
+        return self._look_up(str(listed)) not in (None, _CLAIMED)
+
+    def get(self, listed: str, place: str) -> int | None:
+        """Return the image's index, or ``None`` if there is none of that name."""
+        if (index := self._look_up(listed)) == _AMBIGUOUS:
+            raise InputError(f"{place}: several images are called {listed}. Give its whole path.")
+        if index == _CLAIMED:
+            raise InputError(
+                f"{place}: {listed} is not among the images, unless it is one that an earlier line "
+                "named in another folder. Give the folder that the list's paths start from."
+            )
+        return index
+
+    def __call__(self, listed: str, place: str) -> int:
+        if (index := self.get(listed, place)) is None:
+            raise InputError(
+                f"{place}: {listed} is not among the {len(self._names)} images, whose names are "
+                f"like {self._names[0]}. Add the image to the data, or correct the line."
+            )
+        return index

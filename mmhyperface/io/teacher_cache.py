@@ -1,0 +1,98 @@
+"""An ensemble's stored (μ, κ) for K views of each image.
+
+The folder holds ``cache.json``, which says what the cache was made from, and one ``.npy`` a
+view and run of images. A row is μ in float16 and κ in float32, as κ can pass float16's range.
+"""
+
+import io
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError
+from mmhyperface.io.files import write_bytes, write_json
+
+FORMAT_VERSION = 1
+_MANIFEST = "cache.json"
+
+
+class TeacherCache:
+    """A cache folder, whole or not.
+
+    Attributes:
+        manifest: What the cache was made from, or ``None`` before it is started.
+    """
+
+    def __init__(self, path: str | Path, views: int) -> None:
+        if not isinstance(views, int) or views < 1:
+            raise InputError(f"A teacher cache needs 1 view or more, not {views!r}.")
+        self.path, self.views = Path(path).expanduser(), views
+        self.manifest: Any = None
+        if (self.path / _MANIFEST).is_file():
+            try:
+                self.manifest = json.loads((self.path / _MANIFEST).read_bytes())
+                newer = self.manifest["format_version"] > FORMAT_VERSION
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{self.path / _MANIFEST} is damaged. Use a new folder.") from None
+            if newer:
+                raise InputError(f"{self.path} has a newer format. Upgrade mmhyperface.")
+
+    def start(self, images: int, write: bool, **origin: Any) -> None:
+        """Begin a cache. Of several processes, one should ``write``."""
+        # Small enough to share out and to lose; large enough for 200 files a view of 13 M images.
+        shard_size = min(1 << 16, max(32, -(-images // 16)))
+        self.manifest = dict(
+            format_version=FORMAT_VERSION, images=images, shard_size=shard_size, **origin
+        )
+        if write:
+            self.check_space()
+            write_json(self.path / _MANIFEST, self.manifest)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype([("mu", "<f2", (self.manifest["dim"],)), ("kappa", "<f4")])
+
+    def _shard(self, view: int, index: int) -> tuple[Path, range]:
+        size = self.manifest["shard_size"]
+        start = index - index % size
+        images = range(start, min(start + size, self.manifest["images"]))
+        return self.path / f"view{view}_{index // size:05}.npy", images
+
+    def missing(self) -> Iterator[tuple[int, range]]:
+        """Yield the view and the images of each shard that is absent or cut short."""
+        for view in range(self.views):
+            for start in range(0, self.manifest["images"], self.manifest["shard_size"]):
+                path, images = self._shard(view, start)
+                try:
+                    whole = np.load(path, mmap_mode="r").shape == (len(images),)
+                except (OSError, ValueError, EOFError):
+                    whole = False
+                if not whole:
+                    yield view, images
+
+    def check_space(self) -> None:
+        needed = self.dtype.itemsize * sum(len(images) for _, images in self.missing())
+        existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+        if needed > (free := shutil.disk_usage(existing).free):
+            raise InputError(
+                f"{self.path} needs {needed / 1e9:.2f} GB more, and its disk has {free / 1e9:.2f} "
+                "GB free. Make room, use another disk, or cache fewer views."
+            )
+
+    def write(self, view: int, start: int, mu: np.ndarray, kappa: np.ndarray) -> None:
+        rows = np.empty(len(mu), dtype=self.dtype)
+        rows["mu"], rows["kappa"] = mu, kappa
+        np.save(buffer := io.BytesIO(), rows)  # To a file, NumPy would not say why a write failed.
+        write_bytes(self._shard(view, start)[0], buffer.getvalue())
+
+    def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
+        """Read one row. No file stays open: a large cache has more than a process may hold."""
+        (path, images), dtype = self._shard(view, index), self.dtype
+        with path.open("rb", buffering=0) as file:
+            file.seek((index - images.stop) * dtype.itemsize, 2)
+            row = np.frombuffer(file.read(dtype.itemsize), dtype=dtype)[0]
+        return row["mu"].copy(), float(row["kappa"])

@@ -1,1 +1,0 @@
-"""Evaluation protocols: arrays in, figures out."""

@@ -1,1 +1,0 @@
-"""The benchmarks: their files and embeddings in, results out. No model is needed."""

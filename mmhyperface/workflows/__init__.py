@@ -1,0 +1,1 @@
+"""Jobs of several stages. ``mmhyperface.apis`` offers them."""

@@ -1,0 +1,168 @@
+"""A model's report: one page, each of its figures as a file, and its results as JSON."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.device import get_device
+from mmengine.visualization import Visualizer
+
+from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
+from mmhyperface.datasets.sources.joined import Subset
+from mmhyperface.engine.inference import embed_batches, image_batches, join
+from mmhyperface.errors import InputError, located, optional
+from mmhyperface.evaluation.analysis import Analysis
+from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
+from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
+from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_images
+from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.io.files import check_folder, write_json
+from mmhyperface.io.logs import Losses, read_losses
+from mmhyperface.models import BEATeacher
+from mmhyperface.models.complexity import complexity
+from mmhyperface.models.teacher import load_model
+from mmhyperface.visualization import diagnostics
+from mmhyperface.visualization.curves import loss_figure, score_figures
+from mmhyperface.visualization.drawing import save_figures, show_figures
+from mmhyperface.visualization.report import write_page
+from mmhyperface.visualization.score_tables import score_tables
+from mmhyperface.visualization.tables import Table, sizes_table
+from mmhyperface.workflows import report_figures
+
+FORMAT_VERSION = 1
+
+
+def _paired(faces: FaceSet, pair_list: str | None, max_images: int) -> tuple[FaceSet, Pairs]:
+    """Return the images to embed, and their pairs."""
+    if (pairs := pairs_of_set(faces, pair_list)) is not None:
+        used = paired_images(pairs)
+        first, second = np.searchsorted(used, [pairs.first, pairs.second])
+        return Subset(faces, used), Pairs(first, second, pairs.same)
+    if len(faces) > max_images and (people := sample_people(faces, max_images)):
+        faces = Subset(faces, np.sort(np.concatenate(people)))
+    with located(faces.source):
+        return faces, all_pairs(faces.labels)
+
+
+class Report:
+    """Score a model on some faces, and draw all that its parts allow.
+
+    Args:
+        checkpoints: The model; several are an ensemble, and its members are shown as teachers.
+        faces: Labelled, unless there is a pair list.
+        teachers: The ensemble that the model was distilled from.
+        pair_list: By default a ``.bin``'s own, or all pairs.
+        max_images: For all pairs, sample this many by person.
+        training: The teachers' training set, to show the softmax of their own classifier.
+        analysis: Groups and outside scores.
+    """
+
+    def __init__(
+        self,
+        checkpoints: Sequence[str],
+        faces: FaceSet,
+        teachers: Sequence[str] = (),
+        pair_list: str | None = None,
+        max_images: int = 3000,
+        training: FaceSet | None = None,
+        analysis: Analysis = Analysis(rejection=True),  # noqa: B008
+    ) -> None:
+        members = teachers or (checkpoints if len(checkpoints) > 1 or training else ())
+        model = load_model(checkpoints).to(get_device())
+        teacher = model if isinstance(model, BEATeacher) and not teachers else None
+        if members and teacher is None:
+            teacher = BEATeacher(members).to(get_device())
+        faces, pairs = _paired(faces, pair_list, max_images)
+        self.faces = faces
+        batches = image_batches(faces, range(len(faces)), "Embedding")
+        arrays = join(embed_batches(model, faces, batches, flip=True), faces)
+        known = dict(space_id=np.array(model.space_id), flip=np.array(True))
+        embeddings, source = (
+            Embeddings(faces.source, dict(arrays, **known)),
+            pair_list or faces.source,
+        )
+        labels = faces.labels if pairs.exhaustive else None
+        scored = {
+            name: score_pair_list(embeddings, pairs, source, Settings(name), analysis, labels)
+            for name in similarities_of(embeddings)
+        }
+        self.results = {name: each.result for name, each in scored.items()}
+        self.kappa = dict(enumerate(arrays.get("kappa", ())))
+        self.figures, people = score_figures(self.results), scored["cosine"].people
+        if self.kappa:
+            scores = {name: each.scores for name, each in scored.items()}
+            self.figures.update(
+                report_figures.kappa_figures(faces, arrays, people),
+                disagreements=report_figures.disagreements(faces, arrays["kappa"], pairs, scores),
+            )
+        self.sizes: dict[str, dict[str, Any]] = {}
+        if teacher is not None:
+            self.figures.update(report_figures.ensemble_figures(teacher, faces, people, training))
+            for number, member in enumerate(teacher.recognizers, 1):
+                self.sizes[f"{number}: {Path(members[number - 1]).name}"] = complexity(member)
+            self.sizes["ensemble"] = complexity(teacher)
+        if teachers or teacher is None:
+            self.sizes[" + ".join(Path(path).name for path in checkpoints)] = complexity(model)
+        self.figures["sizes"] = diagnostics.sizes(self.sizes)
+
+    def write(
+        self,
+        folder: Path,
+        title: str,
+        introduction: str,
+        tables: Mapping[str, Table],
+        losses: Mapping[str, Losses],
+    ) -> dict[str, bytes]:
+        """Write ``report.html``, ``report.json`` and ``figures/``; return the figures' files."""
+        figures = dict(self.figures, **(dict(losses=loss_figure(losses)) if losses else {}))
+        images, tables = save_figures(folder / "figures", figures), dict(tables)
+        for result in self.results.values():
+            tables.update(score_tables(result))
+        tables["Size and work"] = sizes_table(self.sizes)
+        stored = dict(format_version=FORMAT_VERSION, results=self.results, sizes=self.sizes)
+        write_json(folder / "report.json", stored)
+        write_page(
+            folder / "report.html", title, introduction, tables, images, self.faces, self.kappa
+        )
+        return images
+
+
+def write_model_report(
+    out: Path,
+    checkpoints: Sequence[str],
+    faces: FaceSet,
+    teachers: Sequence[str],
+    logs: Sequence[str],
+    pair_list: str | None,
+    max_images: int,
+    training: FaceSet | None,
+    analysis: Analysis,
+    tensorboard: bool,
+) -> dict[str, Any]:
+    """Do what ``mmhyperface report`` does, and return its summary."""
+    check_folder(out, faces.source)
+    if tensorboard:
+        optional("tensorboard", "--tensorboard", "tensorboard")
+    losses: dict[str, Losses] = {}
+    for folder in logs:
+        if not (runs := read_losses(Path(folder))):
+            raise InputError(f"{folder} holds no logged losses. Give a training's work folder.")
+        losses.update({f"{folder}: " * (run in losses) + run: each for run, each in runs.items()})
+    report = Report(checkpoints, faces, teachers, pair_list, max_images, training, analysis)
+    title = " + ".join(Path(path).name for path in checkpoints)
+    introduction = (
+        f"Scored on {len(report.faces):,} of the {len(faces):,} images of "
+        f"{faces.source.resolve().name}, each fused with its mirror."
+    )
+    images = report.write(out, title, introduction, {}, losses)
+    if tensorboard:
+        backend = dict(type="TensorboardVisBackend", save_dir=str(out / "tensorboard"))
+        visualizer = Visualizer(vis_backends=[backend])
+        show_figures(visualizer, images)
+        visualizer.close()
+    files = [str(out / "figures" / f"{name}.png") for name in images]
+    return dict(
+        page=str(out / "report.html"), figures=files, results=report.results, sizes=report.sizes
+    )

@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, result, run, tiny_model, train, weights, write_config
+from processes import distributed
+
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.models import load_recognizer
+
+LONG = {
+    "train_cfg.max_epochs": 2,
+    "train_dataloader.batch_size": 7,
+    "model.neck.dropout": 0.3,
+    "model.head": dict(type="PartialFCHead", num_classes=400, sample_rate=0.3),
+    "optim_wrapper.accumulative_counts": 2,
+    "optim_wrapper.clip_grad": dict(max_norm=1.0),
+    "param_scheduler": [
+        dict(type="PolyLR", eta_min=1e-4, by_epoch=False),
+        dict(type="MultiStepLR", milestones=[1]),
+    ],
+    "default_hooks.checkpoint": dict(by_epoch=False, interval=2, max_keep_ckpts=-1),
+}
+KILL = """
+import os, signal
+from mmengine.hooks import Hook
+from mmhyperface.registry import HOOKS
+
+@HOOKS.register_module()
+class Kill(Hook):
+    def before_train_iter(self, runner, **_):
+        if runner.iter == 17:
+            os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_killed_run_resumes_in_mid_epoch_and_ends_exactly_as_an_unbroken_one(
+    data, tmp_path, monkeypatch
+):
+    unbroken = train(tmp_path / "unbroken.py", data, **LONG)
+    config = write_config(tmp_path / "killed.py", data, **LONG)
+    (tmp_path / "kill.py").write_text(KILL)
+    doomed = dict(custom_imports=dict(imports=["kill"]), custom_hooks=[dict(type="Kill")])
+    command = [
+        ROOT / "tools/train.py",
+        write_config(tmp_path / "doomed.py", data, **LONG, **doomed),
+    ]
+    env = dict(os.environ, PYTHONPATH=str(tmp_path), OMP_NUM_THREADS=str(torch.get_num_threads()))
+    done = subprocess.run(
+        [sys.executable, *command, "--work-dir", tmp_path / "killed"], env=env, capture_output=True
+    )
+    assert done.returncode == -9
+
+    decoded, read = [], FaceSet.read
+    monkeypatch.setattr(
+        FaceSet, "read", lambda self, index: decoded.append(index) or read(self, index)
+    )
+    resumed = result("train", config, "--resume")["checkpoint"]
+    assert len(decoded) == (24 - 16) * 7
+    torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
+
+
+def test_the_same_holds_on_three_processes(data, tmp_path):
+    config, ends = write_config(tmp_path / "c.py", data, sync_bn="torch", **LONG), []
+    for flags in ([], ["--resume", tmp_path / "c/iter_2.pth", "--work-dir", tmp_path / "again"]):
+        done, log = distributed(3, "train", config, *flags)
+        ends.append(weights(done["checkpoint"]))
+    assert "SyncBN needs GPUs" in log
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("interval", "message"), [(1, "weights are not finite"), (9, "for 20 steps")]
+)
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(data, tmp_path, interval, message):
+    settings = {"train_dataloader.batch_size": 8, "default_hooks.checkpoint.max_keep_ckpts": 1}
+    good = train(tmp_path / "c.py", data, **settings)
+    blow_up = [
+        "train_cfg.max_epochs=9",
+        f"default_hooks.checkpoint.interval={interval}",
+        "model.head.scale=inf",
+    ]
+    status, _, log = run("train", tmp_path / "c.py", "--resume", "--cfg-options", *blow_up)
+    assert status == 1 and message in log.splitlines()[-1]
+    assert (tmp_path / "c/last_checkpoint").read_text() == str(good)
+    assert all(value.isfinite().all() for value in load_recognizer(good).state_dict().values())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optim_wrapper.type": "AmpOptimWrapper", "optim_wrapper.dtype": "bfloat16"},
+        {
+            "optim_wrapper.type": "AmpOptimWrapper",
+            "optim_wrapper.dtype": "float16",
+            "optim_wrapper.loss_scale": dict(init_scale=64.0),
+        },
+        dict(compile=dict(backend="eager")),
+    ],
+    ids=["bf16", "fp16", "compile"],
+)
+def test_precision_and_compilation_are_set_by_config(data, tmp_path, settings):
+    model = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0))
+    curves = []
+    for name, extra in dict(plain={}, other=settings).items():
+        checkpoint = torch.load(
+            train(tmp_path / f"{name}.py", data, model, **extra), weights_only=True
+        )
+        curves.append(checkpoint["message_hub"]["log_scalars"]["train/loss"][0])
+    # Compiling only reorders float32 sums. bfloat16 keeps 8 bits, and Adam magnifies the rest.
+    torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.1, atol=0)
+    if "compile" in settings:
+        assert 'has been "compiled"' in next(tmp_path.glob("other/*/*.log")).read_text()
+    else:
+        assert not torch.equal(*curves)

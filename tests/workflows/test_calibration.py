@@ -1,0 +1,134 @@
+import json
+from collections import Counter
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from helpers import refusal, result, run
+from references import similarity
+from sklearn.calibration import calibration_curve
+from sklearn.linear_model import LogisticRegression
+
+from mmhyperface.apis import FaceInferencer, load_model
+from mmhyperface.evaluation.stats.calibration import calibration_error, check_rule, fit_rule
+from mmhyperface.evaluation.stats.pairs import all_pairs
+from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
+from mmhyperface.workflows.calibrating import _hold_out
+
+
+def test_a_rule_holds_on_new_people_and_equals_logistic_regression():
+    def people(seed):
+        rng, labels = np.random.default_rng(seed), np.arange(800) // 4
+        kappa = 16 * rng.lognormal(0, 0.4, 800)
+        noise = rng.normal(size=(800, 16)) * (12 / kappa[:, None]) ** 0.5
+        return Vectors(rng.normal(size=(200, 16))[labels] + noise, kappa), labels
+
+    rule = fit_rule(*people(0), far=0.01, reject=0.1)
+    found = check_rule(rule, *people(1))
+    for key, asked in dict(far=0.01, rejected=0.1).items():
+        assert found["intervals"][key][0] < asked < found["intervals"][key][1]
+    assert found["calibration_error"] < 0.03
+    vectors, labels = people(0)
+    pairs = all_pairs(labels[kept := vectors.kappa >= rule.kappa_floor])
+    scores = score_pairs(pairs, *vectors.select(kept))
+    assert kept.sum() == 720 and (scores[~pairs.same] > rule.threshold).mean() == pytest.approx(
+        0.01, 1e-3
+    )
+    wanted = LogisticRegression(C=1e9, class_weight="balanced").fit(scores[:, None], pairs.same)
+    assert np.allclose(
+        rule.probability(scores), wanted.predict_proba(scores[:, None])[:, 1], atol=0.01
+    )
+
+
+def test_the_calibration_error_matches_scikit_learns_bins():
+    probability, same = np.random.default_rng(0).random(400), np.arange(400) % 2 == 0
+    gaps = np.abs(np.subtract(*calibration_curve(same, probability, n_bins=10)))
+    wanted = np.average(gaps, weights=np.histogram(probability, 10, (0, 1))[0])
+    assert calibration_error(probability, same) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_verify_decides_as_the_calibration_reported(calibrated, flip):
+    inferencer, files = (
+        FaceInferencer(calibrated.model, flip=flip),
+        sorted(calibrated.faces.glob("*/*")),
+    )
+    rule = calibrated.calibration["with_mirror" if flip else "without_mirror"]
+    held = np.array(files)[_hold_out(np.arange(120) // 4)]
+    faces = dict(zip(files, inferencer(files), strict=True))
+    poorest = min(files, key=lambda path: faces[path]["kappa"])
+    usable = [
+        path
+        for path, answer in zip(held, inferencer.quality(held), strict=True)
+        if answer["usable"]
+    ]
+    assert len(usable) == round(40 * (1 - rule["held_out"]["rejected"]))
+    counts, examples = Counter(), {}
+    for a, b in [*combinations(held, 2), (poorest, usable[0])]:
+        score = similarity(
+            *(faces[x]["kappa"] * faces[x]["mu"].astype(float) for x in (a, b)), True
+        )
+        likely = rule["slope"] * score + rule["intercept"] >= 0
+        kind = "same" if score > rule["threshold"] else "unsure" if likely else "different"
+        kind = kind if a in usable and b in usable else "poor"
+        counts[kind, a.parent == b.parent] += 1
+        examples[kind] = a, b, score
+    for key, same in dict(far=False, tar=True).items():
+        pairs = sum(counts[kind, same] for kind in ("same", "unsure", "different"))
+        assert counts["same", same] / pairs == pytest.approx(rule["held_out"][key])
+    assert len(examples) == 4
+    for kind, (a, b, score) in examples.items():
+        found = result("verify", calibrated.model, a, b, *["--no-flip"] * (not flip))
+        assert found["decision"] == kind.replace("poor", "unsure")
+        assert ("under the floor" in found["reason"]) == (kind == "poor")
+        assert found["score"] == pytest.approx(score, rel=1e-5, abs=0.05)
+        assert found["cosine"] == pytest.approx(faces[a]["mu"] @ faces[b]["mu"], abs=1e-5)
+        assert found["kappa"] == pytest.approx([faces[a]["kappa"], faces[b]["kappa"]], rel=1e-4)
+
+
+def test_a_calibration_serves_only_its_own_model(calibrated, trained, data, tmp_path):
+    images, path = sorted(calibrated.faces.glob("p100/*"))[:2], tmp_path / "c.json"
+    command = "calibrate", *trained.members, calibrated.faces, "--far", 0.01, "--out"
+    assert ".json" in refusal(*command, tmp_path / "c.pth")
+    assert "Asked" in run(*command, path)[1]
+    found = result("verify", *trained.members[::-1], *images, "--calibration", path)
+    assert found["threshold"] == json.loads(path.read_text())["with_mirror"]["threshold"]
+    assert "other weights of the same space" in refusal(
+        "verify", trained.student, *images, "--calibration", path
+    )
+    checkpoint = torch.load(calibrated.model)
+    checkpoint["mmhyperface"]["space_id"] = "elsewhere"
+    torch.save(checkpoint, tmp_path / "other.pth")
+    assert "space elsewhere" in refusal("verify", tmp_path / "other.pth", *images)
+    path.write_text('{"format_version": 1}')
+    assert "no whole calibration" in refusal(
+        "verify", trained.student, *images, "--calibration", path
+    )
+    result(
+        "align",
+        calibrated.model,
+        "--to",
+        trained.first,
+        "--data",
+        data / "train",
+        "--out",
+        tmp_path / "a.pth",
+    )
+    assert load_model(tmp_path / "a.pth").calibration is None
+
+
+def test_without_a_calibration_or_a_kappa(calibrated, trained, tmp_path):
+    images = sorted(calibrated.faces.glob("p100/*"))[:2]
+    found = result("verify", trained.first, *images)
+    assert (found["decision"], found["kappa"], found["score"]) == (
+        "unsure",
+        [None] * 2,
+        found["cosine"],
+    )
+    assert result("quality", trained.student, images[0])["photos"][0]["usable"] is None
+    command = "calibrate", trained.first, calibrated.faces, "--out", tmp_path / "c.pth", "--far"
+    assert result(*command, 0.01)["similarity"] == "cosine"
+    assert result("verify", tmp_path / "c.pth", images[0], images[0])["decision"] == "same"
+    assert "cannot set a FAR of 1e-06" in refusal(*command, 1e-6)
+    assert "gone.jpg" in refusal("verify", trained.first, images[0], tmp_path / "gone.jpg")

@@ -1,0 +1,182 @@
+"""Work that is cut off, and disks that fill up."""
+
+import contextlib
+import json
+import resource
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    KAPPA,
+    draw_face,
+    refusal,
+    result,
+    run,
+    tiny_distiller,
+    tiny_model,
+    train,
+    weights,
+    write_config,
+)
+from PIL import Image
+
+from mmhyperface.apis import embedding, load_model
+from mmhyperface.datasets.sources import face_set
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.opening import open_faces
+
+
+@contextlib.contextmanager
+def files_no_larger_than(size):
+    """Writes then fail part-way, as they do on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The images that are read. Once there are ``decoded.most``, the work is interrupted."""
+    log, read = type("Log", (list,), dict(most=np.inf))(), FaceSet.read
+
+    def logged(self, index):
+        if len(log) >= log.most:
+            raise KeyboardInterrupt
+        log.append(index)
+        return read(self, index)
+
+    monkeypatch.setattr(FaceSet, "read", logged)
+    monkeypatch.setattr(embedding, "_ROWS_A_PART", 20)
+    return log
+
+
+@pytest.mark.parametrize("changed", [None, "image", "model"])
+def test_embedding_goes_on_from_its_finished_parts_unless_they_are_outdated(
+    changed, trained, data, tmp_path, decoded
+):
+    faces = shutil.copytree(data / "train", tmp_path / "faces")
+    model = shutil.copy(trained.student, tmp_path / "model.pth")
+    command = "embed", model, faces, "--batch-size", 5, "--out"
+    decoded.most = 70
+    assert run(*command, tmp_path / "out/e.npz")[0] == 130
+    assert not (tmp_path / "out/e.npz").exists()
+    if changed == "image":
+        Image.fromarray(draw_face(0, 99)).save(faces / "p00/0.png")
+    elif changed:
+        shutil.copy(trained.members[0], model)
+    decoded.clear()
+    decoded.most = np.inf
+    result(*command, tmp_path / "out/e.npz")
+    assert decoded == list(range(0 if changed else 60, 96))
+    result(*command, tmp_path / "whole.npz")
+    np.testing.assert_equal(*(dict(np.load(tmp_path / n)) for n in ("out/e.npz", "whole.npz")))
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["e.npz"]
+
+
+def test_a_full_disk_loses_no_embeddings(trained, data, tmp_path, decoded):
+    command = "embed", trained.student, data / "train", "--out", tmp_path / "e.npz"
+    (tmp_path / "e.npz").write_bytes(b"earlier")
+    with files_no_larger_than(6000):
+        assert f"Cannot write {tmp_path / 'e.npz'}" in refusal(*command)
+    assert (tmp_path / "e.npz").read_bytes() == b"earlier" and len(decoded) == 96
+    assert result(*command)["images"] == 96 == len(decoded)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint_and_a_cut_pointer_still_finds_it(data, tmp_path):
+    settings = {"model.neck.out_channels": 256}
+    whole = train(tmp_path / "whole.py", data, **settings, **{"train_cfg.max_epochs": 2})
+    first = train(tmp_path / "c.py", data, **settings)
+    command = "train", tmp_path / "c.py", "--resume", "--cfg-options", "train_cfg.max_epochs=2"
+    with files_no_larger_than(first.stat().st_size // 2):
+        status, _, log = run(*command)
+    assert status == 1 and "epoch_2.pth: File too large. Finished" in log and "Traceback" not in log
+    assert [path.name for path in first.parent.glob("*epoch*")] == ["epoch_1.pth"]
+    (first.parent / "last_checkpoint").write_text("")
+    _, _, log = run(*command)
+    assert f"Load checkpoint from {first}" in log
+    torch.testing.assert_close(
+        weights(first.parent / "epoch_2.pth"), weights(whole), rtol=0, atol=0
+    )
+
+
+def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_path):
+    teacher = shutil.copy(trained.members[0], tmp_path / "teacher.pth")
+    write_config(tmp_path / "c.py", data, tiny_distiller([teacher]))
+    options = {"model.cache": dict(path="@/cache", views=1)}
+    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py', options={options}))")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir"
+    result(*command, tmp_path / "a")
+    shutil.copy(trained.members[1], teacher)
+    status, _, log = run(*command, tmp_path / "a")
+    assert status == 0 and "its teacher cache is outdated" in log
+    result(*command, tmp_path / "b")
+    torch.testing.assert_close(*(weights(tmp_path / f"{n}/s.pth") for n in "ab"), rtol=0, atol=0)
+
+
+@pytest.fixture
+def large(data, tmp_path, monkeypatch):
+    """A folder and a list of which only the first and the last image are compared in full."""
+    monkeypatch.setattr(face_set, "CHECKED_ON_OPENING", 2)
+    faces = shutil.copytree(data / "train", tmp_path / "large/train")
+    lines = (f"train/p{p:02}/{n}.png {p}\n" for p in range(12) for n in range(8))
+    (faces.parent / "list.txt").write_text("".join(lines))
+    return faces.parent
+
+
+def test_a_change_beyond_the_sample_is_noticed_and_another_spelling_is_none(large):
+    def digests():
+        shutil.rmtree(large / "pack", ignore_errors=True)
+        result("pack", large / "train", "--out", large / "pack")
+        return np.array([open_faces(large / n).source_digest() for n in ("train", "pack", listed)])
+
+    before = (listed := large / "list.txt").read_text()
+    first = digests()
+    listed.write_bytes(before.replace(" ", "\t").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert (digests() == first).all()
+    listed.write_text(before.replace("p05/3.png 5", "p05/3.png 6"))
+    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/3.png")
+    assert (digests() != first).all()
+
+
+@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
+def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, trained, tmp_path):
+    cached = {"model.cache": dict(path=str(tmp_path / "cache"), views=1)}
+    write_config(tmp_path / "c.py", large, tiny_distiller(trained.members), **cached)
+    (tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
+    with pytest.MonkeyPatch.context() as patch:
+        if stamped_by_the_sample:  # As earlier releases left their work, which must still count.
+            patch.setattr(FaceSet, "index_digest", lambda self: "")
+        result(*command)
+    assert "finished earlier" in run(*command)[2]
+    if stamped_by_the_sample:
+        manifest = json.loads((path := tmp_path / "cache/cache.json").read_text())
+        path.write_text(json.dumps({k: v for k, v in manifest.items() if k != "index"}))
+        assert result("cache", tmp_path / "c.py")["new_shards"] == 0
+    else:
+        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+        status, _, log = run(*command)
+        assert status == 0 and "finished earlier" not in log and "cache is outdated" in log
+
+
+@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
+def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, data, tmp_path):
+    write_config(tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA, joint=True))
+    people = dict(type="FaceDataset", data_root=str(large / "train"))
+    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py'))\ntempering = {people}")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
+    with pytest.MonkeyPatch.context() as patch:
+        if stamped_by_the_sample:
+            patch.setattr(FaceSet, "index_digest", lambda self: "")
+        result(*command)
+    assert "finished earlier" in run(*command)[2]
+    if not stamped_by_the_sample:
+        before = load_model(tmp_path / "out/s.pth").tempering
+        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+        result(*command)
+        assert load_model(tmp_path / "out/s.pth").tempering != before

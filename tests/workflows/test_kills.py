@@ -1,0 +1,155 @@
+"""Real kills. ``KILL_ROUNDS=50`` tries more moments than the usual run."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, free_port, run, tiny_distiller, weights, write_config
+from processes import distributed, fork_server
+
+from mmhyperface.apis import embedding
+from mmhyperface.io.files import atomic_path, write_bytes
+
+ROUNDS = int(os.getenv("KILL_ROUNDS", "1"))
+SHARDED = {"model.head": dict(type="PartialFCHead", num_classes=400, sample_rate=0.3)}
+ENVIRONMENT = dict(os.environ, OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", PYTHON=sys.executable)
+
+
+def doomed(command, folder, moment):
+    """Run a command, and kill it as it is about to open, rename or remove its nth file."""
+    count = itertools.count(1)
+
+    def watch(event, arguments):
+        touched = event in ("open", "os.rename", "os.remove") and str(folder) in str(arguments[0])
+        if touched and next(count) == moment:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    embedding._ROWS_A_PART = 12
+    sys.addaudithook(watch)
+    status, _, log = run(*command, folder / "e.npz" if command[0] == "embed" else folder)
+    assert status == 0, log
+
+
+def attempt(*arguments):
+    (process := fork_server().Process(target=doomed, args=arguments)).start()
+    process.join(200)
+    process.kill()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode == 0
+
+
+def finished(folder):
+    """Open all that can be taken for a result, and note which version of each file it is."""
+    readers = {
+        ".pth": weights,
+        ".npy": np.load,
+        ".npz": lambda path: dict(np.load(path)),
+    }
+    paths = [path for path in folder.rglob("*") if path.suffix in readers]
+    return {str(p.relative_to(folder)): (p.stat().st_mtime_ns, readers[p.suffix](p)) for p in paths}
+
+
+@pytest.fixture
+def commands(trained, data, tmp_path):
+    often = {"train_cfg.max_epochs": 3, "default_hooks.checkpoint.by_epoch": False}
+    often["default_hooks.checkpoint.interval"] = 3
+    first = write_config(tmp_path / "first.py", data, **SHARDED, **often)
+    student = write_config(tmp_path / "student.py", data, tiny_distiller(trained.members), **often)
+    cached = {"model.cache": dict(path="@/cache", views=2)}
+    stages = dict(student=dict(config=str(student), options=cached))
+    (tmp_path / "plan.py").write_text(f"stages = {stages}\nevaluation = dict(config='first.py')")
+    return dict(
+        train=("train", first, "--resume", "--work-dir"),
+        cache=("cache", student, "--work-dir", tmp_path / "logs", "--out"),
+        embed=("embed", trained.student, data / "train", "--out"),
+        pipeline=("pipeline", tmp_path / "plan.py", "--work-dir"),
+    )
+
+
+@pytest.mark.parametrize("name", ["train", "cache", "embed", "pipeline"])
+def test_a_command_that_is_killed_again_and_again_ends_as_an_unbroken_one(commands, tmp_path, name):
+    assert attempt(commands[name], tmp_path / "whole", 0)
+    whole, rng = finished(tmp_path / "whole"), np.random.default_rng(0)
+    for number in range(ROUNDS):
+        folder, seen, kills = tmp_path / f"round{number}", {}, 0
+        while not attempt(commands[name], folder, int(rng.uniform(4, 12) * 1.6**kills)):
+            seen, kills = {**finished(folder), **seen}, kills + 1
+        end = finished(folder)
+        assert kills > 1 and seen and end.keys() == whole.keys()
+        for file, (version, content) in end.items():
+            np.testing.assert_equal(plain(content), plain(whole[file][1]))
+            # A checkpoint is written again if the kill came before the pointer to it.
+            assert file not in seen or "iter_" in file or seen[file][0] == version
+        assert not [*folder.rglob("*.pth.partial"), *folder.rglob("*.np?.partial")]
+
+
+def plain(content):
+    return {k: np.asarray(v) for k, v in content.items()} if isinstance(content, dict) else content
+
+
+KILL_ONE = """
+import os, signal, time, torch.distributed as dist
+
+def dying(function, calls=[0]):
+    def call(*args, **options):
+        calls[0] += os.path.exists(os.path.join(os.path.dirname(__file__), "c/last_checkpoint"))
+        rank, moment, whom = os.getenv("KILL", "-1 0 nobody").split()
+        if dist.get_rank() == int(rank) and calls[0] == int(moment):
+            os.kill(os.getppid() if whom == "launcher" else os.getpid(), signal.SIGKILL)
+            time.sleep(1000)
+        return function(*args, **options)
+    return call
+
+dist.all_gather, dist.broadcast = dying(dist.all_gather), dying(dist.broadcast)
+"""
+
+
+def launched(command, **variables):
+    """Wait for the end of the output, which any process that is left over would hold open."""
+    options = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    env = dict(ENVIRONMENT, PORT=free_port(), **variables)
+    process = subprocess.Popen(map(str, command), env=env, start_new_session=True, **options)
+    try:
+        return (*process.communicate(timeout=200), process.returncode)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "kill_one.py").write_text(KILL_ONE)
+    settings = {
+        "custom_imports": dict(imports=["kill_one"]),
+        "train_cfg.max_epochs": 6,
+        "train_dataloader.num_workers": 1,
+    }
+    config = write_config(tmp_path / "c.py", data, **SHARDED, **settings)
+    flags, path = ("--resume", "--json"), dict(PYTHONPATH=str(tmp_path))
+    spawned = sys.executable, "-m", "mmhyperface", "train", config, "--processes", 2, *flags
+    torchrun = ROOT / "tools/dist_train.sh", config, 2, *flags
+    whole, _ = distributed(2, "train", config, "--work-dir", tmp_path / "whole")
+    for command, kill in ((torchrun, "0 5 launcher"), (spawned, "1 25 itself")):
+        out, _, status = launched(command, KILL=kill, **path)
+        assert status and not out and not (tmp_path / "c/epoch_6.pth").exists()
+    out, log, _ = launched(spawned, **path)
+    assert "Load checkpoint from" in log
+    ends = (weights(done["checkpoint"]) for done in (whole, json.loads(out)))
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+def test_a_second_writer_keeps_off_a_live_writers_file(tmp_path):
+    with atomic_path(tmp_path / "file") as partial:
+        partial.write_text("slow")
+        write_bytes(tmp_path / "file", b"quick")
+        assert (partial.read_text(), (tmp_path / "file").read_text()) == ("slow", "quick")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]

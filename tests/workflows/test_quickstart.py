@@ -1,0 +1,69 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from helpers import ROOT, refusal, result, run, script, write_people
+
+from mmhyperface.apis import load_model
+from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.workflows.quickstart import hold_out
+
+SHORT = ["train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"]
+
+
+def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, table, log = run("quickstart", "--cfg-options", *SHORT)
+    assert status == 0, log
+    folder = tmp_path / "work_dirs/quickstart"
+    results = json.loads((folder / "results.json").read_text())
+    assert [results["data"][split]["people"] for split in ("train", "test")] == [30, 10]
+    page = (folder / "report.html").read_text()
+    assert len(results["models"]) == 4 and "AT&amp;T Laboratories Cambridge" in page
+    for label, model in results["models"].items():
+        eer = [
+            f"{100 * model['figures']['clean'][f'{score}/eer']:.1f}" for score in ("cosine", "mls")
+        ]
+        assert re.search(rf"{re.escape(label)} .* {eer[0]} +{eer[1]} ", table)
+        assert f"<td>{eer[0]}</td><td>{eer[1]}</td>" in page
+    kappas = [int(kappa) for kappa in re.findall(r"<b>κ (\d+)", page)]
+    assert len(kappas) == results["data"]["test"]["images"] and kappas == sorted(kappas)[::-1]
+
+    _, again, log = run("quickstart", "--cfg-options", *SHORT)
+    assert again == table and log.count("skipped") == 9
+
+    # Six steps leave the members further apart than EnsembleHook allows.
+    options = "--cfg-options", *SHORT, "custom_hooks.0.max_degrees=180"
+    script("dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, *options)
+    student = load_model("work_dirs/bea-kd_quickstart/epoch_1.pth")
+    assert student.space_id == load_model(folder / "member1.pth").space_id
+    embed = re.search(r"^mmhyperface (embed .*)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    assert result(*embed[1].split())["images"] == 398
+
+
+def test_a_users_folder_with_awkward_names(tmp_path):
+    folder = write_people(tmp_path / "my <faces>", range(4), 4)
+    for number, person in enumerate(sorted(folder.iterdir())):
+        person.rename(folder / f'<b>Zoë, "{number}"')
+    flags = "--work-dir", tmp_path / "out", "--cfg-options", *SHORT
+    (folder / '<b>Zoë, "0"/bad.jpg').write_text("junk")
+    assert "bad.jpg is damaged" in refusal("quickstart", "--data", folder, *flags)
+    assert result("quickstart", "--data", folder, "--skip-damaged", *flags)["data"]["test"] == dict(
+        images=8, people=2
+    )
+    page = (tmp_path / "out/report.html").read_text()
+    assert "&lt;b&gt;Zoë" in page and "<b>Zoë" not in page and "<faces>" not in page
+
+
+def test_nobody_is_on_both_sides_of_the_split(data):
+    faces = open_faces(data / "train")
+    train, test = hold_out(faces)
+    assert sorted([*train, *test]) == list(range(96)) and len(test) == 24
+    assert not np.intersect1d(faces.labels[train], faces.labels[test]).size
+
+
+@pytest.mark.parametrize("inside", ["", "p00"])
+def test_too_few_people_are_refused(tmp_path, inside):
+    folder = write_people(tmp_path / "faces", range(3), 4) / inside
+    assert "too few" in refusal("quickstart", "--data", folder, "--work-dir", tmp_path / "out")
