@@ -1,5 +1,6 @@
 """What the package raises and warns when the fault lies in its input."""
 
+import errno
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,3 +33,12 @@ def optional(module: str, purpose: str, packages: str) -> Any:
         fault = "" if absent else f", which does not load ({error})"
         remedy = f"pip install {'' if absent else '--upgrade '}{packages}"
         raise InputError(f"{purpose} needs {module}{fault}. Run: {remedy}") from None
+
+
+def lack_of_room(error: BaseException | None) -> OSError | None:
+    """Find a full disk behind an error; ``torch.save`` hides it under one of its own."""
+    while error is not None:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return error
+        error = None if error.__suppress_context__ else error.__context__
+    return None

@@ -282,7 +282,7 @@ class Gallery:
         """Replace the file, whole or not at all. What others saved meanwhile is kept."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_name(f".{self.path.name}.lock")):
-            # A killed save leaves its copy, which may hold people who have since been removed.
+            # An earlier release's killed save may have left a copy, with people since removed.
             for stale in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.partial"):
                 if stale.name[len(self.path.name) + 2 :].partition(".")[0].isdigit():
                     stale.unlink()

@@ -18,9 +18,9 @@ from typing import Any
 
 import mmhyperface
 from mmhyperface.cli import data, deploy, gallery, insight, models, runs, scores
-from mmhyperface.cli.spawn import end_with, spawn
-from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.io.files import lack_of_room
+from mmhyperface.cli.launching import end_with, launch
+from mmhyperface.errors import InputError, InputWarning, lack_of_room
+from mmhyperface.io.limits import MOST_PIXELS
 
 _UPSTREAM_WARNINGS = (
     "Fail to import ``MultiScaleDeformable",
@@ -78,6 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
     logging.raiseExceptions = False  # On a full disk, each log line would print a traceback.
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MOST_PIXELS))  # Read as it loads.
     args = build_parser().parse_args(argv)
     if "TORCHELASTIC_RUN_ID" in os.environ:
         end_with(os.getppid())
@@ -88,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.filterwarnings("ignore", category=FutureWarning, module="mmengine|torch")
         try:
             if getattr(args, "processes", 1) > 1:
-                return spawn(args.processes, main, argv)
+                return launch(args.processes, argv)
             with redirect_stdout(sys.stderr):
                 result, text = args.run(args)
         except Exception as error:

@@ -15,7 +15,7 @@ from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
-from mmhyperface.io.text import (
+from mmhyperface.io.tables import (
     Row,
     WithGap,
     clean_name,

@@ -1,6 +1,7 @@
 """A gallery's file, an ``.npz`` that is mapped into memory, and the changes not yet saved."""
 
 import json
+import mmap
 import uuid
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.files import release
 from mmhyperface.io.npz import Column, open_npz, write_npz
 from mmhyperface.progress import tracked
 
@@ -19,6 +19,12 @@ FORMAT_VERSION = 1
 _ROWS_A_BLOCK = 1 << 14
 _ROWS_A_FETCH = 128
 _HEADER_FIELDS = {"revision", "space_id", "weights", "flip", "dim", "tempering", "kappa_floor"}
+
+
+def _release(data: Any) -> None:
+    """If ``data`` is a mapped file, drop its pages, or all that was read stays resident."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
 
 
 def _empty(dim: int) -> dict[str, np.ndarray]:
@@ -153,7 +159,7 @@ class GalleryFile:
             part = slice(start, start + _ROWS_A_BLOCK)
             kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
             yield np.asarray(mu[part][kept]), np.asarray(kappa[part][kept])
-            release(mu.base)
+            _release(mu.base)
         sums = iter(self._sums.values())
         while block := list(islice(sums, _ROWS_A_BLOCK)):
             yield self._split(block)
@@ -173,7 +179,7 @@ class GalleryFile:
             own = rows[positions[part]]
             people[part] = [_decoded(name) for name in self._saved["people"][own].tolist()]
             mu[part], kappa[part] = self._saved["mu"][own], self._saved["kappa"][own]
-            release(self._saved["mu"].base)
+            _release(self._saved["mu"].base)
         if not saved.all():
             people[~saved] = names = [changed[n] for n in positions[~saved] - len(rows)]
             mu[~saved], kappa[~saved] = self._split([self._sums[name] for name in names])

@@ -9,23 +9,19 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from mmhyperface.errors import InputError
+from mmhyperface.io.limits import MOST_BYTES, MOST_PIXELS
 
 CROP_SIZE = 112
-MOST_PIXELS = 150_000_000
-MOST_BYTES = 500_000_000
-"""Of an image's file, or of a record in a pack."""
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
-# OpenCV darkens a TIFF by its alpha, ignores the maximum that a PGM or PPM declares, and in
-# version 4.11 ignores a WebP's EXIF tag.
-_FOR_PILLOW = (b"II", b"MM", b"P2", b"P3", b"P5", b"P6", b"RI")
-_FORMATS = ["JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000"]
-_JPEG = b"\xff\xd8"
-# The segments that may precede a frame's header: tables, application data and comments.
-_JPEG_PREAMBLE = {bytes([0xFF, kind]) for kind in (0xC4, 0xDB, *range(0xE0, 0xF0), 0xFE)}
-_JPEG_CROP_FRAME = b"\xff\xc0\x00\x11\x08" + 2 * CROP_SIZE.to_bytes(2, "big")
+# Not all of Pillow's, as some would run another program on the file.
+_SAFE = "JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000", "AVIF", "SUN"
+Image.init()
+# Editors leave megabytes of history in a PNG, and Pillow would refuse the image for it.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+_FORMATS = [name for name in _SAFE if name in Image.OPEN]
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError)
 
 
@@ -64,7 +60,10 @@ def from_array(image: np.ndarray, channel_order: str = "rgb") -> np.ndarray:
 def from_pillow(image: Image.Image) -> np.ndarray:
     """Bring a PIL image of any mode to RGB bytes, upright by its EXIF tag."""
     try:
-        image = ImageOps.exif_transpose(image) or image
+        with suppress(SyntaxError):  # A broken tag gives no orientation.
+            image = ImageOps.exif_transpose(image) if image.getexif() else image
+        if image.mode == "RGB":
+            return np.array(image)
         if image.mode == "F" or image.mode.startswith("I"):  # Converting these would clip them.
             pixels = np.asarray(image)
             wide = pixels.dtype.kind == "i" and pixels.min() >= 0 and 255 < pixels.max() < 1 << 16
@@ -86,40 +85,19 @@ def read_image_file(path: Path) -> bytes:
         return file.read(size or MOST_BYTES)  # A pipe has no size.
 
 
-def _is_jpeg_crop(data: bytes) -> bool:
-    """Tell the usual case by its header, which Pillow would read far more slowly."""
-    at = 2 if data.startswith(_JPEG) else len(data)
-    while data[at : at + 2] in _JPEG_PREAMBLE:
-        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    return data[at : at + 9] == _JPEG_CROP_FRAME
-
-
-def _check_pixels(data: bytes) -> None:
-    """A few bytes can declare an image that fills the memory."""
-    try:
-        fits = math.prod(Image.open(io.BytesIO(data), formats=_FORMATS).size) <= MOST_PIXELS
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        fits = False
-    except _PILLOW_ERRORS:  # The decoder will say whether it is damaged.
-        return
-    if not fits:
-        raise InputError(f"it has over {MOST_PIXELS:,} pixels, the limit. Shrink or remove it.")
-
-
 def decode_image(data: bytes) -> Any:
     """Decode an image to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
-    if not _is_jpeg_crop(data):
-        _check_pixels(data)
-    if data[:2] in _FOR_PILLOW:
-        with suppress(*_PILLOW_ERRORS):  # OpenCV reads a few kinds that Pillow does not.
-            return from_pillow(Image.open(io.BytesIO(data), formats=["TIFF", "PPM", "WEBP"]))
     try:
-        if data[:2] == _JPEG and hasattr(cv2, "IMREAD_COLOR_RGB"):  # From OpenCV 4.11.
-            return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if math.prod(image.size) <= MOST_PIXELS:  # A few bytes can declare enough to fill memory.
+            for tag in ("xmp", "XML:com.adobe.xmp"):  # Pillow would also turn the image by these.
+                image.info.pop(tag, None)
+            return from_pillow(image)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        pass
+    except _PILLOW_ERRORS:
         return None
-    return None if image is None else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    raise InputError(f"it has over {MOST_PIXELS:,} pixels, the limit. Shrink or remove it.")
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
-from mmhyperface.io.text import clean_name
+from mmhyperface.io.tables import clean_name
 
 _AMBIGUOUS, _CLAIMED = -1, -2
 

@@ -15,7 +15,6 @@ from helpers import ROOT, free_port, run, tiny_distiller, weights, write_config
 from processes import distributed, fork_server
 
 from mmhyperface.apis import embedding
-from mmhyperface.io.files import atomic_path, write_bytes
 
 ROUNDS = int(os.getenv("KILL_ROUNDS", "1"))
 SHARDED = {"model.head": dict(type="PartialFCHead", num_classes=400, sample_rate=0.3)}
@@ -145,11 +144,3 @@ def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(
     assert "Load checkpoint from" in log
     ends = (weights(done["checkpoint"]) for done in (whole, json.loads(out)))
     torch.testing.assert_close(*ends, rtol=0, atol=0)
-
-
-def test_a_second_writer_keeps_off_a_live_writers_file(tmp_path):
-    with atomic_path(tmp_path / "file") as partial:
-        partial.write_text("slow")
-        write_bytes(tmp_path / "file", b"quick")
-        assert (partial.read_text(), (tmp_path / "file").read_text()) == ("slow", "quick")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]

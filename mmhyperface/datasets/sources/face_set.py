@@ -44,6 +44,7 @@ class FaceSet(ABC):
 
     source: Path
     labels: np.ndarray
+    decoder = staticmethod(decode_image)
     _warned_of_size = False
 
     @abstractmethod
@@ -85,7 +86,7 @@ class FaceSet(ABC):
         """Decode one image at its own size."""
         data = self.encoded(index)
         try:
-            image = decode_image(data)
+            image = self.decoder(data)
         except InputError as error:  # Finding the place can be slow, so only now.
             raise InputError(f"{self.place(index)}: {error}") from None
         if image is None:

@@ -11,7 +11,7 @@ import numpy as np
 from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import is_image_name
-from mmhyperface.io.text import clean_name
+from mmhyperface.io.tables import clean_name
 from mmhyperface.progress import tracked
 
 _UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".gif", ".jfif", ".jp2", ".jxl"

@@ -1,10 +1,12 @@
 """List files of ``path label`` lines, at twelve bytes of memory an image."""
 
-import codecs
 import csv
 import io
 import os
+import tempfile
 import unicodedata
+import weakref
+from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,21 +17,23 @@ from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, UNLABELLED
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
-from mmhyperface.io.text import Row, TextFile, clean_name, line_bounds, whole_number
+from mmhyperface.io.limits import LONGEST_LINE
+from mmhyperface.io.tables import Row, clean_name, fields_of, whole_number
+from mmhyperface.io.text import Block, read_blocks
 from mmhyperface.progress import tracked
 
 _MOST_DIGITS = 9
 _UNREAD = -2
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
-_PUNCTUATION = b' \t,;|"/\\\r\n'  # What changes when a list is saved in another way.
+_PUNCTUATION = b' \t,;|"/\\\n'  # What changes when a list is saved in another way.
 _SEPARATORS = np.isin(np.arange(256), list(b" \t,;"))
 
 
 def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Read the labels of all ``name.jpg 12`` and ``name.jpg`` lines at once; mark the others."""
     data = np.frombuffer(block, dtype=np.uint8)
-    last = ends - 1 - (data[ends - 1] == ord("\r"))
+    last = ends - 1
     labels, digits = np.zeros(len(ends), dtype=np.int32), np.zeros(len(ends), dtype=np.int8)
     for place in range(_MOST_DIGITS):
         value = data.take(last - place, mode="wrap") - np.uint8(ord("0"))
@@ -52,15 +56,50 @@ def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndar
     return np.where(plain, np.where(labelled, labels, UNLABELLED), _UNREAD)
 
 
+class _Lines:
+    """A list's text, in a temporary file of its own. Lines are found by their offset in it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._starts, self._first_lines, self.count = [0], [], 0
+        for line, data in read_blocks(path):
+            self._starts.append(self._starts[-1] + self._file.write(data))
+            self._first_lines.append(line)
+            self.count += data.count(b"\n")
+        self._file.flush()
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return _Lines, (self._path,)
+
+    def _read(self, start: int, stop: int) -> bytes:
+        return os.pread(self._file.fileno(), stop - start, start)
+
+    def blocks(self) -> Iterator[tuple[int, Block]]:
+        for line, start, stop in zip(
+            self._first_lines, self._starts, self._starts[1:], strict=False
+        ):
+            yield start, Block(line, self._read(start, stop))
+
+    def place(self, offset: int) -> str:
+        number = bisect_right(self._starts, offset) - 1
+        before = self._read(self._starts[number], offset).count(b"\n")
+        return f"{self._path}, line {self._first_lines[number] + before}"
+
+    def fields_at(self, offset: int) -> list[str]:
+        raw = self._read(offset, offset + LONGEST_LINE + 1).partition(b"\n")[0]
+        return fields_of(raw, lambda: self.place(offset))
+
+
 class FaceList(ImageFiles):
     """A list's numbers are kept, as they name a classifier's rows; names are numbered in order."""
 
     def __init__(self, source: Path, root: Path, check: bool = True) -> None:
-        self.source, self._root, self._text = source, root, TextFile(source)
+        self.source, self._root, self._text = source, root, _Lines(source)
         self._people: dict[str, int] = {}
         self._named = self._count = 0
         self._label_first = False
-        room = sum(block.count(b"\n") for _, block in self._text.blocks())
+        room = self._text.count
         self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
         for offsets, labels in self._scan():
             part = slice(self._count, self._count + len(labels))
@@ -77,9 +116,9 @@ class FaceList(ImageFiles):
                 )
 
     def _scan(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for base, block in self._text.blocks():
-            starts, ends = line_bounds(block)
-            labels = _plain_labels(block, starts, ends)
+        for base, block in tracked(self._text.blocks(), self.source.name, "block"):
+            starts, ends = block.bounds()
+            labels = _plain_labels(block.data, starts, ends)
             if not base:
                 rows = (Row(0, self._text.fields_at(int(start))) for start in starts)
                 fields = next((row.fields for row in rows if row.names_a_file), [])
@@ -124,7 +163,7 @@ class FaceList(ImageFiles):
             self.labels = ranks[_UNREAD - 1 - self.labels]
 
     def _line(self, offset: int) -> str:
-        return f"{self.source}, line {self._text.line_number(int(offset))}"
+        return self._text.place(int(offset))
 
     def _unreadable(self, offset: int) -> InputError:
         return InputError(
@@ -163,7 +202,7 @@ class FaceList(ImageFiles):
 
     def index_bytes(self) -> Iterator[Any]:
         for _, block in self._text.blocks():
-            yield block.removeprefix(codecs.BOM_UTF8).translate(None, _PUNCTUATION)
+            yield block.data.translate(None, _PUNCTUATION)
 
     def place(self, index: int) -> str:
         return f"{self.path(index)} ({self._line(self._offsets[index])})"

@@ -12,6 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
@@ -19,14 +20,25 @@ from mmhyperface.datasets.sources.recordio import RecordFile, write_record
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path, write_bytes
 from mmhyperface.io.images import CROP_SIZE, encode_image
-from mmhyperface.io.text import read_rows, whole_number
+from mmhyperface.io.tables import read_rows, whole_number
 from mmhyperface.progress import tracked
 
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
+def _decode_record(data: bytes) -> Any:
+    """Decode by OpenCV, as MXNet does. Training waits on this, and Pillow takes twice as long."""
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
+    except cv2.error:
+        return None
+
+
 class FacePack(FaceSet):
     """A ``.rec`` of faces, at eight bytes of memory an image. An image's name is its key."""
+
+    decoder = staticmethod(_decode_record)
 
     def __init__(self, source: Path) -> None:
         self.source, self._records = source, RecordFile(source)

@@ -17,8 +17,9 @@ import numpy as np
 
 from mmhyperface.datasets.sources.face_set import spread
 from mmhyperface.errors import InputError
-from mmhyperface.io.images import MOST_BYTES
-from mmhyperface.io.text import TextFile, line_bounds, whole_number
+from mmhyperface.io.limits import MOST_BYTES
+from mmhyperface.io.tables import rows_of, whole_number
+from mmhyperface.io.text import Block, read_blocks
 
 MAGIC = 0xCED7230A
 _MAGIC_BYTES = struct.pack("<I", MAGIC)
@@ -35,22 +36,21 @@ class Record(NamedTuple):
     payload: bytes
 
 
-def _parse_index_block(text: TextFile, base: int, block: bytes) -> np.ndarray:
+def _parse_index_block(path: Path, block: Block) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # Before NumPy 2.3, text that is no number only warns.
         try:
-            numbers = np.fromstring(block, dtype=np.int64, sep=" ")  # type: ignore[call-overload]
-            if len(numbers) == 2 * block.count(b"\n") and numbers.min() >= 0:
+            numbers = np.fromstring(block.data, dtype=np.int64, sep=" ")  # type: ignore[call-overload]
+            if len(numbers) == 2 * block.data.count(b"\n") and numbers.min() >= 0:
                 return numbers.reshape(-1, 2)
         except (ValueError, DeprecationWarning):
             pass
     rows = []
-    for start in line_bounds(block)[0].tolist():
-        row = [whole_number(field) for field in text.fields_at(base + start)]
-        if row and (len(row) != 2 or any(number is None or number < 0 for number in row)):
+    for line, fields in rows_of(path, block):
+        row = [whole_number(field) for field in fields]
+        if len(row) != 2 or any(number is None or number < 0 for number in row):
             raise InputError(
-                f"{text.path}, line {text.line_number(base + start)}: this is not a key and a "
-                "byte offset. Copy the index again."
+                f"{path}, line {line}: this is not a key and a byte offset. Copy the index again."
             )
         rows += row
     return np.array(rows, dtype=np.int64).reshape(-1, 2)
@@ -58,11 +58,10 @@ def _parse_index_block(text: TextFile, base: int, block: bytes) -> np.ndarray:
 
 def read_index(path: Path) -> tuple[Sequence[int], np.ndarray]:
     """Return the keys in rising order, as a ``range`` if they have no gaps, and their offsets."""
-    text = TextFile(path)
-    room = sum(block.count(b"\n") for _, block in text.blocks())
+    room = sum(block.data.count(b"\n") for block in read_blocks(path))
     keys, offsets, count = np.empty(room, np.int64), np.empty(room, np.int64), 0
-    for base, block in text.blocks():
-        rows = _parse_index_block(text, base, block)
+    for block in read_blocks(path):
+        rows = _parse_index_block(path, block)
         keys[count : count + len(rows)], offsets[count : count + len(rows)] = rows.T
         count += len(rows)
     if not count:

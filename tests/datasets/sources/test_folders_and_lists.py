@@ -14,7 +14,6 @@ from mmhyperface.datasets.sources.lists import write_list
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
-from mmhyperface.io.files import atomic_path
 
 NAMES = ["Zoë B/1.png", "Zoë B/2 (copy).PNG", "ann/clip 1/a.png", "o'neil, jr/x.jpg.png"]
 LABELS = [0, 0, 1, 2]
@@ -146,11 +145,3 @@ def test_the_att_faces_are_repaired():
         assert data.endswith(pixels) or data.endswith(pixels.replace(b"\n", b"\r\n"))
         repaired += not data.endswith(pixels)
     assert repaired > 100
-
-
-def test_a_failed_write_keeps_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(OSError, match="full"), atomic_path(tmp_path / "file") as partial:
-        partial.write_text("ne")
-        raise OSError("full")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

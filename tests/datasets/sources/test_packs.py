@@ -163,7 +163,7 @@ def test_long_lists_and_indices_keep_no_object_an_image(tmp_path):
 
 
 def test_the_fast_and_the_general_list_reader_agree(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 50)
+    monkeypatch.setattr(text, "_BLOCK_SIZE", 50)
     rng = np.random.default_rng(0)
     names = ["a.jpg", "7/8 9.JPEG", "é.png", "x,1.tiff", "b.jpg.bmp"]
     forms = ["{} {}\n", "{}\t{}\r\n", "{};{}\n", '"{}",{}\n', " {}  {} \n\n", "{} 0{}\n# c.jpg 1\n"]

@@ -181,7 +181,7 @@ def test_a_search_worked_on_paper(tmp_path):
 
 @pytest.mark.parametrize("block_bytes", [4, 1 << 20])
 def test_lists_as_people_save_them_and_their_faults(on_paper, monkeypatch, block_bytes):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(text, "_BLOCK_SIZE", block_bytes)
     files, command = on_paper
     wanted = result(*command)
     for saved, encoding in [

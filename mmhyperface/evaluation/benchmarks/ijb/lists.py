@@ -12,7 +12,7 @@ from mmhyperface.evaluation.benchmarks.ijb.templates import Templates
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
-from mmhyperface.io.text import (
+from mmhyperface.io.tables import (
     image_rows,
     iter_rows,
     line_of_numbers,

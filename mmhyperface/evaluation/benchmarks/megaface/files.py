@@ -10,7 +10,8 @@ import numpy as np
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
-from mmhyperface.io.text import clean_name, image_rows, read_json
+from mmhyperface.io.tables import clean_name, image_rows
+from mmhyperface.io.text import read_json
 
 _FLOAT32_IN_OPENCV = 5
 

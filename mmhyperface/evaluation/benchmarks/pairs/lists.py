@@ -19,7 +19,7 @@ from mmhyperface.evaluation.stats.verification import FOLDS
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
-from mmhyperface.io.text import Row, read_rows, whole_number, without_heading
+from mmhyperface.io.tables import Row, read_rows, whole_number, without_heading
 
 
 class _Listed(NamedTuple):

@@ -1,0 +1,39 @@
+"""``--processes N``: run a subcommand on several processes of this machine."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+
+def end_with(launcher: int) -> None:
+    """End this process if its parent is killed. It would hold its GPU, and race the next run."""
+
+    def watch() -> None:
+        while os.getppid() == launcher:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def launch(count: int, argv: Sequence[str]) -> int:
+    """Run the command again under torchrun, and return an exit status."""
+    import torch
+    from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
+    group = "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={count}"
+    try:
+        run.main([*group, "--module", "mmhyperface", *argv, "--processes=1", "--launcher=pytorch"])
+    except ChildFailedError as failure:
+        rank, first = failure.get_first_failure()
+        if first.exitcode > 0:  # That process has said why.
+            return first.exitcode
+        raise OSError(
+            f"Process {rank} was ended by {first.signal_name()}. If it ran out of memory, use "
+            "fewer processes."
+        ) from None
+    return 0
