@@ -1,9 +1,10 @@
 """How packages find their modules, and offer their names without loading them all."""
 
+import ast
 import importlib
 import pkgutil
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -19,20 +20,18 @@ def import_modules(package: str) -> dict[str, ModuleType]:
     return {name: importlib.import_module(f"{package}.{name}") for name in module_names(package)}
 
 
-def lazy_names(
-    package: str, homes: Mapping[str, Sequence[str]]
-) -> tuple[list[str], Callable[[str], Any]]:
-    """Return a package's ``__all__`` and ``__getattr__``, given each module's names.
+def lazy_names(package: str, file: str) -> tuple[list[str], Callable[[str], Any], Any]:
+    """Return ``__all__``, ``__getattr__`` and ``__dir__`` for the imports in a package's stub.
 
     Work on arrays and files can then import the package without loading OpenMMLab.
     """
-    home_of = {name: home for home, names in homes.items() for name in names}
+    stub = ast.parse(Path(file).with_suffix(".pyi").read_bytes())
+    imports = (line for line in stub.body if isinstance(line, ast.ImportFrom))
+    homes = {alias.name: str(line.module) for line in imports for alias in line.names}
 
     def find(name: str) -> Any:
-        if name not in home_of:
+        if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(importlib.import_module(home_of[name], package), name)
-        setattr(sys.modules[package], name, value)
-        return value
+        return getattr(importlib.import_module(homes[name]), name)
 
-    return sorted(home_of), find
+    return sorted(homes), find, lambda: sorted(homes)

@@ -17,7 +17,7 @@ import torch
 from helpers import free_port, run
 
 LOADED = [
-    "mmhyperface.apis",
+    "mmhyperface.workflows.quickstart",
     "mmhyperface.evaluation.metrics",
     "mmpretrain.models",
     "torch._dynamo",

@@ -1,22 +1,5 @@
-"""Whole tasks as functions and classes."""
+"""Whole tasks as functions and classes. Every subcommand is a call of one of these."""
 
-from mmhyperface.apis.embedding import embed
-from mmhyperface.apis.exporting import export_onnx, publish
-from mmhyperface.apis.gallery import Gallery
-from mmhyperface.apis.indexing import build_index
-from mmhyperface.apis.inferencer import FaceInferencer
-from mmhyperface.models.teacher import load_model
-from mmhyperface.workflows.auditing import audit
-from mmhyperface.workflows.calibrating import calibrate
+from mmhyperface.modules import lazy_names
 
-__all__ = [
-    "FaceInferencer",
-    "Gallery",
-    "audit",
-    "build_index",
-    "calibrate",
-    "embed",
-    "export_onnx",
-    "load_model",
-    "publish",
-]
+__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)

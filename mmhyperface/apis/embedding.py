@@ -13,8 +13,8 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_main_process
 
 from mmhyperface.datasets.sources.bins import FaceBin
-from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
-from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, spread
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import (
     embed_batches,
     image_batches,
@@ -26,14 +26,14 @@ from mmhyperface.io.embeddings import write_embeddings
 from mmhyperface.io.files import check_target
 from mmhyperface.io.npz import write_npz
 from mmhyperface.models.base import FaceModel
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.progress import say, tracked
 
 _ROWS_A_PART = 1 << 12
 
 
 def embed(
-    model: FaceModel, data: str | Path, flip: bool = True, batch_size: int | None = None
+    model: FaceModel, data: Data, flip: bool = True, batch_size: int | None = None
 ) -> dict[str, np.ndarray]:
     """Embed every face of a folder, a list file, a pack or a ``.bin``, on the model's device.
 
@@ -61,24 +61,26 @@ def _write_parts(
 
 
 def embed_to_file(
-    checkpoints: Sequence[str],
-    faces: FaceSet,
-    out: str,
-    flip: bool,
-    batch_size: int | None,
-    skip_damaged: bool,
-    keep_raw: bool,
+    model: str | Path | Sequence[str | Path],
+    data: Data,
+    out: str | Path,
+    flip: bool = True,
+    batch_size: int | None = None,
+    skip_damaged: bool = False,
+    keep_raw: bool = False,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface embed`` does, and return a summary.
+    """Embed a set of any size into an ``.npz``, shared out over any open group of processes.
 
-    Finished parts wait in a folder beside the file, so memory stays level and the command resumes.
+    Finished parts wait in a folder beside the file, so memory stays level and the call resumes.
+    With ``keep_raw``, the file also holds the embeddings of image and mirror apart.
     """
+    checkpoints, faces = model_paths(model), open_faces(data, check=not skip_damaged)
     check_target(out, *checkpoints, faces.source)
-    model, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
+    network, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
     batch_size = batch_size or usual_batch_size()
     size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)
     names = [faces.name(index) for index in spread(len(faces), CHECKED_ON_OPENING)]
-    origin = model.identity(), model.tempering, faces.source_digest(), names
+    origin = network.identity(), network.tempering, faces.source_digest(), names
     stamp = hashlib.sha256(repr([origin, size, flip, skip_damaged, keep_raw]).encode()).hexdigest()
     scratch = Path(out).with_name(f".{Path(out).name}.parts")
     parts = {
@@ -92,7 +94,7 @@ def embed_to_file(
 
     def embedded(indices: Any) -> Iterator[dict[str, Any]]:
         for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged):
-            (arrays,) = embed_batches(model, faces, [batch], flip, keep_raw)
+            (arrays,) = embed_batches(network, faces, [batch], flip, keep_raw)
             yield dict(arrays, first=batch[0][0])
 
     if own := missing[rank::world_size]:
@@ -102,7 +104,7 @@ def embed_to_file(
         return {}
     if not (paths := [path for path in parts if path.is_file()]):
         raise nothing_read(faces)
-    settings: dict[str, Any] = dict(space_id=model.space_id, flip=flip)
+    settings: dict[str, Any] = dict(space_id=network.space_id, flip=flip)
     if isinstance(faces, FaceBin):
         settings["issame"] = faces.same
     rows = write_embeddings(
@@ -110,5 +112,9 @@ def embed_to_file(
     )
     shutil.rmtree(scratch, ignore_errors=True)
     return dict(
-        out=out, images=rows, skipped=len(faces) - rows, dim=model.dim, space_id=model.space_id
+        out=str(out),
+        images=rows,
+        skipped=len(faces) - rows,
+        dim=network.dim,
+        space_id=network.space_id,
     )

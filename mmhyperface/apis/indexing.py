@@ -7,6 +7,7 @@ import numpy as np
 
 from mmhyperface.apis.gallery import Gallery
 from mmhyperface.errors import InputError, optional
+from mmhyperface.io.files import check_target
 from mmhyperface.io.npz import open_npz, write_npz
 
 FORMAT_VERSION = 1
@@ -65,12 +66,30 @@ def measure_recall(
     )
 
 
-def write_index(path: str | Path, index: Any, gallery: Gallery) -> None:
+def write_index(
+    gallery: Gallery,
+    probes: Any,
+    out: str | Path,
+    factory: str | None = None,
+    nprobe: int = 32,
+    k: int = 5,
+    candidates: int = 100,
+    landmarks: Any = None,
+) -> dict[str, Any]:
+    """Save ``build_index``'s index, and measure its ``recall`` by searching for some photos."""
+    check_target(out, gallery.path)
+    if not (faces := [f for f in gallery._model(probes, landmarks=landmarks) if not f["error"]]):
+        raise InputError("None of the probes could be read. Give photos to measure the recall on.")
+    index = build_index(gallery, factory, nprobe)
+    vectors = [face["mu"] for face in faces], [face["kappa"] for face in faces]
+    recall = measure_recall(gallery, index, *vectors, k, candidates)
     arrays = dict(index=_faiss().serialize_index(index), revision=gallery.revision)
-    write_npz(path, dict(arrays, format_version=FORMAT_VERSION))
+    write_npz(out, dict(arrays, format_version=FORMAT_VERSION))
+    return dict(out=str(out), probes=len(faces), recall=recall)
 
 
 def read_index(path: str | Path, gallery: Gallery) -> Any:
+    """Open an index for ``Gallery.search``, unless the gallery has changed since it was written."""
     remedy = "Run 'mmhyperface gallery index'."
     arrays = open_npz(path, remedy, FORMAT_VERSION)
     if not {"index", "revision"} <= arrays.keys() or arrays["revision"].load() != gallery.revision:

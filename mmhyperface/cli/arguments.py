@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from mmhyperface import apis
+
 Result = tuple[dict[str, Any], str]
 """What a subcommand found: for ``--json``, and for people."""
 
@@ -117,7 +119,10 @@ def add_data(parser: argparse.ArgumentParser, name: str = "data", skip: bool = T
 
 
 def open_data(args: argparse.Namespace) -> Any:
-    from mmhyperface.datasets.sources.opening import open_faces
-
     check = not getattr(args, "skip_damaged", False)
-    return open_faces(args.data, args.data_root, check, args.landmarks)
+    return apis.open_faces(args.data, args.data_root, check, args.landmarks)
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of some arguments that were typed, or that have a default, as keywords."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from mmhyperface import apis
 from mmhyperface.cli.arguments import Result, add_command, add_data, open_data, positive
 
 
@@ -20,11 +21,8 @@ def add_commands(commands: Any) -> None:
 
 def inspect(args: argparse.Namespace) -> Result:
     """Say what a data set holds and what is wrong with it."""
-    from mmhyperface.datasets.sources.inspection import inspect_faces
-    from mmhyperface.datasets.sources.opening import open_faces
-
-    faces = open_faces(args.data, args.data_root, False, args.landmarks)
-    found = inspect_faces(faces, args.max_images)
+    faces = apis.open_faces(args.data, args.data_root, False, args.landmarks)
+    found = apis.inspect_faces(faces, args.max_images)
     lines = [
         "{source}: a {kind} of {images:,} images of {identities:,} people".format(**found),
         "Images a person: {min:g} to {max:g}, median {median:g}".format(
@@ -39,8 +37,6 @@ def inspect(args: argparse.Namespace) -> Result:
 
 def pack(args: argparse.Namespace) -> Result:
     """Write a folder or a list as a RecordIO pack that MXNet and arcface_torch read."""
-    from mmhyperface.datasets.sources.packs import pack_faces
-
-    done = pack_faces(open_data(args), args.out, args.skip_damaged)
+    done = apis.pack(open_data(args), args.out, args.skip_damaged)
     text = "Wrote {images:,} images of {num_classes:,} people to {out}; skipped {skipped:,}"
     return done, text.format(**done)

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
     add_command,
@@ -13,6 +14,7 @@ from mmhyperface.cli.arguments import (
     open_data,
     positive,
 )
+from mmhyperface.visualization.score_tables import calibration_text
 
 PHOTOS = "images, or folders, lists or packs of them"
 
@@ -34,10 +36,10 @@ def add_inference(parser: argparse.ArgumentParser) -> None:
 
 
 def open_inferencer(args: argparse.Namespace) -> Any:
-    from mmhyperface.apis import FaceInferencer
-
     models = [*([args.model] if isinstance(args.model, str) else args.model), *args.members]
-    return FaceInferencer(models, args.device, not args.no_flip, args.detector, args.calibration)
+    return apis.FaceInferencer(
+        models, args.device, not args.no_flip, args.detector, args.calibration
+    )
 
 
 def add_commands(commands: Any) -> None:
@@ -82,18 +84,13 @@ def add_commands(commands: Any) -> None:
 
 def crop(args: argparse.Namespace) -> Result:
     """Cut aligned 112×112 crops out of photos, keeping their folders."""
-    from mmhyperface.datasets.sources.photos import write_crops
-
-    done = write_crops(args.photos, args.out, args.landmarks, args.detector)
+    done = apis.crop(args.photos, args.out, args.landmarks, args.detector)
     text = "Wrote {crops:,} crops to {out}; {0:,} photos failed, and {1:,} showed several faces"
     return done, text.format(len(done["failed"]), len(done["several_faces"]), **done)
 
 
 def calibrate(args: argparse.Namespace) -> Result:
     """Fit a threshold, a probability and a κ floor on labelled faces."""
-    from mmhyperface import apis
-    from mmhyperface.visualization.score_tables import calibration_text
-
     settings = args.far, args.reject, args.max_images, args.skip_damaged
     done = apis.calibrate(args.model, open_data(args), args.out, *settings)
     return dict(done, out=args.out), f"Wrote {args.out}. {calibration_text(done)}"
@@ -121,8 +118,6 @@ def quality(args: argparse.Namespace) -> Result:
 
 def audit(args: argparse.Namespace) -> Result:
     """Rank a training set's images by low κ and by disagreement with their label."""
-    from mmhyperface import apis
-
     done = apis.audit(args.model, open_data(args), args.out, args.skip_damaged)
     return done, (
         "{nearer_another_person:,} of {images:,} images lie nearer another person than their own; "
@@ -132,16 +127,12 @@ def audit(args: argparse.Namespace) -> Result:
 
 def export(args: argparse.Namespace) -> Result:
     """Write a model as ONNX, with the outputs mu and kappa."""
-    from mmhyperface.apis import export_onnx
-
-    done = export_onnx(args.model, args.out)
+    done = apis.export_onnx(args.model, args.out)
     differences = ", ".join(f"{name} by {value:.1e}" for name, value in done["differences"].items())
     return done, f"Wrote {args.out}. It differs from PyTorch in {differences} at most."
 
 
 def publish(args: argparse.Namespace) -> Result:
     """Strip a checkpoint of its classifier, its training state and its local paths."""
-    from mmhyperface import apis
-
     done = apis.publish(args.model, args.out)
     return done, "Wrote {out}: {bytes:,} bytes, from {bytes_before:,}".format(**done)

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from mmhyperface.cli.arguments import Result, add_command, positive
+from mmhyperface import apis
+from mmhyperface.cli.arguments import Result, add_command, given, positive
 from mmhyperface.cli.deploy import PHOTOS, add_inference, open_inferencer
 from mmhyperface.errors import InputError
 
@@ -58,11 +59,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _open(args: argparse.Namespace, new: bool = False) -> Any:
-    from mmhyperface.apis import Gallery
-
     if not new and not Path(args.gallery).expanduser().exists():
         raise InputError(f"There is no gallery {args.gallery}. Start one with 'gallery enrol'.")
-    return Gallery(args.gallery, open_inferencer(args) if "model" in args else None)
+    return apis.Gallery(args.gallery, open_inferencer(args) if "model" in args else None)
 
 
 def enrol(args: argparse.Namespace) -> Result:
@@ -92,10 +91,8 @@ def calibrate(args: argparse.Namespace) -> Result:
 
 def search(args: argparse.Namespace) -> Result:
     """Say whom each photo shows: someone known, unknown, or unsure."""
-    from mmhyperface.apis.indexing import read_index
-
     gallery, lines = _open(args), []
-    found = read_index(args.index, gallery) if args.index else None
+    found = apis.read_index(args.index, gallery) if args.index else None
     answers = gallery.search(args.photos, args.top, args.landmarks, found, args.candidates)
     for answer in answers:
         verdict = answer["decision"] + (f", {answer['person']}" if answer["person"] else "")
@@ -108,25 +105,14 @@ def search(args: argparse.Namespace) -> Result:
 
 def index(args: argparse.Namespace) -> Result:
     """Build a FAISS index, and measure how much of the exact search it finds."""
-    from mmhyperface.apis import Gallery, indexing
     from mmhyperface.io.files import check_target
 
-    check_target(args.out, args.gallery, args.model)
-    gallery = Gallery(args.gallery, inferencer := open_inferencer(args))
-    faces = [
-        face for face in inferencer(args.photos, landmarks=args.landmarks) if not face["error"]
-    ]
-    if not faces:
-        raise InputError("None of the probes could be read. Give photos to measure the recall on.")
-    built = indexing.build_index(gallery, args.factory, args.nprobe)
-    vectors = [face["mu"] for face in faces], [face["kappa"] for face in faces]
-    recall = indexing.measure_recall(gallery, built, *vectors, args.top, args.candidates)
-    indexing.write_index(args.out, built, gallery)
+    check_target(args.out, args.model)
+    flags = given(args, "factory", "nprobe", "candidates", "landmarks")
+    done = apis.write_index(_open(args), args.photos, args.out, k=args.top, **flags)
     titles = dict(best="the best match", top_k=f"the best {args.top}", known="known people")
-    shown = ", ".join(f"{titles[k]} {v:.1%}" for k, v in recall.items() if v is not None)
-    return dict(
-        out=args.out, probes=len(faces), recall=recall
-    ), f"Wrote {args.out}. Recall: {shown}"
+    shown = ", ".join(f"{titles[k]} {v:.1%}" for k, v in done["recall"].items() if v is not None)
+    return done, f"Wrote {args.out}. Recall: {shown}"
 
 
 def remove(args: argparse.Namespace) -> Result:

@@ -3,16 +3,20 @@
 import argparse
 from typing import Any
 
+from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
     add_command,
     add_data,
     add_model,
     add_output,
+    given,
     open_data,
     positive,
 )
-from mmhyperface.cli.scores import PAIR_LISTS, add_analysis, from_flags
+from mmhyperface.cli.scores import add_analysis
+from mmhyperface.evaluation.benchmarks.pairs import PAIR_LISTS
+from mmhyperface.visualization.score_tables import uncertainty_text
 
 
 def add_commands(commands: Any) -> None:
@@ -42,10 +46,7 @@ def add_commands(commands: Any) -> None:
 
 def uncertainty(args: argparse.Namespace) -> Result:
     """Split an ensemble's uncertainty about each image into its parts."""
-    from mmhyperface.visualization.score_tables import uncertainty_text
-    from mmhyperface.workflows.uncertainty import uncertainty_to_file
-
-    done = uncertainty_to_file(
+    done = apis.uncertainty(
         args.model, open_data(args), args.out, args.samples, args.non_faces, args.skip_damaged
     )
     return done, uncertainty_text(done)
@@ -53,22 +54,7 @@ def uncertainty(args: argparse.Namespace) -> Result:
 
 def report(args: argparse.Namespace) -> Result:
     """Draw a model's errors, and what its κ knows, on one page."""
-    from pathlib import Path
-
-    from mmhyperface.datasets.sources.opening import open_faces
-    from mmhyperface.evaluation.analysis import Analysis
-    from mmhyperface.workflows.reporting import write_model_report
-
-    done = write_model_report(
-        Path(args.out),
-        args.model,
-        open_data(args),
-        args.teachers,
-        args.logs,
-        args.pairs,
-        args.max_images,
-        open_faces(args.train_data) if args.train_data else None,
-        from_flags(Analysis, args, rejection=True),
-        args.tensorboard,
-    )
+    flags = given(args, "pairs", "teachers", "logs", "train_data", "max_images", "tensorboard")
+    analysis = given(args, "outside_scores", "groups", "at_far", "reject_share")
+    done = apis.report(args.model, open_data(args), args.out, analysis=analysis, **flags)
     return done, f"Wrote {done['page']}, with {len(done['figures'])} figures"

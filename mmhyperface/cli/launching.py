@@ -1,9 +1,11 @@
 """``--processes N``: run a subcommand on several processes of this machine."""
 
+import argparse
 import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 
 def end_with(launcher: int) -> None:
@@ -37,3 +39,10 @@ def launch(count: int, argv: Sequence[str]) -> int:
             "fewer processes."
         ) from None
     return 0
+
+
+def joined(args: argparse.Namespace) -> AbstractContextManager[None]:
+    """Be one of the launcher's processes, if there is a launcher."""
+    from mmhyperface.engine.jobs import process_group
+
+    return process_group(args.launcher)

@@ -4,6 +4,7 @@ import argparse
 from pprint import pformat
 from typing import Any
 
+from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
     add_command,
@@ -14,6 +15,7 @@ from mmhyperface.cli.arguments import (
     open_data,
     positive,
 )
+from mmhyperface.cli.launching import joined
 
 _GAINS = dict(
     cosine="cosine",
@@ -89,11 +91,8 @@ def add_commands(commands: Any) -> None:
 
 def embed(args: argparse.Namespace) -> Result:
     """Write μ and κ of every face to a file."""
-    from mmhyperface.apis.embedding import embed_to_file
-    from mmhyperface.engine.jobs import process_group
-
-    with process_group(args.launcher):
-        done = embed_to_file(
+    with joined(args):
+        done = apis.embed_to_file(
             args.model,
             open_data(args),
             args.out,
@@ -108,11 +107,9 @@ def embed(args: argparse.Namespace) -> Result:
 
 def convert(args: argparse.Namespace) -> Result:
     """Turn arcface_torch's weights, or an insightface .onnx, into a checkpoint."""
-    from mmhyperface.apis import converting
-
     flags = {key: getattr(args, key) for key in ("channel_order", "mean", "std", "crop", "size")}
     preprocess = {k: v[0] if len(v) == 1 else v for k, v in flags.items() if v is not None}
-    done = converting.convert(
+    done = apis.convert(
         args.weights, args.out, not args.no_classifier, args.num_classes, preprocess
     )
     classifier = (
@@ -129,12 +126,9 @@ def convert(args: argparse.Namespace) -> Result:
 
 def fit_kappa(args: argparse.Namespace) -> Result:
     """Give a finished recogniser its κ, leaving its μ as it is."""
-    from mmhyperface.engine.jobs import process_group
-    from mmhyperface.workflows import kappa_fitting
-
     settings = args.max_images, args.epochs, args.channels, args.estimate_centers, args.skip_damaged
-    with process_group(args.launcher):
-        done = kappa_fitting.fit_kappa(args.model, open_data(args), args.out, *settings)
+    with joined(args):
+        done = apis.fit_kappa(args.model, open_data(args), args.out, *settings)
     if not done:
         return done, ""
     lines = [
@@ -154,12 +148,8 @@ def fit_kappa(args: argparse.Namespace) -> Result:
 
 def align(args: argparse.Namespace) -> Result:
     """Rotate a finished model into another's space, by their classifiers or by --data."""
-    from mmhyperface.apis import converting
-
     faces = open_data(args) if args.data else None
-    done = converting.align(
-        args.model, args.to, args.out, faces, args.max_images, args.skip_damaged
-    )
+    done = apis.align(args.model, args.to, args.out, faces, args.max_images, args.skip_damaged)
     text = (
         "Wrote {out}, aligned on {points:,} {basis}. On {basis} left out of the fit, the models "
         "were {degrees_before:.1f}° apart and are now {degrees:.1f}°."

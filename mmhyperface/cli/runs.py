@@ -3,16 +3,19 @@
 import argparse
 from typing import Any
 
+from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
     add_cfg_options,
     add_command,
     add_launcher,
     add_skip_damaged,
+    given,
     positive,
 )
 from mmhyperface.errors import InputError
-from mmhyperface.io.shipped import FOLDER, shipped_configs
+from mmhyperface.io.shipped import FOLDER
+from mmhyperface.visualization.tables import comparison_markdown, results_text
 
 
 def add_commands(commands: Any) -> None:
@@ -24,6 +27,10 @@ def add_commands(commands: Any) -> None:
 
     parser = add_command(commands, "configs", configs, "bea_kd")
     parser.add_argument("word", nargs="?", default="", help="list only the names that hold it")
+    parser.add_argument(
+        "--print", metavar="CONFIG", help="print this config in full, with all that it inherits"
+    )
+    add_cfg_options(parser)
 
     parser = add_command(commands, "train", train, "configs/bea_kd/bea-kd_quickstart.py --amp")
     _add_config(parser)
@@ -70,69 +77,45 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
     add_launcher(parser)
 
 
-def _config(args: argparse.Namespace) -> Any:
-    from mmhyperface.engine.configs import load_config
-
-    cfg = load_config(args.config, {"launcher": args.launcher, **args.cfg_options})
-    if args.work_dir:
-        cfg.work_dir = args.work_dir
-    return cfg
+def _run(args: argparse.Namespace) -> dict[str, Any]:
+    options = {"launcher": args.launcher, **args.cfg_options}
+    return dict(config=args.config, work_dir=args.work_dir, options=options)
 
 
 def quickstart(args: argparse.Namespace) -> Result:
     """Train an ensemble, distil a student and score both, in minutes on a CPU."""
-    from mmhyperface.visualization.tables import results_text
-    from mmhyperface.workflows.quickstart import run_quickstart
-
-    results = run_quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
+    results = apis.quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
     files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
     return results, f"{results_text(results)}\n\n{files}"
 
 
 def configs(args: argparse.Namespace) -> Result:
-    """List the shipped configs, by the names that commands and _base_ take."""
-    if not (names := [name for name in shipped_configs() if args.word in name]):
+    """List the shipped configs, by the names that commands and _base_ take, or print one."""
+    if args.print:
+        cfg = apis.load_config(args.print, args.cfg_options)
+        return cfg.to_dict(), cfg.pretty_text.rstrip()
+    if not (names := apis.list_configs(args.word)):
         raise InputError(f"No config's name holds {args.word!r}. Leave it out to list them all.")
     return dict(folder=str(FOLDER), configs=names), "\n".join(names)
 
 
 def train(args: argparse.Namespace) -> Result:
     """Train the model of a config."""
-    from mmhyperface.engine import jobs
-
-    cfg = _config(args)
-    jobs.apply_training_flags(cfg, args.resume, args.amp, not args.no_validate, args.auto_scale_lr)
-    with jobs.process_group():
-        runner = jobs.build_trainer(cfg)
-        runner.train()
-    checkpoint = jobs.latest_checkpoint(runner.work_dir)
+    flags = given(args, "amp", "auto_scale_lr")
+    resume = args.resume == "auto" or args.resume or False
+    checkpoint = apis.train(**_run(args), resume=resume, validate=not args.no_validate, **flags)
     return dict(checkpoint=checkpoint), f"Checkpoint: {checkpoint}"
 
 
 def test(args: argparse.Namespace) -> Result:
     """Score a checkpoint, or an ensemble, on the test set of a config."""
-    from mmengine.dist import is_main_process
-
-    from mmhyperface.engine import jobs
-    from mmhyperface.io.files import write_json
-    from mmhyperface.models.teacher import load_model
-
-    with jobs.process_group():
-        figures = jobs.evaluate(_config(args), load_model(args.model))
-        if args.out and is_main_process():
-            write_json(args.out, figures)
+    figures = apis.evaluate(**_run(args), model=args.model, out=args.out)
     return figures, "\n".join(f"{key:<38} {value:.4f}" for key, value in figures.items())
 
 
 def cache(args: argparse.Namespace) -> Result:
     """Run a distillation's teachers once, so that training can do without them."""
-    from mmhyperface.engine import jobs
-
-    cfg = _config(args)
-    flags = {"model.cache.path": args.out, "model.cache.views": args.views, "quiet": True}
-    cfg.merge_from_dict({key: value for key, value in flags.items() if value})
-    with jobs.process_group():
-        done = jobs.cache_teachers(cfg)
+    done = apis.cache_teachers(**_run(args), out=args.out, views=args.views)
     return done, (
         "{path} holds {views} views of {images:,} images. Train from it with:\n"
         "    --cfg-options model.cache.path={path} model.cache.views={views}"
@@ -141,23 +124,11 @@ def cache(args: argparse.Namespace) -> Result:
 
 def pipeline(args: argparse.Namespace) -> Result:
     """Run members, κ heads, distillation and evaluation in order, skipping what is finished."""
-    from mmhyperface.engine import jobs
-    from mmhyperface.visualization.tables import results_text
-    from mmhyperface.workflows.pipeline import Pipeline
-
-    options = {"launcher": args.launcher, **args.cfg_options}
-    with jobs.process_group(args.launcher):
-        results = Pipeline(args.config, args.work_dir, options).run()
+    results = apis.run_pipeline(**_run(args))
     return results, results_text(results)
 
 
 def compare(args: argparse.Namespace) -> Result:
     """Train and score several methods, skipping what is finished, and compare them."""
-    from mmhyperface.engine import jobs
-    from mmhyperface.visualization.tables import comparison_markdown
-    from mmhyperface.workflows.comparing import Comparison
-
-    options = {"launcher": args.launcher, **args.cfg_options}
-    with jobs.process_group(args.launcher):
-        results = Comparison(args.config, args.work_dir, options).run()
+    results = apis.compare(**_run(args))
     return results, comparison_markdown(results).rstrip()

@@ -2,12 +2,4 @@
 
 from mmhyperface.modules import lazy_names
 
-__all__, __getattr__ = lazy_names(
-    __name__,
-    {
-        ".dataset": ["FaceDataset", "FaceSets"],
-        ".degradations": ["RandomDegrade"],
-        ".sampler": ["FaceSampler", "PersonSampler"],
-        ".transforms": ["RandomLighting", "RandomMirror", "RandomWarp"],
-    },
-)
+__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)

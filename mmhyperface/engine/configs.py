@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.config import Config
 
+import mmhyperface.registry  # noqa: F401
 from mmhyperface.errors import InputError
 from mmhyperface.io.shipped import FOLDER, SHIPPED
 

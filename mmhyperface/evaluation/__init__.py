@@ -2,6 +2,4 @@
 
 from mmhyperface.modules import lazy_names
 
-__all__, __getattr__ = lazy_names(
-    __name__, {".metrics": ["IJBMetric", "MLSMetric", "MegaFaceMetric"]}
-)
+__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.features import Settings, confidences_of, kappa_of
+from mmhyperface.evaluation.features import Features
 from mmhyperface.evaluation.stats.groups import compare_groups
 from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
 from mmhyperface.evaluation.stats.rejection import rejection_curves
 from mmhyperface.io.columns import read_groups, read_scores
-from mmhyperface.io.embeddings import Embeddings
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,13 @@ class Analysis:
 
     def run(
         self,
-        embeddings: Embeddings,
-        settings: Settings,
+        features: Features,
         pairs: Pairs,
         scores: np.ndarray,
         people: np.ndarray,
     ) -> dict[str, Any]:
         """Return ``rejection`` and ``groups``, as far as they were asked for."""
-        found, kappa, names = {}, kappa_of(embeddings, settings), embeddings.names
+        found, settings, names = {}, features.settings, features.embeddings.names
         if self.groups:
             group_of = read_groups(self.groups, names)
             found["groups"] = compare_groups(
@@ -59,14 +57,14 @@ class Analysis:
                 scores,
                 group_of,
                 people,
-                kappa,
+                features.kappa,
                 self.at_far,
                 self.reject_share,
                 settings.resamples,
             )
             found["groups"].update(file=self.groups, reject_share=self.reject_share)
         if self.rejection or self.outside_scores:
-            confidences = confidences_of(embeddings, settings)
+            confidences = features.confidences()
             if self.outside_scores:
                 confidences["outside"] = read_scores(
                     self.outside_scores, names, paired_images(pairs)

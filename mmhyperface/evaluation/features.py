@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mmhyperface.errors import InputError
+from mmhyperface.evaluation.scores import find_score, score_names, scores_of
 from mmhyperface.evaluation.stats.bootstrap import LEVEL, RESAMPLES
+from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.summary import FARS, Reading
 from mmhyperface.io.embeddings import Embeddings
 
 _CHOICES = dict(
-    similarity=("cosine", "mls", "pfe", None),
+    similarity=(*score_names(), None),
     mirror=("fused", "add", "none"),
     pooling=("mean", "fusion", None),
     reduce=("sum", "mean"),
@@ -26,8 +29,7 @@ class Settings:
     """How to score.
 
     Attributes:
-        similarity: ``"cosine"`` or ``"mls"``; by default MLS, given a κ. For pairs of images
-            from a PFE-G model, also ``"pfe"``.
+        similarity: A module of ``scores``; by default MLS, given a κ, or else the cosine.
         mirror: ``"fused"`` takes μ as it was embedded; ``"add"`` adds the raw embeddings of
             image and mirror, as insightface does; ``"none"`` takes the image's alone.
         use_norm: In a template, an image counts by its embedding's norm.
@@ -70,10 +72,10 @@ class Settings:
                 f"{embeddings.source} has no kappa, which MLS and fusion need. Use --similarity "
                 "cosine with the mean, or embed with a model from 'mmhyperface fit-kappa'."
             )
-        if similarity == "pfe" and ("precision" not in embeddings or self.mirror != "fused"):
+        if (needed := find_score(similarity).needs) not in embeddings:
             raise InputError(
-                f"The similarity 'pfe' needs a PFE-G model's embeddings as they were fused, and "
-                f"{embeddings.source} gives none. Use --similarity cosine."
+                f"{embeddings.source} has no {needed}, which the similarity {similarity!r} needs. "
+                "Use --similarity cosine."
             )
         if self.use_norm and pooling == "fusion":
             raise InputError("Fusion weighs images by κ, not by norm. Pool by the mean instead.")
@@ -111,18 +113,6 @@ def _flipped(embeddings: Embeddings) -> bool | None:
     return bool(embeddings.get("flip")) if "flip" in embeddings else None
 
 
-def similarities_of(embeddings: Embeddings) -> list[str]:
-    """The scores that the embeddings allow: the cosine, and then any of their model's own."""
-    own = dict(mls="kappa", pfe="precision")
-    return ["cosine", *(name for name, key in own.items() if key in embeddings)]
-
-
-def kappa_of(embeddings: Embeddings, settings: Settings) -> np.ndarray | None:
-    """Each image's κ under the mirror setting, if it has one."""
-    key = "kappa_image" if settings.mirror == "none" and "kappa_image" in embeddings else "kappa"
-    return embeddings.numbers(key) if key in embeddings else None
-
-
 def _lengths(block: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("nd,nd->n", block, block))
 
@@ -142,45 +132,70 @@ def _directions(embeddings: Embeddings, settings: Settings) -> Iterator[np.ndarr
         yield from embeddings.vectors("mu")
 
 
-def norms_of(embeddings: Embeddings, settings: Settings) -> np.ndarray | None:
-    """Each image's norm; ``None`` if the file has only unit vectors."""
-    if settings.mirror == "fused" and "norm" in embeddings:
-        return embeddings.numbers("norm")
-    blocks = _directions(embeddings, replace(settings, use_norm=True))
-    norms = np.concatenate([_lengths(block) for block in blocks])
-    return None if np.abs(norms - 1).max() < 1e-2 else norms
+class Features:
+    """Each image's values, under settings that are settled for its embeddings."""
 
+    def __init__(self, embeddings: Embeddings, settings: Settings) -> None:
+        self.embeddings, self.settings = embeddings, settings.settled(embeddings)
+        self._score = find_score(str(self.settings.similarity))
 
-def confidences_of(embeddings: Embeddings, settings: Settings) -> dict[str, np.ndarray]:
-    """Whichever there are of κ, PFE-G's mean precision and the norm, in that order."""
-    found = dict(kappa=kappa_of(embeddings, settings))
-    if "precision" in embeddings:
-        found["pfe"] = np.concatenate(
-            [part.mean(axis=1) for part in embeddings.vectors("precision")]
-        )
-    found["norm"] = norms_of(embeddings, settings)
-    return {name: values for name, values in found.items() if values is not None}
+    @cached_property
+    def mu(self) -> np.ndarray:
+        """Unit vectors, ``(n, d)``."""
+        mu, start = np.empty(0), 0
+        for block in _directions(self.embeddings, replace(self.settings, use_norm=False)):
+            mu = mu if start else np.empty((len(self.embeddings), block.shape[1]), block.dtype)
+            np.divide(block, _lengths(block)[:, None], out=mu[start : start + len(block)])
+            start += len(block)
+        return mu
 
+    @cached_property
+    def kappa(self) -> np.ndarray | None:
+        """Tempered κ, ``(n,)``, if there is one."""
+        alone = self.settings.mirror == "none" and "kappa_image" in self.embeddings
+        key = "kappa_image" if alone else "kappa"
+        return self.embeddings.numbers(key) if key in self.embeddings else None
 
-def feature_blocks(embeddings: Embeddings, settings: Settings) -> Iterator[Vectors]:
-    """Yield the vectors to pool or compare, with a κ only where the settings read one."""
-    if settings.similarity == "pfe":
-        raise InputError("The similarity 'pfe' scores only pairs of images. Use the cosine here.")
-    wanted = settings.similarity == "mls" or settings.pooling == "fusion"
-    kappa, start = kappa_of(embeddings, settings) if wanted else None, 0
-    for block in _directions(embeddings, settings):
-        own, start = slice(start, start + len(block)), start + len(block)
-        mu = block if settings.use_norm else block / _lengths(block)[:, None]
-        yield Vectors(mu, None if kappa is None else kappa[own])
+    @cached_property
+    def norm(self) -> np.ndarray | None:
+        """The embeddings' lengths, ``(n,)``; ``None`` if the file has only unit vectors."""
+        if self.settings.mirror == "fused" and "norm" in self.embeddings:
+            return self.embeddings.numbers("norm")
+        blocks = _directions(self.embeddings, replace(self.settings, use_norm=True))
+        norms = np.concatenate([_lengths(block) for block in blocks])
+        return None if np.abs(norms - 1).max() < 1e-2 else norms
 
+    def array(self, key: str) -> np.ndarray:
+        """Another array of μ's shape."""
+        return np.concatenate([*self.embeddings.vectors(key)])
 
-def load_features(embeddings: Embeddings, settings: Settings) -> Vectors:
-    """Hold every image's unit vector, and for MLS its κ."""
-    if settings.similarity == "pfe":
-        mu, precision = (np.concatenate([*embeddings.vectors(key)]) for key in ("mu", "precision"))
-        return Vectors(mu, precision)
-    mu, start = np.empty(0), 0
-    for block, _ in feature_blocks(embeddings, replace(settings, use_norm=False)):
-        mu = mu if start else np.empty((len(embeddings), embeddings.dim), block.dtype)
-        mu[start : start + len(block)], start = block, start + len(block)
-    return Vectors(mu, kappa_of(embeddings, settings) if settings.similarity == "mls" else None)
+    def confidences(self) -> dict[str, np.ndarray]:
+        """Whichever there are of κ, the scores' own confidences and the norm, in that order."""
+        own = {k: s.confidence(self) for k, s in scores_of(self.embeddings).items() if s.confidence}
+        found = dict(kappa=self.kappa, **own, norm=self.norm)
+        return {name: values for name, values in found.items() if values is not None}
+
+    def compare(self, pairs: Pairs) -> np.ndarray:
+        """Score pairs of the images, ``(p,)``."""
+        return self._score.compare(pairs, self)
+
+    def _kappa_to_pool(self) -> np.ndarray | None:
+        if not self._score.pools:
+            raise InputError(
+                f"The similarity {self.settings.similarity!r} scores only pairs of images. Use "
+                "the cosine here."
+            )
+        wanted = self._score.needs == "kappa" or self.settings.pooling == "fusion"
+        return self.kappa if wanted else None
+
+    def vectors(self) -> Vectors:
+        """All vectors to pool or to search, with a κ only where the settings read one."""
+        return Vectors(self.mu, self._kappa_to_pool())
+
+    def blocks(self) -> Iterator[Vectors]:
+        """The same, a block at a time, and with ``use_norm`` at their own lengths."""
+        kappa, start = self._kappa_to_pool(), 0
+        for block in _directions(self.embeddings, self.settings):
+            own, start = slice(start, start + len(block)), start + len(block)
+            mu = block if self.settings.use_norm else block / _lengths(block)[:, None]
+            yield Vectors(mu, None if kappa is None else kappa[own])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.evaluation.benchmarks.pairs.protocol import infer_people
-from mmhyperface.evaluation.features import Settings, confidences_of, load_features, similarities_of
+from mmhyperface.evaluation.features import Features, Settings
+from mmhyperface.evaluation.scores import scores_of
 from mmhyperface.evaluation.stats.gains import REJECTED_SHARE
 from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_people
 from mmhyperface.evaluation.stats.rejection import rejection_curve, surviving_pairs
@@ -34,12 +35,14 @@ def resampled_figures(
     pairs, table = pairs or all_pairs(labels), {}
     people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
     people = paired_people(pairs, people)
-    for similarity, name in zip(similarities_of(embeddings), ("cosine", "mls"), strict=False):
-        settings = Settings(similarity, fars=fars).settled(embeddings)
-        features = load_features(embeddings, settings)
-        scores = score_pairs(pairs, *features)
+    own = [
+        name for name, score in scores_of(embeddings).items() if name == "mls" or score.confidence
+    ]
+    for similarity, name in zip(["cosine", *own], ("cosine", "mls"), strict=False):
+        features = Features(embeddings, Settings(similarity, fars=fars))
+        settings, scores = features.settings, features.compare(pairs)
         figures, draws = verify_pairs(pairs, scores, people, settings.reading, folds=False)
-        confidence = next(iter(confidences_of(embeddings, settings).values()))
+        confidence = next(iter(features.confidences().values()))
         curve = rejection_curve(pairs, scores, confidence, people, None, settings.resamples)
         table[f"{name}/eer"] = figures["eer"], [draw["eer"] for draw in draws]
         for far, tar in figures["tar_at_far"].items():
@@ -54,7 +57,7 @@ def resampled_figures(
         scores = score_pairs(pairs, features.mu, embeddings.numbers("kappa_raw"))
         table["mls_raw/eer"] = _eer(pairs, scores, people)
     return {
-        key: dict(value=value, draws=[draw if np.isfinite(draw) else None for draw in own])
-        for key, (value, own) in table.items()
+        key: dict(value=value, draws=[draw if np.isfinite(draw) else None for draw in drawn])
+        for key, (value, drawn) in table.items()
         if value is not None
     }

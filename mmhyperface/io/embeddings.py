@@ -69,7 +69,7 @@ class Embeddings:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._arrays
 
     def get(self, key: str) -> Any:
@@ -102,7 +102,9 @@ class Embeddings:
             yield block
 
 
-def read_embeddings(path: str | Path) -> Embeddings:
-    """Open our file, or one made elsewhere with ``names``, ``mu`` and perhaps ``kappa``."""
+def read_embeddings(path: str | Path | Mapping[str, Any]) -> Embeddings:
+    """Open our file, or take any file or arrays with ``names``, ``mu`` and perhaps ``kappa``."""
+    if isinstance(path, Mapping):
+        return Embeddings("the embeddings", {key: np.asarray(path[key]) for key in path})
     remedy = "Write it with 'embed', or save it again with names as an array of str."
     return Embeddings(path, open_npz(path, remedy, FORMAT_VERSION))

@@ -7,6 +7,7 @@ FOLDER = PACKAGE_DIR / ".mim" / "configs"
 SHIPPED = "mmhyperface::"
 
 
-def shipped_configs() -> list[str]:
-    """Name each as a command or a ``_base_`` takes it."""
-    return sorted(SHIPPED + path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.py"))
+def list_configs(word: str = "") -> list[str]:
+    """Name the shipped configs that hold ``word``, as a command or a ``_base_`` takes them."""
+    names = (SHIPPED + path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.py"))
+    return sorted(name for name in names if word in name)

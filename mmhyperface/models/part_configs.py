@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmengine.registry import MODELS as ROOT_MODELS
-from mmengine.registry import Registry
+from mmengine.registry import MODELS as ROOT_MODELS, Registry
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import plain

@@ -81,7 +81,12 @@ class BEATeacher(FaceModel):
         return fuse_embeddings(self.embed_members(images), self.reduce)
 
 
+def model_paths(model: str | Path | Sequence[str | Path]) -> list[str]:
+    """List the files of one model, or of an ensemble."""
+    return [str(model)] if isinstance(model, str | Path) else list(map(str, model))
+
+
 def load_model(checkpoints: str | Path | Sequence[str | Path]) -> FaceModel:
     """Load one checkpoint as a recogniser, or several as their BEA ensemble."""
-    paths = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
+    paths = model_paths(checkpoints)
     return load_recognizer(paths[0]) if len(paths) == 1 else BEATeacher(paths)

@@ -61,7 +61,7 @@ def _rejection(results: Results) -> Figure:
             area = "" if curve["area"] is None else f" (area {curve['area']:.2%})"
             style = dict(random=dict(c="grey", ls="--"), oracle=dict(c="black", ls=":"))
             errors = np.array(curve["errors"], dtype=float)
-            label = RANKINGS[ranking] + area
+            label = RANKINGS.get(ranking, ranking) + area
             shares = np.array(rejection["shares"])
             (line,) = panel.plot(shares, errors, label=label, **style.get(ranking, {}))
             few = np.array(curve.get("same_pairs", [_FEW_PAIRS] * len(shares))) < _FEW_PAIRS

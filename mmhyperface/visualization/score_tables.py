@@ -64,7 +64,7 @@ def rejection_table(rejection: Result) -> Table:
     shown = slice(None, None, 2)
     rows = [
         [
-            RANKINGS[name],
+            RANKINGS.get(name, name),
             *map(_percent, [*curve["errors"][shown], curve["area"]]),
             _span(curve["intervals"].get("area")),
         ]

@@ -11,7 +11,7 @@ from mmengine.device import get_device
 
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import Subset
-from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import image_batches, nothing_read
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.centers import label_evidence
@@ -102,7 +102,7 @@ class _Findings:
 
 def audit(
     model: str | Path | Sequence[str | Path],
-    data: str | Path | FaceSet,
+    data: Data,
     out: str | Path,
     skip_damaged: bool = False,
 ) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def audit(
         out: The folder for ``audit.csv``, with the worst disagreement first, and ``audit.png``.
         skip_damaged: Leave out unreadable images.
     """
-    faces = data if isinstance(data, FaceSet) else open_faces(data, check=not skip_damaged)
+    faces = open_faces(data, check=not skip_damaged)
     check_folder(out := Path(out), faces.source)
     faces.require_labels()
     if not (network := load_model(model).to(get_device())).has_kappa:

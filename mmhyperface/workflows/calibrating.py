@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
-from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.face_set import sample_people
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import embed_batches, image_batches, join
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.stats.calibration import check_rule, fit_rule
@@ -19,7 +19,7 @@ from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.teacher import load_model, model_paths
 
 _HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
@@ -49,7 +49,7 @@ def _tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> dict[st
 
 def calibrate(
     model: str | Path | Sequence[str | Path],
-    data: str | Path | FaceSet,
+    data: Data,
     out: str | Path,
     far: float = 1e-3,
     reject: float = 0.05,
@@ -75,8 +75,8 @@ def calibrate(
         The calibration. Under ``with_mirror`` and ``without_mirror``, ``held_out`` has the FAR
         that was reached and the calibration error.
     """
-    paths = [model] if isinstance(model, str | Path) else list(model)
-    faces = data if isinstance(data, FaceSet) else open_faces(data, check=not skip_damaged)
+    paths = model_paths(model)
+    faces = open_faces(data, check=not skip_damaged)
     check_target(out, *paths, faces.source)
     if not (0 < far < 1 and 0 <= reject < 1 and 0 < max_images <= MAX_IMAGES_FOR_ALL_PAIRS):
         raise InputError(

@@ -13,6 +13,7 @@ from mmengine.device import get_device
 from mmengine.dist import barrier, get_dist_info, is_distributed, is_main_process
 
 from mmhyperface.engine.inference import embed_batches, join
+from mmhyperface.engine.jobs import process_group
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
@@ -160,3 +161,11 @@ class Comparison(Pipeline):
             write_json(self.work_dir / "comparison.json", results)
             write_bytes(self.work_dir / "comparison.md", comparison_markdown(results).encode())
         return results
+
+
+def compare(
+    config: str | Path, work_dir: str | Path | None = None, options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """As ``run_pipeline``, for a config that compares methods; return its ``comparison.json``."""
+    with process_group((options or {}).get("launcher", "none")):
+        return Comparison(config, work_dir, options).run()

@@ -8,6 +8,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from torch.utils.data import TensorDataset
 
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_people, shard_rows, spread
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.transforms import RandomWarp
 from mmhyperface.engine import FaceRunner, preparation
 from mmhyperface.engine.hooks.progress import ProgressHook
@@ -181,26 +183,38 @@ def _check_people(count: int, faces: FaceSet) -> None:
 
 
 def fit_kappa(
-    path: str,
-    faces: FaceSet,
-    out: str,
-    max_images: int,
-    epochs: int,
-    channels: int,
-    estimate_centers: bool,
-    skip_damaged: bool,
+    model: str | Path,
+    data: Data,
+    out: str | Path,
+    max_images: int = 20_000,
+    epochs: int = 3,
+    channels: int = 48,
+    estimate_centers: bool = False,
+    skip_damaged: bool = False,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface fit-kappa`` does, and return its summary."""
+    """Give a finished recogniser a tempered κ, leaving its μ as it is.
+
+    Args:
+        model: A checkpoint or an ``.onnx``.
+        data: Labelled faces. A fifth of the people are held out, to temper κ and to measure it.
+        out: The checkpoint to write.
+        max_images: Of a larger set, this many are sampled by person.
+        epochs: Of the κ head.
+        channels: Its width.
+        estimate_centers: Ignore the model's classifier, which is of other people than these.
+        skip_damaged: Leave out unreadable images.
+    """
+    path, faces = str(model), open_faces(data, check=not skip_damaged)
     check_target(out, path, faces.source)
-    model = load_recognizer(path, classifier=True).to(get_device())
-    model.inherited_space = model.space_id
-    classifier = None if estimate_centers else model.head
+    network = load_recognizer(path, classifier=True).to(get_device())
+    network.inherited_space = network.space_id
+    classifier = None if estimate_centers else network.head
     people = sample_people(faces, max_images)
     _check_people(len(people), faces)
     if classifier is not None:
-        _check_classifier(model, path, faces, skip_damaged)
+        _check_classifier(network, path, faces, skip_damaged)
     asked = np.concatenate(people)
-    indices, views = run_network(model, faces, asked, skip_damaged)
+    indices, views = run_network(network, faces, asked, skip_damaged)
     labels, skipped = torch.from_numpy(faces.labels[indices]).long(), len(asked) - len(indices)
     held, fitted = split_people(labels, faces)
 
@@ -210,10 +224,10 @@ def fit_kappa(
         rank = center_rank(views.mu[fitted, 0][probe], centers[probe], labels[fitted][probe])
         preparation.check_landing(rank, 0.75, f"their people's other images in {faces.source}", "")
     else:
-        centers = classifier.centers(labels[fitted].to(model.device)).cpu()
+        centers = classifier.centers(labels[fitted].to(network.device)).cpu()
     torch.manual_seed(0)
     settings: dict[str, Any] = dict(channels=channels, use_norm=True)
-    head = RvMFHead(model.feature_shape, **settings)
+    head = RvMFHead(network.feature_shape, **settings)
     fit_to_centers(head, Views(*(column[fitted] for column in views)), centers, epochs)
     if not is_main_process():
         return {}
@@ -230,12 +244,12 @@ def fit_kappa(
             stacklevel=1,
         )
     conditions = mixed_pairs(labels[held].numpy(), VIEWS)
-    model.tempering = fit_tempering(conditions["mixed"], mu, kappa)
-    model.kappa_head, model.parts["kappa_head"] = head, dict(type="RvMFHead", **settings)
-    save_recognizer(out, model)
-    tempered = model.temper(torch.from_numpy(kappa)).numpy()
+    network.tempering = fit_tempering(conditions["mixed"], mu, kappa)
+    network.kappa_head, network.parts["kappa_head"] = head, dict(type="RvMFHead", **settings)
+    save_recognizer(out, network)
+    tempered = network.temper(torch.from_numpy(kappa)).numpy()
     return dict(
-        out=out,
+        out=str(out),
         centers="estimated" if classifier is None else "classifier",
         images=int(fitted.sum()),
         people=len(labels[fitted].unique()),
@@ -243,6 +257,6 @@ def fit_kappa(
         skipped=skipped,
         median_kappa=float(np.median(kappa[::VIEWS])),
         log_kappa_spread=variation,
-        tempering=model.tempering,
+        tempering=network.tempering,
         eer={n: confidence_gains(p, mu, kappa, tempered, norm) for n, p in conditions.items()},
     )

@@ -225,9 +225,20 @@ class Pipeline:
                 figures[name] = json.loads(stored.read_text())
                 continue
             say(f"Scoring: {label}, {name}")
-            figures[name] = jobs.evaluate(cfg, ready(model))
+            figures[name] = jobs.run_test(cfg, ready(model))
             if is_main_process():
                 write_json(stored, figures[name])
             barrier()
         weights = sum(parameter.numel() for parameter in model.parameters())
         return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)
+
+
+def run_pipeline(
+    config: str | Path, work_dir: str | Path | None = None, options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Train and score what is not finished of a pipeline config; return its ``results.json``.
+
+    ``options`` reach every stage, or only the one whose name and a dot they start with.
+    """
+    with jobs.process_group((options or {}).get("launcher", "none")):
+        return Pipeline(config, work_dir, options).run()

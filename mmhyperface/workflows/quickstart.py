@@ -78,10 +78,16 @@ def _prepare(
     return faces, train, test
 
 
-def run_quickstart(
-    data: str | Path | None, work_dir: str | Path, options: Mapping[str, Any], skip_damaged: bool
+def quickstart(
+    data: str | Path | None = None,
+    work_dir: str | Path = "work_dirs/quickstart",
+    options: Mapping[str, Any] | None = None,
+    skip_damaged: bool = False,
 ) -> dict[str, Any]:
-    """Write ``student.pth``, ``results.json`` and ``report.html``, and return the results."""
+    """Run the whole method on a folder of people, or on the AT&T faces; return the results.
+
+    It writes ``student.pth``, ``results.json`` and ``report.html``.
+    """
     work_dir = Path(work_dir)
     faces, train, test = _prepare(data, work_dir / "data", skip_damaged)
     split = {
@@ -93,7 +99,7 @@ def run_quickstart(
         f"{source}: training on {split['train']['people']} people, "
         f"holding out {split['test']['people']}.",
     )
-    options = {"data_root": str(work_dir / "data"), **options}
+    options = {"data_root": str(work_dir / "data"), **(options or {})}
     pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
     results = dict(pipeline.run(), data=dict(source=source, **split))
     write_json(work_dir / "results.json", results)

@@ -10,19 +10,21 @@ from mmengine.visualization import Visualizer
 
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
 from mmhyperface.datasets.sources.joined import Subset
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import embed_batches, image_batches, join
 from mmhyperface.errors import InputError, located, optional
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
-from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.evaluation.features import Settings
+from mmhyperface.evaluation.scores import scores_of
 from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_images
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import check_folder, write_json
 from mmhyperface.io.logs import Losses, read_losses
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.complexity import complexity
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.visualization import diagnostics
 from mmhyperface.visualization.curves import loss_figure, score_figures
 from mmhyperface.visualization.drawing import save_figures, show_figures
@@ -86,7 +88,7 @@ class Report:
         labels = faces.labels if pairs.exhaustive else None
         scored = {
             name: score_pair_list(embeddings, pairs, source, Settings(name), analysis, labels)
-            for name in similarities_of(embeddings)
+            for name in scores_of(embeddings)
         }
         self.results = {name: each.result for name, each in scored.items()}
         self.kappa = dict(enumerate(arrays.get("kappa", ())))
@@ -129,20 +131,36 @@ class Report:
         return images
 
 
-def write_model_report(
-    out: Path,
-    checkpoints: Sequence[str],
-    faces: FaceSet,
-    teachers: Sequence[str],
-    logs: Sequence[str],
-    pair_list: str | None,
-    max_images: int,
-    training: FaceSet | None,
-    analysis: Analysis,
-    tensorboard: bool,
+def report(
+    model: str | Path | Sequence[str | Path],
+    data: Data,
+    out: str | Path,
+    pairs: str | None = None,
+    teachers: Sequence[str | Path] = (),
+    logs: Sequence[str | Path] = (),
+    train_data: Data | None = None,
+    max_images: int = 3000,
+    analysis: Mapping[str, Any] | None = None,
+    tensorboard: bool = False,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface report`` does, and return its summary."""
-    check_folder(out, faces.source)
+    """Write ``report.html``, ``report.json`` and ``figures/`` into the folder ``out``.
+
+    Args:
+        model: A checkpoint, or several to fuse by BEA.
+        data: Faces; labelled, unless there are ``pairs``.
+        out: The folder.
+        pairs: A pair list; by default a ``.bin``'s own, or all pairs.
+        teachers: The ensemble that the model was distilled from.
+        logs: Work folders, for the loss curves.
+        train_data: The teachers' training set, to show the softmax of their own classifier.
+        max_images: For all pairs, sample this many by person.
+        analysis: As for ``MLSMetric``.
+        tensorboard: Also send the figures to ``out/tensorboard``.
+    """
+    checkpoints, faces, training = model_paths(model), open_faces(data), None
+    check_folder(out := Path(out), faces.source)
+    if train_data is not None:
+        training = open_faces(train_data)
     if tensorboard:
         optional("tensorboard", "--tensorboard", "tensorboard")
     losses: dict[str, Losses] = {}
@@ -150,13 +168,14 @@ def write_model_report(
         if not (runs := read_losses(Path(folder))):
             raise InputError(f"{folder} holds no logged losses. Give a training's work folder.")
         losses.update({f"{folder}: " * (run in losses) + run: each for run, each in runs.items()})
-    report = Report(checkpoints, faces, teachers, pair_list, max_images, training, analysis)
+    asked = Analysis(**{"rejection": True, **(analysis or {})})
+    made = Report(checkpoints, faces, model_paths(teachers), pairs, max_images, training, asked)
     title = " + ".join(Path(path).name for path in checkpoints)
     introduction = (
-        f"Scored on {len(report.faces):,} of the {len(faces):,} images of "
+        f"Scored on {len(made.faces):,} of the {len(faces):,} images of "
         f"{faces.source.resolve().name}, each fused with its mirror."
     )
-    images = report.write(out, title, introduction, {}, losses)
+    images = made.write(out, title, introduction, {}, losses)
     if tensorboard:
         backend = dict(type="TensorboardVisBackend", save_dir=str(out / "tensorboard"))
         visualizer = Visualizer(vis_backends=[backend])
@@ -164,5 +183,5 @@ def write_model_report(
         visualizer.close()
     files = [str(out / "figures" / f"{name}.png") for name in images]
     return dict(
-        page=str(out / "report.html"), figures=files, results=report.results, sizes=report.sizes
+        page=str(out / "report.html"), figures=files, results=made.results, sizes=made.sizes
     )

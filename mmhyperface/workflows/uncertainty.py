@@ -1,6 +1,7 @@
 """What an ensemble's members disagree on, image by image."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.stats import spearmanr
 
 from mmhyperface import vmf
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
-from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import image_batches, join
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.alignment import degrees_between
@@ -19,6 +20,7 @@ from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceEmbedding, fuse_embeddings, fusion_weights
+from mmhyperface.models.teacher import model_paths
 
 COLUMNS = "kappa", "norm", "aleatoric", "epistemic", "total", "pairwise_kl", "pairwise_degrees"
 # The direction is fixed beforehand, so a measure that points the wrong way scores under 0.5.
@@ -54,15 +56,19 @@ def _measure(
     return dict(found, unit=np.unique(units, return_inverse=True)[1])
 
 
-def uncertainty_to_file(
-    members: Sequence[str],
-    faces: FaceSet,
-    out: str,
-    samples: int,
-    non_faces: str | None,
-    skip_damaged: bool,
+def uncertainty(
+    members: Sequence[str | Path],
+    data: Data,
+    out: str | Path,
+    samples: int = 100_000,
+    non_faces: Data | None = None,
+    skip_damaged: bool = False,
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface uncertainty`` does, and return its summary."""
+    """Write each image's aleatoric and epistemic uncertainty to a CSV file, and return medians.
+
+    Given ``non_faces``, also measure how well each column tells those from the faces.
+    """
+    members, faces = model_paths(members), open_faces(data, check=not skip_damaged)
     check_target(out, *members, faces.source)
     if len(members) < 2:
         raise InputError("One model cannot disagree with itself. Give two members or more.")
@@ -75,7 +81,7 @@ def uncertainty_to_file(
     write_csv(out, ["name", *COLUMNS], zip(names, *(found[key] for key in COLUMNS), strict=True))
     varies = np.ptp(found["kappa"]) > 0 and np.ptp(found["aleatoric"]) > 0
     done: dict[str, Any] = dict(
-        out=out,
+        out=str(out),
         images=len(names),
         skipped=len(faces) - len(names),
         members=len(members),

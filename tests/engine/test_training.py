@@ -14,8 +14,7 @@ from helpers import (
     weights,
     write_config,
 )
-from mmengine.config import Config
-from mmengine.config import config as config_module
+from mmengine.config import Config, config as config_module
 from mmengine.runner import Runner
 
 from mmhyperface.engine.configs import load_config

@@ -38,7 +38,8 @@ def state():
 
 state()
 before, scope = state(), DefaultScope.get_current_instance()
-import mmhyperface.apis, mmhyperface.evaluation
+from mmhyperface.apis import *
+from mmhyperface.evaluation import *
 assert DefaultScope.get_current_instance() is scope
 print(state() == before)
 """

@@ -9,6 +9,7 @@ import numpy as np
 from mmhyperface.datasets.sources.bins import FaceBin
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, spread
 from mmhyperface.datasets.sources.folders import FaceFolder
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import CROP_SIZE
@@ -44,8 +45,9 @@ def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
     return found
 
 
-def inspect_faces(faces: FaceSet, max_images: int) -> dict[str, Any]:
+def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
     """Count images and people from every label, and decode up to ``max_images`` spread images."""
+    faces = open_faces(data, check=False)
     checked = spread(len(faces), max_images)
     found: dict[str, Any] = _check_images(faces, checked)
     found["unlabelled"] = np.flatnonzero(faces.labels == UNLABELLED)

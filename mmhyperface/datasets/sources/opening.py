@@ -11,9 +11,12 @@ from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
 
+Data = str | Path | FaceSet
+"""A folder of images, a list file, a pack or a ``.bin``; or what ``open_faces`` made of one."""
+
 
 def open_faces(
-    source: str | Path,
+    source: Data,
     root: str | Path | None = None,
     check: bool = True,
     landmarks: str | Path | None = None,
@@ -28,6 +31,8 @@ def open_faces(
     """
     if landmarks is not None:
         return AlignedFaces(open_faces(source, root, check), Path(landmarks).expanduser(), check)
+    if isinstance(source, FaceSet):
+        return source
     source = Path(source).expanduser()
     if (source / "train.rec").is_file():
         source /= "train.rec"

@@ -19,7 +19,7 @@ from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, s
 from mmhyperface.datasets.sources.recordio import RecordFile, write_record
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path, write_bytes
-from mmhyperface.io.images import CROP_SIZE, encode_image
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.io.tables import read_rows, whole_number
 from mmhyperface.progress import tracked
 
@@ -29,7 +29,7 @@ _EXACT_IN_FLOAT32 = 1 << 24
 def _decode_record(data: bytes) -> Any:
     """Decode by OpenCV, as MXNet does. Training waits on this, and Pillow takes twice as long."""
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        image: Any = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image)
     except cv2.error:
         return None
@@ -144,27 +144,3 @@ def write_pack(path: Path, images: Iterable[tuple[int, bytes]]) -> tuple[int, in
             text = f"{len(first_keys)},{CROP_SIZE},{CROP_SIZE}"
             write_bytes(path.with_name("property"), text.encode())
     return count, len(first_keys)
-
-
-def pack_faces(faces: FaceSet, out: str | Path, skip_damaged: bool) -> dict[str, Any]:
-    """Pack a labelled set. Upright 112×112 JPEG and PNG files go in as they are, others as PNG."""
-    path = Path(out) if Path(out).suffix == ".rec" else Path(out) / "train.rec"
-    if path.with_suffix(".idx").exists():
-        raise InputError(f"{path} exists already. Remove it and its index, or name another --out.")
-    faces.require_labels()
-
-    def images() -> Iterator[tuple[int, bytes]]:
-        for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
-            try:
-                image, data = faces.decode(index), faces.encoded(index)
-            except InputError:
-                if skip_damaged:
-                    continue
-                raise
-            usual = data.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in data[:256]
-            if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
-                data = encode_image(faces.read(index), ".png")
-            yield faces.label(index), data
-
-    count, classes = write_pack(path, images())
-    return dict(out=str(path), images=count, num_classes=classes, skipped=len(faces) - count)

@@ -140,7 +140,7 @@ def crop_photos(
     """
     resized = []
 
-    def crop(photo: Photo, points: np.ndarray) -> Crop:
+    def cut(photo: Photo, points: np.ndarray) -> Crop:
         image, faces = photo.load(), None
         if np.isnan(points).any():
             if landmarks is not None and detector is None:
@@ -160,7 +160,7 @@ def crop_photos(
 
     for photo, points in zip(photos, _points(landmarks, photos) if photos else (), strict=True):
         try:
-            done = crop(photo, points)
+            done = cut(photo, points)
         except InputError as error:
             done = Crop(photo, None, None, str(error))
         if done.error or (done.faces or 0) > 1:
@@ -177,11 +177,15 @@ def crop_photos(
         )
 
 
-def write_crops(
-    source: str, out: str, landmarks: str | None, detector: str | None
+def crop(
+    source: str | Path, out: str | Path, landmarks: Any = None, detector: str | Path | None = None
 ) -> dict[str, Any]:
-    """Do what ``mmhyperface crop`` does, and return its summary."""
-    if not landmarks and not detector:
+    """Write aligned crops of photos as PNG files in the folder ``out``.
+
+    ``landmarks`` and ``detector`` are as for ``FaceInferencer``. The result counts the ``crops``,
+    and names the photos that ``failed`` or that showed ``several_faces``.
+    """
+    if landmarks is None and not detector:
         raise InputError("To align photos, give their --landmarks or a --detector.")
     check_folder(Path(out), Path(source))
     photos, targets = list_photos(source), dict[Path, Photo]()
@@ -196,13 +200,13 @@ def write_crops(
         targets[target] = photo
     crops = crop_photos(photos, landmarks, Detector(detector) if detector else None)
     failed, several = {}, {}
-    for target, crop in zip(tracked(targets, "Cropping"), crops, strict=True):
-        if crop.image is None:
-            failed[crop.photo.name] = crop.error
+    for target, done in zip(tracked(targets, "Cropping"), crops, strict=True):
+        if done.image is None:
+            failed[done.photo.name] = done.error
             continue
-        write_bytes(target, encode_image(crop.image, ".png"))
-        if (crop.faces or 0) > 1:
-            several[crop.photo.name] = crop.faces
+        write_bytes(target, encode_image(done.image, ".png"))
+        if (done.faces or 0) > 1:
+            several[done.photo.name] = done.faces
     if len(failed) == len(photos):
         raise InputError(f"No photo of {source} gave a crop. {next(iter(failed.values()))}")
-    return dict(out=out, crops=len(photos) - len(failed), failed=failed, several_faces=several)
+    return dict(out=str(out), crops=len(photos) - len(failed), failed=failed, several_faces=several)

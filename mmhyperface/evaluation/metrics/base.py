@@ -13,7 +13,8 @@ from mmengine.logging import print_log
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces, Part
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.evaluation.features import Settings
+from mmhyperface.evaluation.scores import scores_of
 from mmhyperface.io.embeddings import Embeddings
 
 Columns = dict[str, np.ndarray]
@@ -47,7 +48,7 @@ class FaceMetric(BaseMetric):
     """
 
     default_prefix = ""
-    similarities: tuple[str, ...] = "cosine", "mls"
+    pools = True
 
     def __init__(self, settings: Settings, prefix: str | None) -> None:
         super().__init__(prefix=prefix)
@@ -99,7 +100,9 @@ class FaceMetric(BaseMetric):
         self, name: str, embeddings: Embeddings, score: Callable[[Settings], dict[str, Any]]
     ) -> dict[str, dict[str, Any]]:
         results = {}
-        for similarity in (own for own in similarities_of(embeddings) if own in self.similarities):
+        for similarity in (
+            k for k, own in scores_of(embeddings).items() if own.pools or not self.pools
+        ):
             key = "/".join(filter(None, (self.prefix, name, similarity)))
             results[key] = score(replace(self.settings, similarity=similarity))
         return results

@@ -11,7 +11,7 @@ from mmengine.dist import all_gather_object, get_rank
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.megaface.protocol import MegaFace
-from mmhyperface.evaluation.features import Settings, load_features
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.metrics.base import Columns, FaceMetric, select, stack
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
 from mmhyperface.io.embeddings import Embeddings
@@ -108,7 +108,7 @@ class MegaFaceMetric(FaceMetric):
         assert self._protocol is not None
         scan = self._protocol.start(probes, settings)
         for block in self._stored(rows):
-            scan.add(load_features(block, settings))
+            scan.add(Features(block, settings).vectors())
         first, *others = all_gather_object(scan)
         for other in others:
             first.merge(other)

@@ -12,7 +12,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
-from mmhyperface.evaluation.features import Settings, kappa_of
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.metrics.base import Columns, FaceMetric
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
 from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs
@@ -45,7 +45,7 @@ class MLSMetric(FaceMetric):
             ``reject_share``, as the flags of ``mmhyperface score``.
     """
 
-    similarities = "cosine", "mls", "pfe"
+    pools = False
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ class MLSMetric(FaceMetric):
         result, scores, _ = score_pair_list(
             embeddings, pairs, source, settings, self.analysis, labels
         )
-        if self.reject and (kappa := kappa_of(embeddings, settings)) is not None:
+        if self.reject and (kappa := Features(embeddings, settings).kappa) is not None:
             kept = {f"{share:g}": surviving_pairs(pairs, kappa, share) for share in self.reject}
             result["eer_at_reject"] = {
                 k: error_of(scores[v], pairs.same[v]) for k, v in kept.items()

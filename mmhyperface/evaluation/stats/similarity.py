@@ -10,7 +10,6 @@ from torch.nn.functional import normalize
 
 from mmhyperface import vmf
 from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.structures.gaussian import gaussian_likelihood
 
 _PAIRS_AT_ONCE = 1 << 10
 _SCORES_AT_ONCE = 1 << 15
@@ -22,10 +21,7 @@ _MOST_COSINES_IN_FLOAT64 = 1 << 24
 
 
 class Vectors(NamedTuple):
-    """Directions of any length, ``(n, d)``, and for MLS their concentrations, ``(n,)``.
-
-    With PFE-G's precisions, ``(n, d)``, in place of κ, they are scored as Gaussians.
-    """
+    """Directions of any length, ``(n, d)``, and for MLS their concentrations, ``(n,)``."""
 
     mu: np.ndarray
     kappa: np.ndarray | None = None
@@ -100,13 +96,6 @@ def pair_likelihoods(pairs: Pairs, cosines: Any, kappa: Tensor, dim: int) -> Ten
 
 def score_pairs(pairs: Pairs, mu: np.ndarray, kappa: np.ndarray | None = None) -> np.ndarray:
     """Score each pair, ``(p,)``."""
-    if kappa is not None and kappa.ndim == 2:
-        unit, precision = _unit(mu), torch.from_numpy(kappa.astype(np.float64))
-        sides = (torch.from_numpy(s).split(_PAIRS_AT_ONCE) for s in (pairs.first, pairs.second))
-        parts = (
-            (unit[i], precision[i], unit[j], precision[j]) for i, j in zip(*sides, strict=True)
-        )
-        return torch.cat([gaussian_likelihood(*part) for part in parts]).numpy()
     cosines = pair_cosines(pairs, mu)
     if kappa is None:
         return cosines

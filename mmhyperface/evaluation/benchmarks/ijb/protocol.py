@@ -1,4 +1,4 @@
-"""IJB-A, IJB-B and IJB-C: templates, compared 1:1 and searched 1:N."""
+"""Pooling the templates, and scoring them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.ijb import lists as ijb
 from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool, single_image_pairs
-from mmhyperface.evaluation.features import Settings, feature_blocks, load_features
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.stats.bootstrap import Measured, average
 from mmhyperface.evaluation.stats.identification import identify
 from mmhyperface.evaluation.stats.pairs import Pairs, people_of
@@ -47,7 +47,7 @@ class _Benchmark:
                 )
 
     def _pool(self, embeddings: Embeddings, settings: Settings, templates: Templates) -> Vectors:
-        blocks, fusion = feature_blocks(embeddings, settings), settings.pooling == "fusion"
+        blocks, fusion = Features(embeddings, settings).blocks(), settings.pooling == "fusion"
         pooled = pool(templates, blocks, self._weights, fusion, settings.reduce)
         return pooled if settings.similarity == "mls" else Vectors(pooled.mu)
 
@@ -68,8 +68,8 @@ def _analyse(
         people[templates.image] = subjects[templates.template]
         drawn.append(single_image_pairs(templates, pairs, _SINGLE_PAIRS_OF_A_KIND // len(parts)))
     singles = Pairs.join(drawn)
-    scores = score_pairs(singles, *load_features(embeddings, settings))
-    return analysis.run(embeddings, settings, singles, scores, people)
+    features = Features(embeddings, settings)
+    return analysis.run(features, singles, features.compare(singles), people)
 
 
 def _mean_search(parts: Sequence[Measured]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""MegaFace: FaceScrub's probes among up to a million distractors."""
+"""Which probes and distractors count, and their scoring."""
 
 import posixpath
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from mmhyperface.evaluation.benchmarks.megaface.files import (
     write_features,
 )
 from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan, replace_noisy
-from mmhyperface.evaluation.features import Settings, feature_blocks, load_features
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.summary import FARS
 from mmhyperface.io.embeddings import Embeddings
@@ -89,7 +89,7 @@ class MegaFace:
         self.counted = (self._paths != "") & ~self._noisy
 
     def _clean_probes(self, probes: Embeddings, settings: Settings) -> Vectors:
-        listed = load_features(probes, settings).select(self._probes)
+        listed = Features(probes, settings).vectors().select(self._probes)
         return replace_noisy(listed, self._people, self._noisy_probes)
 
     def start(self, probes: Embeddings, settings: Settings) -> DistractorScan:
@@ -122,7 +122,7 @@ class MegaFace:
         """Stream the distractors past the probes."""
         settings = _settled(probes, distractors, settings)
         scan, start = self.start(probes, settings), 0
-        for block in feature_blocks(distractors, settings):
+        for block in Features(distractors, settings).blocks():
             own, start = self.counted[start : start + len(block.mu)], start + len(block.mu)
             scan.add((block if settings.similarity == "mls" else Vectors(block.mu)).select(own))
         result = self.finish(scan, probes, settings)
@@ -141,7 +141,7 @@ class MegaFace:
 
         mu, start = self._clean_probes(probes, settings).mu, 0
         write_features(out / "facescrub", self._probe_paths, marked(mu, np.zeros(len(mu))), name)
-        for mu, _ in feature_blocks(distractors, settings):
+        for mu, _ in Features(distractors, settings).blocks():
             own, start = slice(start, start + len(mu)), start + len(mu)
             listed = self._paths[own] != ""
             features = marked(mu, self._noisy[own])[listed]

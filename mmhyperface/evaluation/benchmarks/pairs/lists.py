@@ -13,6 +13,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.bins import FaceBin, is_bin, read_bin
 from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.evaluation.stats.pairs import Pairs, balanced_pairs
 from mmhyperface.evaluation.stats.verification import FOLDS
@@ -82,8 +83,9 @@ def write_pairs(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
     write_bytes(path, text.getvalue().encode())
 
 
-def draw_pairs(faces: FaceSet, out: str, count: int, seed: int) -> dict[str, Any]:
-    """Do what ``mmhyperface pairs`` does, and return its summary."""
+def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) -> dict[str, Any]:
+    """Write a balanced list of up to ``count`` pairs of labelled faces, in ten folds."""
+    faces = open_faces(data)
     check_target(out, faces.source)
     faces.require_labels()
     with located(faces.source):
@@ -92,7 +94,7 @@ def draw_pairs(faces: FaceSet, out: str, count: int, seed: int) -> dict[str, Any
         message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
         warnings.warn(message, InputWarning, stacklevel=1)
     write_pairs(out, drawn, faces.names)
-    return dict(out=out, pairs=len(drawn.same), seed=seed)
+    return dict(out=str(out), pairs=len(drawn.same), seed=seed)
 
 
 def consecutive_pairs(same: np.ndarray, names: Sequence[str], source: str | Path) -> Pairs:

@@ -1,4 +1,4 @@
-"""LFW and its kin: pairs of images in ten folds."""
+"""Scoring a list of pairs."""
 
 import posixpath
 from collections.abc import Sequence
@@ -10,9 +10,8 @@ import numpy as np
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import consecutive_pairs, read_pairs
-from mmhyperface.evaluation.features import Settings, load_features
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.stats.pairs import Pairs, paired_people, people_of
-from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.summary import verify_pairs
 from mmhyperface.io.columns import person_names
 from mmhyperface.io.embeddings import Embeddings
@@ -64,16 +63,15 @@ def score_pair_list(
         analysis: What to add.
         labels: Each image's person, if it is known; otherwise it is inferred for the intervals.
     """
-    settings = settings.settled(embeddings)
-    vectors = load_features(embeddings, settings)
-    scores = score_pairs(pairs, *vectors)
+    features = Features(embeddings, settings)
+    settings, scores = features.settings, features.compare(pairs)
     if labels is None:
-        labels = infer_people(pairs, embeddings.names, vectors.mu)
+        labels = infer_people(pairs, embeddings.names, features.mu)
     people = paired_people(pairs, labels)
     with located(source):
         figures = verify_pairs(pairs, scores, people, settings.reading).result()
     figures["people"] = int(people.max()) + 1
     if analysis:
-        figures.update(analysis.run(embeddings, settings, pairs, scores, people))
+        figures.update(analysis.run(features, pairs, scores, people))
     result = settings.result(embeddings, figures, pair_list=str(source), grid=settings.reading.grid)
     return Scored(result, scores, people)

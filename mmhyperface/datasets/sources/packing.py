@@ -1,0 +1,38 @@
+"""Writing any set of faces as a RecordIO pack."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.datasets.sources.opening import Data, open_faces
+from mmhyperface.datasets.sources.packs import write_pack
+from mmhyperface.errors import InputError
+from mmhyperface.io.images import CROP_SIZE, encode_image
+from mmhyperface.progress import tracked
+
+
+def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, Any]:
+    """Pack a labelled set. Upright 112×112 JPEG and PNG files go in as they are, others as PNG."""
+    path = Path(out) if Path(out).suffix == ".rec" else Path(out) / "train.rec"
+    if path.with_suffix(".idx").exists():
+        raise InputError(f"{path} exists already. Remove it and its index, or name another --out.")
+    faces = open_faces(data, check=not skip_damaged)
+    faces.require_labels()
+
+    def images() -> Iterator[tuple[int, bytes]]:
+        for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
+            try:
+                image, stored = faces.decode(index), faces.encoded(index)
+            except InputError:
+                if skip_damaged:
+                    continue
+                raise
+            usual = stored.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in stored[:256]
+            if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
+                stored = encode_image(faces.read(index), ".png")
+            yield faces.label(index), stored
+
+    count, classes = write_pack(path, images())
+    return dict(out=str(path), images=count, num_classes=classes, skipped=len(faces) - count)

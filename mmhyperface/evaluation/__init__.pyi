@@ -1,0 +1,5 @@
+from mmhyperface.evaluation.metrics import (
+    IJBMetric as IJBMetric,
+    MegaFaceMetric as MegaFaceMetric,
+    MLSMetric as MLSMetric,
+)
