@@ -24,11 +24,11 @@ from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
 from mmhyperface.evaluation.stats.centers import leave_one_out_centers
 from mmhyperface.evaluation.stats.comparison import compare_runs
-from mmhyperface.evaluation.stats.gains import mixed_pairs
-from mmhyperface.evaluation.stats.tempering import fit_tempering, tempered
+from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.models import RvMFHead, load_recognizer
 from mmhyperface.models.baselines import PFEGHead
+from mmhyperface.structures.tempering import tempered
 from mmhyperface.visualization.tables import comparison_markdown
 from mmhyperface.workflows import kappa_fitting as fitting
 
@@ -78,14 +78,14 @@ def fit_heads(model: Any, data: Path) -> dict[str, list[tuple[RvMFHead, Any]]]:
     indices, views = fitting.run_network(model, faces, asked, skip_damaged=False)
     labels = torch.from_numpy(faces.labels[indices]).long()
     held, fitted = fitting.split_people(labels, faces)
-    features, mu, norm = (column[held].flatten(0, 1) for column in views)
-    pairs = mixed_pairs(labels[held].numpy(), fitting.VIEWS)["mixed"]
+    features, _, norm = (column[held].flatten(0, 1) for column in views)
+    mu, people = views.mu[held].numpy(), labels[held].numpy()
     views, heads = fitting.Views(*(column[fitted] for column in views)), dict[str, Any]()
     for method in ("κ", "PFE-v", "PFE-G"):
         for seed in range(SEEDS):
             head = fit_head(method, views, labels[fitted], seed)
-            kappa = fitting.predict(head, features, norm)
-            tempering = fit_tempering(pairs, mu.numpy(), kappa) if head.gives_kappa else None
+            kappa = fitting.predict(head, features, norm).reshape(len(mu), -1)
+            tempering = fit_tempering(mu, kappa, people) if head.gives_kappa else None
             heads.setdefault(method, []).append((head, tempering))
     return heads
 

@@ -10,6 +10,7 @@ import argparse
 import csv
 import tempfile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -74,7 +75,7 @@ def gallery(model: str, data: Path, folder: Path) -> None:
             mu, kappa = ([face[key] for _, face in own] for key in ("mu", "kappa"))
             best = known.match(mu, kappa, k=1)
             hits = (
-                match["score"] > known.threshold and person in ("", match["person"])
+                match["score"] > cast(float, known.threshold) and person in ("", match["person"])
                 for (person, _), (match,) in zip(own, best, strict=True)
             )
             rates.append(f"{sum(hits) / len(own):.2%} of {len(own)}")

@@ -32,7 +32,7 @@ def our_normalizer(stage: Stage) -> None:
 
 
 def normalizer_in_training(stage: Stage) -> None:
-    from mmhyperface.compat import keep_freed_memory
+    from mmhyperface.compat.memory import keep_freed_memory
 
     keep_freed_memory()
     our_normalizer(stage)

@@ -145,7 +145,7 @@ def their_step(network: str, stage: Stage) -> None:
 def our_batches(stage: Stage) -> None:
     from mmengine.registry import init_default_scope
 
-    from mmhyperface.compat import keep_freed_memory
+    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.engine import FaceRunner
 
     init_default_scope("mmhyperface")
@@ -163,11 +163,11 @@ def bare_decoding(stage: Stage) -> None:
 
 def _write_recognizer(folder: Path) -> None:
     from mmhyperface.models import FaceRecognizer
-    from mmhyperface.models.storage import attach_classifier, save_recognizer
+    from mmhyperface.models.storage import save_recognizer
 
     write_faces(folder, 2 * SMALL_BATCH)
     model = FaceRecognizer(**NETWORKS["iresnet18"])
-    attach_classifier(model, torch.randn(CLASSES, model.dim))
+    model.set_classifier({"head.weight": torch.randn(CLASSES, model.dim)})
     save_recognizer(folder / "model.pth", model)
 
 
@@ -182,7 +182,7 @@ def kappa_step(stage: Stage) -> None:
 
 @torch.no_grad()
 def frozen_forward(stage: Stage) -> None:
-    from mmhyperface.compat import keep_freed_memory
+    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.models import load_recognizer
 
     keep_freed_memory()
@@ -199,7 +199,7 @@ def _write_teachers(folder: Path) -> None:
     for number in range(5):
         backbone = dict(type="mmpretrain.ResNet", depth=34)
         member = FaceRecognizer(backbone, kappa_head=dict(type="RvMFHead"))
-        member.inherited_space = "benchmark"
+        member.join_space("benchmark")
         save_recognizer(folder / f"{number}.pth", member)
 
 
@@ -218,7 +218,7 @@ def distillation_step(cached: bool, stage: Stage) -> None:
 
 def student_step(stage: Stage) -> None:
     """The student with its κ head and its optimiser, but no data, no Runner and a token loss."""
-    from mmhyperface.compat import keep_freed_memory
+    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.models import FaceRecognizer
 
     keep_freed_memory()

@@ -5,8 +5,7 @@ from mmengine.registry import Registry
 
 from mmhyperface import compat
 
-compat.allow_config_inheritance()
-compat.skip_broken_multimodal_models()
+compat.fix_upstream()
 
 
 def _child(parent: Registry, *modules: str) -> Registry:

@@ -9,7 +9,8 @@ from mmengine.optim import OptimWrapper
 from torch import nn
 from torch.nn.functional import normalize
 
-from mmhyperface.compat import CpuAmpOptimWrapper, CpuDistributedDataParallel, leave_group
+from mmhyperface.compat.amp import CpuAmpOptimWrapper
+from mmhyperface.compat.distributed import CpuDistributedDataParallel, leave_group
 from mmhyperface.engine.optim import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
 
@@ -66,7 +67,7 @@ def train(sharded, optimizer, settings):
             wrapper.step()
             wrapper.zero_grad()
         losses.append(loss.detach())
-    weight = sharding.gather_head(net.head, False)[0] if sharded else net.head.weight
+    weight = sharding.gather_head(net.head)[0] if sharded else net.head.weight
     scale = wrapper.loss_scaler.get_scale() if "dtype" in settings else 512.0
     assert scale == 512
     return torch.stack(losses), net.linear.weight, weight

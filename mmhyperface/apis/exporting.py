@@ -16,8 +16,9 @@ from mmhyperface.io.calibration import check_model, rule_of
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models import FaceRecognizer, load_recognizer
+from mmhyperface.models import load_recognizer
 from mmhyperface.models.backbones.onnx import OnnxBackbone, open_session
+from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
 
 FORMAT_VERSION = 1
@@ -29,7 +30,7 @@ _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
 class _Front(nn.Module):
     """From arcface_torch's input to the backbone's."""
 
-    def __init__(self, model: FaceRecognizer) -> None:
+    def __init__(self, model: Recognizer) -> None:
         super().__init__()
         self.preprocess = model.preprocess
 
@@ -40,7 +41,7 @@ class _Front(nn.Module):
 class _Back(nn.Module):
     """From the images or, for a backbone that is ONNX already, from its output."""
 
-    def __init__(self, model: FaceRecognizer) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
@@ -70,7 +71,7 @@ def _trace(onnx: Any, module: nn.Module, example: Tensor, source: str, outputs: 
     return onnx.load_from_string(buffer.getvalue())
 
 
-def _spliced(onnx: Any, model: FaceRecognizer, example: Tensor, outputs: list[str]) -> Any:
+def _spliced(onnx: Any, model: Any, example: Tensor, outputs: list[str]) -> Any:
     """Put our own parts before and after an ONNX backbone's graph."""
     front = _trace(onnx, _Front(model), example, "data", ["front_output"])
     back = _trace(onnx, _Back(model), torch.ones(2, model.feature_shape[0]), "back_input", outputs)
@@ -91,7 +92,7 @@ def _spliced(onnx: Any, model: FaceRecognizer, example: Tensor, outputs: list[st
     return whole
 
 
-def _metadata(model: FaceRecognizer) -> dict[str, str]:
+def _metadata(model: Recognizer) -> dict[str, str]:
     preprocessing = dict(size=[CROP_SIZE] * 2, layout="NCHW", channel_order="rgb")
     fields: dict[str, Any] = dict(
         model.identity(),
@@ -110,7 +111,7 @@ def _metadata(model: FaceRecognizer) -> dict[str, str]:
     }
 
 
-def _differences(model: FaceRecognizer, graph: bytes, images: Tensor) -> dict[str, float]:
+def _differences(model: Recognizer, graph: bytes, images: Tensor) -> dict[str, float]:
     """Return the largest error of μ, and the largest relative error of κ."""
     session, worst = open_session(graph, "the exported graph"), dict[str, float]()
     for batch in images.split([1, len(images) - 1]):
@@ -140,7 +141,7 @@ def export_onnx(model: str | Path, out: str | Path) -> dict[str, Any]:
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
     example = torch.zeros(2, 3, CROP_SIZE, CROP_SIZE)
     try:
-        if isinstance(network.backbone, OnnxBackbone):
+        if isinstance(getattr(network, "backbone", None), OnnxBackbone):
             graph = _spliced(onnx, network, example, outputs)
         else:
             graph = _trace(onnx, _Back(network), example, "data", outputs)

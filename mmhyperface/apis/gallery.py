@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from mmhyperface.apis.inferencer import Face, FaceInferencer
+from mmhyperface.apis.inferencer import FaceInferencer
 from mmhyperface.datasets.sources.photos import person_name
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.evaluation.search import Match, rank, search_exactly, unknown_threshold
+from mmhyperface.evaluation.search import rank, search_exactly, unknown_threshold
 from mmhyperface.io.calibration import check_model
 from mmhyperface.io.gallery import GalleryFile
+from mmhyperface.structures.results import Face, Match
 
 _LONGEST_NAME = 200
 
@@ -190,7 +191,7 @@ class Gallery:
                 "or a higher FPIR."
             )
         people = [person_name(face["person"] or "") for face in usable.values()]
-        vectors = ([face[key] for face in usable.values()] for key in ("mu", "kappa_raw"))
+        vectors = zip(*((face["mu"], face["kappa_raw"]) for face in usable.values()), strict=True)
         self._change("set_strangers", fpir, people, list(usable), *vectors)
         left_out = len(faces) - len(usable)
         return dict(threshold=self.threshold, fpir=fpir, strangers=len(usable), left_out=left_out)

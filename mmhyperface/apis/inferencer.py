@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from mmengine.device import get_device
 
-from mmhyperface.compat import keep_freed_memory
+from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.photos import Crop, crop_photos, list_photos
 from mmhyperface.engine.inference import usual_batch_size
@@ -23,8 +23,9 @@ from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import progress_bar
 from mmhyperface.registry import INFERENCERS
+from mmhyperface.structures.identity import Identity
+from mmhyperface.structures.results import Face
 
-Face = dict[str, Any]
 _UNCALIBRATED = "The model is not calibrated; run 'mmhyperface calibrate'."
 
 
@@ -71,11 +72,11 @@ class FaceInferencer:
         if self.calibration is not None:
             source = calibration or f"The calibration in {model}"
             check_model(self.calibration, self.identity, source, "Calibrate this model.")
-            self.model.tempering = dict(self.calibration["tempering"])
+            self.model.tempering = self.calibration["tempering"].copy()
             self._rule = rule_of(self.calibration, flip)
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Identity:
         """The ``space_id``, the ``weights`` and the ``dim`` that stored vectors must share."""
         return self.model.identity()
 
@@ -90,11 +91,13 @@ class FaceInferencer:
             with evaluating(self.model):
                 arrays = self.model.embed_arrays(batch, self.flip)
         for photo, image, faces, error in crops:
-            face = dict.fromkeys(("mu", "kappa", "kappa_raw", "norm", "digest"))
+            face: Any = dict.fromkeys(("mu", "kappa", "kappa_raw", "norm", "digest"))
             if image is not None:
                 face.update({k: v[row] if v.ndim > 1 else float(v[row]) for k, v in arrays.items()})
                 face["digest"], row = hashlib.sha256(image.tobytes()).hexdigest()[:32], row + 1
-            yield dict(name=photo.name, person=photo.person, **face, faces=faces, error=error)
+            yield cast(
+                Face, dict(name=photo.name, person=photo.person, **face, faces=faces, error=error)
+            )
 
     def __call__(
         self,
@@ -155,7 +158,7 @@ class FaceInferencer:
                 usable, reason = None, "There is no κ floor; run 'mmhyperface calibrate'."
             elif reason is None:
                 usable, reason = True, f"Its κ reaches the floor of {self.kappa_floor:.4g}."
-            shown = {key: face[key] for key in ("name", "kappa", "faces")}
+            shown = dict(name=face["name"], kappa=face["kappa"], faces=face["faces"])
             answers.append(dict(shown, usable=usable, reason=reason))
         return answers
 

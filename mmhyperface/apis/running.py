@@ -18,7 +18,8 @@ from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_json
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models import load_recognizer
+from mmhyperface.models.teacher import load_model, model_paths
 
 Options = Mapping[str, Any] | None
 
@@ -72,7 +73,12 @@ def evaluate(
     The figures are returned and, given ``out``, written there as JSON.
     """
     with jobs.process_group():
-        figures = jobs.run_test(_config(config, work_dir, options), load_model(model))
+        cfg, paths = _config(config, work_dir, options), model_paths(model)
+        # mmpretrain's metrics read the classifier's predictions.
+        alone = len(paths) == 1 and cfg.get("default_scope") == "mmpretrain"
+        figures = jobs.run_test(
+            cfg, load_recognizer(paths[0], True) if alone else load_model(paths)
+        )
         if out and is_main_process():
             write_json(out, figures)
     return figures

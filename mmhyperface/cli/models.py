@@ -41,8 +41,9 @@ def add_commands(commands: Any) -> None:
     add_launcher(parser)
 
     parser = add_command(commands, "convert", convert, "ms1mv3_r50/model.pt --out r50.pth")
-    parser.add_argument("weights", help="arcface_torch's weights, its output folder, or an .onnx")
-    parser.add_argument("--out", required=True, help="the checkpoint to write")
+    parser.add_argument("weights", help="arcface_torch's file or folder, mmpretrain's, or an .onnx")
+    add_output(parser, "the checkpoint to write")
+    parser.add_argument("--config", help="for mmpretrain's weights, if they carry none")
     parser.add_argument("--channel-order", choices=["rgb", "bgr"], help="default: rgb")
     parser.add_argument("--mean", type=float, nargs="+", help="one or three (default: 127.5)")
     parser.add_argument("--std", type=float, nargs="+", help="one or three (default: 127.5)")
@@ -106,18 +107,19 @@ def embed(args: argparse.Namespace) -> Result:
 
 
 def convert(args: argparse.Namespace) -> Result:
-    """Turn arcface_torch's weights, or an insightface .onnx, into a checkpoint."""
+    """Turn arcface_torch's or mmpretrain's weights, or an insightface .onnx, into a checkpoint."""
     flags = {key: getattr(args, key) for key in ("channel_order", "mean", "std", "crop", "size")}
     preprocess = {k: v[0] if len(v) == 1 else v for k, v in flags.items() if v is not None}
     done = apis.convert(
-        args.weights, args.out, not args.no_classifier, args.num_classes, preprocess
+        args.weights, args.out, not args.no_classifier, args.num_classes, preprocess, args.config
     )
     classifier = (
         f"a classifier of {done['classes']:,} people" if done["classes"] else "no classifier"
     )
     parts = [
         f"{key}={pformat(done['model'][key], width=200, sort_dicts=False)},"
-        for key in ("backbone", "neck", "preprocess")
+        for key in ("type", "base", "backbone", "neck", "preprocess")
+        if key in done["model"]
     ]
     return done, "\n    ".join(
         [f"Wrote {args.out}, with {classifier}. In a config, its model has:", *parts]

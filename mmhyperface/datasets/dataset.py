@@ -6,8 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import mmengine.dataset
 import numpy as np
 import torch
+from mmengine.dataset import Compose
 from torch.utils.data import Dataset, default_collate
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
@@ -15,6 +17,7 @@ from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError
 from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS, TRANSFORMS
 
 _MOST_SKIPPED_IN_A_ROW = 100
@@ -24,7 +27,7 @@ Key = int | tuple[int, int]
 
 
 @contextmanager
-def _own_random_state() -> Iterator[None]:
+def own_random_state() -> Iterator[None]:
     state = np.random.get_state()
     try:
         yield
@@ -32,11 +35,22 @@ def _own_random_state() -> Iterator[None]:
         np.random.set_state(state)
 
 
+class _Sample(dict[str, Any]):
+    """One image's row of ``Samples``."""
+
+    def numpy(self) -> Any:
+        """What mmpretrain's ``browse_dataset.py`` draws."""
+        from mmpretrain.structures import DataSample
+
+        return DataSample().set_gt_label([self["label"]] * (self["label"] >= 0)).numpy()
+
+
 def collate_faces(items: Sequence[Any]) -> Any:
     """``default_collate``, leaving decoded images with their channels last, as networks want."""
-    first = items[0].get("inputs") if isinstance(items[0], dict) else None
-    if not (isinstance(first, torch.Tensor) and first.ndim == 3 and first.stride(0) == 1):
+    if not isinstance(items[0], dict):
         return default_collate(list(items))
+    if not isinstance(items[0].get("data_samples"), _Sample):  # torch's refuses a ``DataSample``.
+        return mmengine.dataset.default_collate(items)
     columns = {key: [item[key] for item in items] for key in items[0]}
     images = default_collate([image.permute(1, 2, 0) for image in columns.pop("inputs")])
     rest = {key: default_collate(column) for key, column in columns.items()}
@@ -71,7 +85,8 @@ class FaceDataset(Dataset):
         data_root: Without ``ann_file``, a folder with one folder a person, or with a
             ``train.rec``. With it, where that file and a list's paths are looked for.
         ann_file: A list of ``path label`` lines, a ``.rec`` or a ``.bin``.
-        pipeline: Transforms of ``results["img"]``, an RGB ``uint8`` array ``(112, 112, 3)``.
+        pipeline: Transforms of ``results["img"]``, an RGB ``uint8`` array ``(112, 112, 3)``. If
+            it ends in mmpretrain's ``PackInputs``, the items suit mmpretrain's own models.
         view: Draw this view of every image, always: for test sets with random damage.
         skip_damaged: Train on the next image in place of one that cannot be read. The log
             counts them.
@@ -95,10 +110,18 @@ class FaceDataset(Dataset):
         self._set_up(pipeline, view, skip_damaged)
 
     def _set_up(self, pipeline: Sequence[Any], view: int | None, skip_damaged: bool) -> None:
-        self.transforms = [step if callable(step) else TRANSFORMS.build(step) for step in pipeline]
+        self.transforms = [s if callable(s) else build_part(s, TRANSFORMS) for s in pipeline]
         self.view, self.skip_damaged = view, skip_damaged
         self.num_classes: int | None = None
         self.cache: TeacherCache | None = None
+
+    @property
+    def transforms(self) -> list[Any]:
+        return self.pipeline.transforms
+
+    @transforms.setter
+    def transforms(self, steps: list[Any]) -> None:
+        self.pipeline = Compose(steps)
 
     @property
     def metainfo(self) -> dict[str, Any]:
@@ -106,6 +129,9 @@ class FaceDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self.faces)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Key) -> dict[str, Any]:
         return self.__getitems__([key])[0]
@@ -115,7 +141,7 @@ class FaceDataset(Dataset):
         views = [key if isinstance(key, tuple) else (key, drawn) for key in keys]
         # Decoding in one run keeps the decoder and the transforms from evicting each other.
         images = [self._read(index) for index, _ in views]
-        with _own_random_state():
+        with own_random_state():
             return [self._item(*view, *image) for view, image in zip(views, images, strict=True)]
 
     def _read(self, index: int) -> tuple[int, np.ndarray]:
@@ -126,10 +152,10 @@ class FaceDataset(Dataset):
         return index, self.faces.read(index)
 
     def _item(self, asked: int, view: int, index: int, image: np.ndarray) -> dict[str, Any]:
-        results, label = dict(img=image), self.faces.label(index)
+        label = self.faces.label(index)
         self.check_label(index, label)
         view = view if self.view is None else self.view
-        samples: dict[str, Any] = dict(label=label, index=index)
+        samples = _Sample(label=label, index=index)
         if self.skip_damaged:
             samples["skipped"] = -1 if index == asked else asked
         if self.cache is not None:
@@ -138,8 +164,9 @@ class FaceDataset(Dataset):
             samples["teacher_kappa"] = np.float32(kappa)
         if self.transforms:
             np.random.seed([index, *divmod(view, 1 << 32)])
-        for transform in self.transforms:
-            results = transform(results)
+        results = self.pipeline(dict(img=image, gt_label=label, sample_idx=index))
+        if "inputs" in results:  # Packed for one of mmpretrain's models, which expect BGR.
+            return dict(results, inputs=results["inputs"].flip(0))
         inputs = torch.from_numpy(np.ascontiguousarray(results["img"]).transpose(2, 0, 1))
         return dict(inputs=inputs, data_samples=samples)
 

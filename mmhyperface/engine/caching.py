@@ -73,7 +73,12 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
 def fill_cache(model: Distiller, loader: DataLoader) -> int:
     """Check the cache and write what it lacks, sharing the work; return the new shards."""
     cache, dataset = model.cache, loader.dataset
-    assert cache is not None and isinstance(dataset, FaceDataset)
+    assert cache is not None
+    if not isinstance(dataset, FaceDataset) or not isinstance(dataset[0, 0]["data_samples"], dict):
+        raise InputError(
+            "A teacher cache must replay each image's views, which only a FaceDataset without "
+            "PackInputs can. Use one, or remove model.cache."
+        )
     origin = _origin(model, dataset)
     if cache.manifest is None:
         barrier()  # Everyone has seen that there is none.

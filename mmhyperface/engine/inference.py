@@ -8,7 +8,8 @@ import torch
 from mmengine.device import get_device
 from torch.utils.data import DataLoader, Dataset
 
-from mmhyperface.compat import keep_freed_memory, on_cpu
+from mmhyperface.compat.distributed import on_cpu
+from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import FaceModel, evaluating

@@ -11,8 +11,10 @@ from mmengine.config import Config
 from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
-from mmhyperface import compat
+from mmhyperface.compat.configs import formatted_once
+from mmhyperface.compat.distributed import leave_group, start_group
 from mmhyperface.errors import InputError
+from mmhyperface.models import StockRecognizer
 from mmhyperface.models.base import FaceModel
 from mmhyperface.registry import RUNNERS
 
@@ -40,7 +42,7 @@ def require(cfg: Config, *keys: str) -> None:
 
 
 def complete(cfg: Config) -> Config:
-    cfg = copy.deepcopy(cfg)
+    cfg = formatted_once(copy.deepcopy(cfg))
     stem = Path(cfg.filename or "run").stem
     cfg.work_dir = str(cfg.get("work_dir") or Path("work_dirs") / stem)
     cfg.setdefault("default_scope", "mmhyperface")
@@ -54,10 +56,10 @@ def process_group(launcher: str = "none") -> Iterator[None]:
     """Join the other processes, or let a runner do so; on success, wait for them and leave."""
     opened_before = is_distributed()
     if launcher != "none" and not opened_before:
-        compat.start_group(launcher, {})
+        start_group(launcher)
     yield
     if is_distributed() and not opened_before:
-        compat.leave_group()
+        leave_group()
 
 
 def latest_checkpoint(work_dir: str | Path) -> str | None:
@@ -81,11 +83,18 @@ def build_trainer(cfg: Config) -> Runner:
 
 
 def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
-    """Score a model on a config's test set. Of its own model, only ``flip_test`` counts."""
+    """Score a model on a config's test set. Of its own model, only how it is tested counts."""
     require(cfg, "test_dataloader", "test_evaluator")
     cfg = complete(cfg)
     own = cfg.get("model") or {}
-    model.flip_test = own.get("student", own).get("flip_test", True)
+    own = own.get("student", own)
+    model.flip_test = own.get("flip_test", model.flip_test)
+    if isinstance(model, StockRecognizer) and hasattr(
+        stock := model.stock, "prototype"
+    ):  # A retriever's gallery.
+        stock.prototype = own.get("base", dict(model=own))["model"].get(
+            "prototype", stock.prototype
+        )
     runner = RUNNERS.get(cfg.get("runner_type", "FaceRunner"))(
         model=model,
         work_dir=cfg.work_dir,

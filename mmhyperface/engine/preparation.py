@@ -4,19 +4,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from mmengine.logging import print_log
 from torch import Tensor
 
-from mmhyperface.datasets.dataset import FaceDataset
-from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.access import count_people, probe, source_of
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.centers import center_rank
-from mmhyperface.io.checkpoints import RECORD, part_of
-from mmhyperface.models import BEADistiller, FaceRecognizer, load_recognizer
+from mmhyperface.models import BEADistiller, MarginHead, load_recognizer
 from mmhyperface.models.base import evaluating
+from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.models.recognizer import MU_PARTS
-from mmhyperface.models.storage import check_fit, make_room_for_rotation
+from mmhyperface.models.recognizer import Recognizer
 
 PROBE_IMAGES = 256
 
@@ -26,64 +23,17 @@ def unwrap(model: Any) -> Any:
     return getattr(model, "module", model)
 
 
-def recognizer_of(model: Any) -> FaceRecognizer:
+def recognizer_of(model: Any) -> Recognizer:
     """Return the recogniser that a run trains and saves."""
     model = unwrap(model)
     return getattr(model, "student", model)
 
 
-def fit_weights(model: FaceRecognizer, checkpoint: dict[str, Any], exact: bool) -> set[str]:
-    """Complete an earlier stage's weights for ``model``, and return the parts that they bring.
-
-    Unless ``exact``, a stage may add or drop a head, and start a new classifier for new people.
-    """
-    given = checkpoint["state_dict"]
-    make_room_for_rotation(model, given)
-    own = model.state_dict()
-    wanted = dict(own)
-    if model.head is not None:  # A sharded one is not in the state dict.
-        wanted["head.weight"] = torch.empty(model.head.shape, device="meta")
-    parts = {"head", "kappa_head"}
-    if not exact:
-        parts = {part for part in parts if part_of(given, part) and part_of(wanted, part)}
-    if not exact and "head" in parts and model.head is not None:
-        resized = given["head.weight"].shape != model.head.shape
-        if model.head.centers_from or (resized and not model.head.frozen):
-            print_log("The checkpoint's classifier is not used.", "current")
-            parts.remove("head")
-        elif resized:
-            raise InputError(
-                "it has centres for {} people in {} dimensions, and the model needs {} in {}. "
-                "Use the data and the settings that it was trained with.".format(
-                    *given["head.weight"].shape, *model.head.shape
-                )
-            )
-    parts |= set(MU_PARTS)
-    check_fit(part_of(given, *parts), part_of(wanted, *parts), "the checkpoint")
-    stored, settings = checkpoint[RECORD]["model"].get("preprocess"), model.preprocess.settings
-    if stored != settings and (exact or not model.trains_mu):
+def check_class_count(source: str, centers: int, data: object, people: int, remedy: str) -> None:
+    if people > centers:
         raise InputError(
-            f"the checkpoint was trained with preprocess={stored} and the config has {settings}, "
-            "which would change every embedding. Set the model's preprocess to the former."
-        )
-    checkpoint["state_dict"] = {**own, **part_of(given, *parts)}
-    return parts
-
-
-def check_labels(dataset: FaceDataset, num_classes: int) -> None:
-    """Check what can be checked without reading a large pack; the rest is checked as it loads."""
-    faces = dataset.faces
-    faces.require_labels()
-    dataset.num_classes = num_classes
-    index = faces.highest_labelled()
-    dataset.check_label(index, faces.label(index))
-
-
-def check_class_count(source: str, centers: int, faces: FaceSet, remedy: str) -> None:
-    if (people := faces.label(faces.highest_labelled()) + 1) > centers:
-        raise InputError(
-            f"{source} has centres for {centers} people, and {faces.source} has "
-            f"{people}. Is a classifier shard missing? Otherwise, {remedy}."
+            f"{source} has centres for {centers} people, and {data} has {people}. Is a classifier "
+            f"shard missing? Otherwise, {remedy}."
         )
 
 
@@ -98,46 +48,55 @@ def check_landing(rank: float, lowest: float, what: str, remedy: str) -> None:
         )
 
 
-def _probe(model: FaceRecognizer, batches: Iterable[Any]) -> tuple[Tensor, Tensor, Tensor]:
+def _probe(model: Recognizer, batches: Iterable[Any]) -> tuple[Tensor, Tensor, Tensor]:
     """Return μ, the own centre and the label of each image."""
-    assert model.head is not None
     columns = []
     with evaluating(model):
         for batch in map(model.data_preprocessor, batches):
-            labels = batch["data_samples"]["label"]
-            columns.append((model.embed(batch["inputs"]).mu, model.head.centers(labels), labels))
+            labels = labels_of(samples := batch["data_samples"])
+            mu = model.embed_batch(batch["inputs"], samples).mu
+            columns.append((mu, model.centers_of(labels, mu), labels))
     mu, centers, labels = (torch.cat(column) for column in zip(*columns, strict=True))
     return mu, centers, labels
 
 
-def own_center_rank(model: FaceRecognizer, batches: Iterable[Any]) -> float:
+def own_center_rank(model: Recognizer, batches: Iterable[Any]) -> float:
     """Measure how well a model's classifier fits some clean, labelled images."""
     return center_rank(*_probe(model, batches))
 
 
-def share_centers(model: FaceRecognizer, path: str, dataset: FaceDataset) -> FaceRecognizer:
-    """Take another checkpoint's classifier and space; return that checkpoint's model."""
-    assert model.head is not None
+def share_centers(model: Recognizer, path: str, dataset: Any, bound: bool) -> Recognizer:
+    """Take another checkpoint's classifier and space; return that checkpoint's model.
+
+    A ``bound`` model is held in its space by a teacher or by frozen weights, and cannot move.
+    """
     owner = load_recognizer(path, classifier=True)
-    if owner.head is None:
+    if not (shape := (owner.num_classes, owner.dim))[0]:
         raise InputError(f"{path} holds no classifier. Set centers_from to one that does.")
-    check_class_count(path, owner.head.num_classes, dataset.faces, "use the data it was trained on")
-    if owner.head.shape != model.head.shape:
+    remedy = "use the data it was trained on"
+    check_class_count(path, shape[0], source_of(dataset), count_people(dataset), remedy)
+    if shape != model.head.shape:
         raise InputError(
             "{} has centres for {} people in {} dimensions, and this model needs {} in {}. Set "
             "num_classes and the neck's out_channels to match.".format(
-                path, *owner.head.shape, *model.head.shape
+                path, *shape, *model.head.shape
             )
         )
-    model.head.load_centers(owner.head.weight)
-    model.inherited_space = owner.space_id
+    if not bound:
+        model.join_space(owner.space_id)
+    elif model.space_id != owner.space_id:
+        raise InputError(
+            f"{path} lives in another space than this model. Set centers_from to the checkpoint "
+            "whose classifier it was trained against."
+        )
+    ours = isinstance(owner.head, MarginHead)
+    model.head.load_centers(owner.head.weight if ours else owner.centers_of(torch.arange(shape[0])))
     return owner.to(model.device)
 
 
-def start_kappa(model: Any, dataset: FaceDataset) -> float:
+def start_kappa(model: Any, dataset: Any) -> float:
     """Start a new κ head at the teacher's typical κ, or at the likeliest one for the centres."""
-    recognizer, batches = recognizer_of(model), dataset.probe(PROBE_IMAGES)
-    assert recognizer.kappa_head is not None
+    recognizer, batches = recognizer_of(model), probe(dataset, PROBE_IMAGES)
     if isinstance(model, BEADistiller):
         moved = map(model.data_preprocessor, batches)
         kappa = float(

@@ -7,12 +7,12 @@ import torch
 
 from mmhyperface import vmf
 from mmhyperface.evaluation.stats.calibration import stranger_threshold
-from mmhyperface.evaluation.stats.tempering import tempered
 from mmhyperface.io.gallery import GalleryFile
+from mmhyperface.structures.results import Match
+from mmhyperface.structures.tempering import tempered
 from mmhyperface.vmf._search import TopK
 
 _QUERIES_AT_ONCE = 256
-Match = dict[str, Any]
 
 
 def _temper(file: GalleryFile, kappa: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ def rank(
         for rows in np.split(np.arange(len(query)), (own >= 0).sum(axis=1).cumsum()[:-1]):
             best = rows[np.argsort(-scores[rows], kind="stable")[:k]]
             ranked.append(
-                [dict(person=people[n], score=scores[n].item(), cosine=cosines[n]) for n in best]
+                [Match(person=people[n], score=scores[n].item(), cosine=cosines[n]) for n in best]
             )
     return ranked
 

@@ -8,7 +8,7 @@ from typing import Any
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint
 from mmhyperface.io.text import read_json
-from mmhyperface.structures.rule import Rule
+from mmhyperface.structures.calibration import Calibration, Rule
 
 FORMAT_VERSION = 1
 VIEWS = {True: "with_mirror", False: "without_mirror"}
@@ -34,7 +34,7 @@ def rule_of(calibration: Mapping[str, Any], flip: bool) -> Rule:
     return Rule(*(calibration[VIEWS[flip]][field] for field in Rule._fields))
 
 
-def checked(calibration: Any, source: Any) -> dict[str, Any]:
+def checked(calibration: Any, source: Any) -> Calibration:
     """Return a calibration, if it is whole and this release can read it."""
     try:
         if calibration["format_version"] > FORMAT_VERSION:
@@ -49,7 +49,7 @@ def checked(calibration: Any, source: Any) -> dict[str, Any]:
     raise InputError(f"{source} holds no whole calibration. Run 'mmhyperface calibrate'.")
 
 
-def read_calibration(path: str | Path) -> dict[str, Any]:
+def read_calibration(path: str | Path) -> Calibration:
     """Read a ``.json``, or a calibrated checkpoint."""
     path = Path(path).expanduser()
     if path.suffix.lower() != ".json":

@@ -1,6 +1,7 @@
 """Checkpoints: MMEngine's layout, in plain data, with a record that rebuilds the model.
 
-Every checkpoint opens with ``torch.load(path, weights_only=True)`` and no allow-list.
+Ours open with ``torch.load(path, weights_only=True)`` and no allow-list. Where no hook of ours
+was there to see to that, the model has left its record in the ``_metadata`` of its state dict.
 """
 
 import hashlib
@@ -14,16 +15,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import serialization
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path
+from mmhyperface.io.pickles import stand_ins, without_stand_ins
 
 FORMAT_VERSION = 1
 RECORD = "mmhyperface"
+METHOD_STATE = "distiller_state"
+"""A distiller's own weights, such as a discriminator's. Only resuming needs them."""
 _RECORD_FIELDS = {"format_version": int, "model": dict, "space_id": str, "tempering": dict}
 
 
-def read_tensors(path: str | Path) -> Any:
+def read_tensors(path: str | Path, mapped: bool = True) -> Any:
     """Load a torch file on the CPU, running no code from it. Tensors are read when used."""
     path = Path(path).expanduser()
     if not path.is_file():
@@ -32,7 +37,12 @@ def read_tensors(path: str | Path) -> Any:
             "first run the stage that writes it."
         )
     try:
-        return torch.load(str(path), "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        zipped = zipfile.is_zipfile(path)
+        names = serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
+        with serialization.safe_globals(stand_ins(names)):
+            return without_stand_ins(
+                torch.load(str(path), "cpu", weights_only=True, mmap=zipped and mapped)
+            )
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} holds more than tensors and plain data, or is no PyTorch file, so it was "
@@ -49,20 +59,38 @@ def read_tensors(path: str | Path) -> Any:
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load one of our checkpoints."""
-    checkpoint = read_tensors(path)
-    check_record(checkpoint, path)
+    if not find_record(checkpoint := read_tensors(path), path):
+        raise not_ours(path)
     return checkpoint
 
 
-def check_record(checkpoint: Any, source: str | Path) -> None:
-    """Stop unless this release can read the checkpoint."""
-    record = checkpoint.get(RECORD) if isinstance(checkpoint, dict) else None
-    if not isinstance(record, dict) or not isinstance(checkpoint.get("state_dict"), dict):
-        raise InputError(
-            f"{source} was not written by mmhyperface: it does not describe its model. Pass "
-            "arcface_torch's weights through 'mmhyperface convert'; name a backbone's weights "
-            "from elsewhere in its init_cfg."
-        )
+def not_ours(source: str | Path) -> InputError:
+    return InputError(
+        f"{source} was not written by mmhyperface: it does not describe its model. Pass it "
+        "through 'mmhyperface convert', or name a backbone's weights in its init_cfg."
+    )
+
+
+def take_recognizer(checkpoint: dict[str, Any], path: str) -> None:
+    """Leave the weights of the module at ``path`` in ``state_dict``, under their own names."""
+    prefix, state = f"{path}.", checkpoint["state_dict"]
+    if path:
+        own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+        checkpoint["state_dict"] = own
+        if rest := {k: v for k, v in state.items() if not k.startswith(prefix)}:
+            checkpoint[METHOD_STATE] = rest
+
+
+def find_record(checkpoint: Any, source: str | Path) -> bool:
+    """Say whether a checkpoint is ours, and bring it to the usual layout if it has another."""
+    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("state_dict"), dict):
+        return False
+    for path, noted in getattr(checkpoint["state_dict"], "_metadata", {}).items():
+        if RECORD in noted and RECORD not in checkpoint:
+            checkpoint[RECORD] = noted[RECORD]
+            take_recognizer(checkpoint, path)
+    if not isinstance(record := checkpoint.get(RECORD), dict):
+        return False
     if isinstance(version := record.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(
             f"{source} has checkpoint format {version}, and this release reads up to "
@@ -71,6 +99,7 @@ def check_record(checkpoint: Any, source: str | Path) -> None:
     for field, kind in _RECORD_FIELDS.items():
         if not isinstance(record.get(field), kind):
             raise InputError(f"{source} is damaged: it has no {field}. Use another copy.")
+    return True
 
 
 def write_checkpoint(path: str | Path, checkpoint: Mapping[str, Any]) -> None:
@@ -98,8 +127,3 @@ def digest_weights(state: Mapping[str, torch.Tensor], settings: Any = None) -> s
         digest.update(key.encode())
         digest.update(state[key].detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]
-
-
-def part_of(state: Mapping[str, torch.Tensor], *parts: str) -> dict[str, torch.Tensor]:
-    """Select the weights of some of a recogniser's parts."""
-    return {key: value for key, value in state.items() if key.partition(".")[0] in parts}

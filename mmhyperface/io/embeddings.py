@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 _ROWS_A_BLOCK = 1 << 13
 _VECTORS = ("mu", "raw_image", "raw_mirror", "precision")
 _NUMBERS = ("kappa", "kappa_image", "norm")
+ARRAYS = (*_VECTORS, *_NUMBERS, "kappa_raw")
+"""What a model may give for each image."""
 
 
 def write_embeddings(

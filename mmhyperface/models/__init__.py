@@ -1,15 +1,16 @@
 """Registered models and their parts."""
 
-from mmhyperface.models import baselines
+from mmhyperface.models import baselines, margins
 from mmhyperface.models.backbones import IResNet, MobileFaceNet, OnnxBackbone, PlainNet, resnet12
-from mmhyperface.models.base import FaceEmbedding
 from mmhyperface.models.distiller import BEADistiller
+from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.heads import MarginHead, PartialFCHead, RvMFHead
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
 from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck
-from mmhyperface.models.recognizer import FaceRecognizer
+from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import BEATeacher
+from mmhyperface.structures.embedding import FaceEmbedding
 
 __all__ = [
     "BEADistiller",
@@ -27,8 +28,10 @@ __all__ = [
     "PartialFCHead",
     "PlainNet",
     "RvMFHead",
+    "StockRecognizer",
     "VMFKLLoss",
     "baselines",
     "load_recognizer",
+    "margins",
     "resnet12",
 ]

@@ -1,5 +1,6 @@
 """BEA-KD: an ensemble distilled into one student."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,14 @@ from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.teacher_cache import TeacherCache
-from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples
-from mmhyperface.models.recognizer import FaceRecognizer
+from mmhyperface.models.base import FaceModel
+from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import BEATeacher
+from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
+from mmhyperface.structures.batch import Samples
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 class Distiller(FaceModel):
@@ -22,11 +27,15 @@ class Distiller(FaceModel):
         origin: What identifies the teacher, whether it is in memory or only cached.
     """
 
-    student: FaceRecognizer
+    student: Recognizer
     teacher: BEATeacher | None
 
     def __init__(
-        self, student: dict[str, Any], teacher: dict[str, Any], cache: dict[str, Any] | None
+        self,
+        student: dict[str, Any],
+        teacher: dict[str, Any],
+        cache: dict[str, Any] | None,
+        data_preprocessor: dict[str, Any] | None,
     ) -> None:
         super().__init__()
         if cache and (
@@ -41,25 +50,27 @@ class Distiller(FaceModel):
         if gone and self.cache and self.cache.manifest and not any(self.cache.missing()):
             built, self.origin = None, self.cache.manifest["teacher"]
         else:
-            built = MODELS.build(teacher)
+            built = build_part(teacher)
             self.origin = self.describe_teacher(built)
         # Outside the module tree, so that DDP, optimisers, train() and checkpoints never see it.
         self.__dict__["teacher"] = built
 
         student = dict(student, joint=True)
+        if data_preprocessor:
+            student.setdefault("data_preprocessor", data_preprocessor)
+        self.student = build_part(student)
         if student.get("head"):
-            centers = student["head"].get("centers_from") or self.member_files[0]
-            student["head"] = dict(student["head"], centers_from=centers)
-        self.student = MODELS.build(student)
-        if self.student.dim != (dim := self.origin["dim"]):
-            raise InputError(
-                f"The student has {self.student.dim} dimensions and the teachers {dim}. Set the "
-                f"student's neck.out_channels to {dim}."
-            )
-        self.student.inherited_space = self.origin["space_id"]
-        self.flip_test = self.student.flip_test
+            self.student.require_head()
+        if isinstance(head := self.student.head, MarginHead):
+            head.centers_from = head.centers_from or self.member_files[0]
+            head.freeze()
+        if self.student.dim != self.origin["dim"]:
+            self.student.resize_embedding(self.origin["dim"])
+        self.student.join_space(self.origin["space_id"], taught=True)
+        self.flip_test, self.dim = self.student.flip_test, self.student.dim
+        self.data_preprocessor = self.student.data_preprocessor
 
-    def describe_teacher(self, teacher: BEATeacher) -> dict[str, Any]:
+    def describe_teacher(self, teacher: BEATeacher) -> Mapping[str, Any]:
         """Name everything that decides the targets."""
         return teacher.origin()
 
@@ -81,6 +92,17 @@ class Distiller(FaceModel):
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         return self.student.embed_once(images)
 
+    def embed_batch(self, images: Tensor, samples: Samples) -> FaceEmbedding:
+        return self.student.embed_batch(images, samples)
+
+    def classify(self, images: Tensor, samples: Samples) -> list[Any]:
+        return self.student.classify(images, samples)
+
+    def get_layer_depth(self, name: str) -> tuple[int, int]:
+        """For mmpretrain's layer-wise decay of the learning rate."""
+        student: Any = self.student
+        return student.get_layer_depth(name.removeprefix("student."))
+
 
 @MODELS.register_module()
 class BEADistiller(Distiller):
@@ -89,13 +111,14 @@ class BEADistiller(Distiller):
     Args:
         student: A ``FaceRecognizer`` with a ``kappa_head``. Without a ``head`` no labels are
             needed. With one, margin softmax on the teachers' classifier is added, by the
-            head's ``loss_weight``.
+            head's ``loss_weight``. Or a ``StockRecognizer``, whose head keeps its own loss.
         teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
             and the student's κ learns how well it can follow the teacher on each face.
         loss: Called with the student's μ and κ, then the teacher's; ``VMFKLLoss`` by default.
         cache: ``dict(path=FOLDER, views=K)``. The teachers are run once on K views of each
             image, before the first step, and then leave memory. Once the cache is whole, their
             files may be deleted.
+        data_preprocessor: An mmpretrain config's, which the Runner passes; it is the student's.
     """
 
     def __init__(
@@ -104,29 +127,28 @@ class BEADistiller(Distiller):
         teacher: dict[str, Any],
         loss: dict[str, Any] | None = None,
         cache: dict[str, Any] | None = None,
+        data_preprocessor: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(student, teacher, cache)
+        super().__init__(student, teacher, cache, data_preprocessor)
         if not self.student.has_kappa:
             raise InputError("The student has no κ to learn. Give it an RvMFHead as kappa_head.")
-        self.distill_loss = MODELS.build(loss or dict(type="VMFKLLoss"))
+        self.distill_loss = build_part(loss or dict(type="VMFKLLoss"))
 
     @torch.no_grad()
     def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
         """Return the teacher's μ and κ, from the batch if it came through the cache."""
         if self.teacher is None:
             return normalize(samples["teacher_mu"].float(), dim=-1), samples["teacher_kappa"]
-        mu, kappa, norm = self.teacher.embed_once(images)
+        mu, kappa, norm = self.teacher.embed_batch(images, samples)
         return mu, torch.full_like(norm, mu.shape[-1]) if kappa is None else kappa
 
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         target_mu, target_kappa = self.target(images, samples)
-        mu, kappa, _ = self.student.embed_once(images)
-        assert kappa is not None
-        losses = {
+        ran = self.student.run(images, "stock" in samples)
+        mu, kappa, _ = ran.embedding
+        return {
             "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa),
             "distill.cosine": (mu.detach() * target_mu).sum(dim=-1).mean(),
             "kappa": kappa.detach().mean(),
+            **self.student.label_losses(ran, samples),
         }
-        if self.student.head is not None and self.student.head.loss_weight:
-            losses["loss_margin"] = self.student.head(mu, samples["label"])
-        return losses

@@ -2,19 +2,39 @@
 
 from pathlib import Path
 
-from mmhyperface.io.checkpoints import read_checkpoint
-from mmhyperface.models.conversion import convert_weights
-from mmhyperface.models.recognizer import FaceRecognizer
-from mmhyperface.models.storage import build_recognizer
+from mmhyperface.errors import InputError
+from mmhyperface.io.checkpoints import find_record, not_ours
+from mmhyperface.models.families import Weights, all_families
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import build_recognizer, rebuild
 
 
-def load_recognizer(path: str | Path, classifier: bool = False) -> FaceRecognizer:
-    """Load a checkpoint or an insightface ``.onnx`` on the CPU, in eval mode.
+def convert_weights(weights: Weights) -> Recognizer:
+    """Load the weights of any family that is known."""
+    if find_record(weights.content, weights.path):
+        raise InputError(f"{weights.path} is an mmhyperface checkpoint already. Use it as it is.")
+    for family in (families := all_families()):
+        if family.recognizes(weights):
+            return rebuild(*family.translate(weights), weights.path, weights.classifier)
+    vit = any("patch_embed" in key for key in weights.state)
+    kind = "a vision transformer" if vit else f"a network with the keys {list(weights.state)[:3]}"
+    raise InputError(
+        f"{weights.path} holds {kind if weights.state else 'no backbone'}. These can be converted: "
+        f"{'; '.join(family.title for family in families)}. Export it to ONNX and give that, or, "
+        "if it is mmpretrain's, pass its --config."
+    )
+
+
+def load_recognizer(path: str | Path, classifier: bool = False) -> Recognizer:
+    """Load a checkpoint, ours or mmpretrain's, or an ``.onnx``, on the CPU and in eval mode.
 
     Args:
         path: The file. No config is needed.
         classifier: Also load the classifier, if there is one. Inference does not use it.
     """
-    if Path(path).suffix.lower() == ".onnx":
-        return convert_weights(Path(path).expanduser())
-    return build_recognizer(read_checkpoint(path), path, classifier)
+    weights = Weights(Path(path).expanduser(), classifier=classifier)
+    if find_record(weights.content, path):
+        return build_recognizer(weights.content, path, classifier)
+    if not any(own.describes_itself and own.recognizes(weights) for own in all_families()):
+        raise not_ours(path)
+    return convert_weights(weights)

@@ -1,6 +1,6 @@
 """Necks: the last feature map in, an unnormalised embedding out.
 
-``FaceRecognizer`` passes each neck the map's ``in_shape``, as ``(channels, height, width)``.
+``FaceRecognizer`` offers each neck the map's ``in_shape``, as ``(channels, height, width)``.
 """
 
 import math
@@ -21,14 +21,19 @@ class FCNeck(nn.Sequential):
         in_shape: The feature map's shape.
         out_channels: The embedding's size.
         dropout: The share of features dropped in training.
+        learn_scale: Train the last BatchNorm's scale, for a margin that shapes the norm.
     """
 
     def __init__(
-        self, in_shape: Sequence[int], out_channels: int = 512, dropout: float = 0.0
+        self,
+        in_shape: Sequence[int],
+        out_channels: int = 512,
+        dropout: float = 0.0,
+        learn_scale: bool = False,
     ) -> None:
         features = nn.BatchNorm1d(out_channels)
-        # Only the direction is used, so a learned scale could only drift under weight decay.
-        features.weight.requires_grad_(False)
+        # Where only the direction is used, a learned scale could only drift under weight decay.
+        features.weight.requires_grad_(learn_scale)
         super().__init__(
             OrderedDict(
                 bn2=nn.BatchNorm2d(in_shape[0]),

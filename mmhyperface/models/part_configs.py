@@ -16,20 +16,28 @@ from mmhyperface.io.checkpoints import plain
 from mmhyperface.registry import MODELS
 
 # Arguments that name other files. They matter only before the first step of training.
-_LOADING_KEYS = ("init_cfg", "pretrained", "pretrained_cfg", "checkpoint_path", "centers_from")
+_LOADING_KEYS = ("init_cfg", "pretrained", "pretrained_cfg", "centers_from", "prototype")
+_HEADS = (
+    *("cls_head", "linear_head", "margin_head", "stacked_head", "multi_label_linear_head"),
+    *("vision_transformer_head", "deit_head", "efficientformer_head", "levit_head", "vig_head"),
+)
 _UPSTREAM_PARTS = (
     "torch.nn.",
     "mmcv.cnn.bricks.",
     "mmpretrain.models.backbones.",
     "mmpretrain.models.necks.",
+    "mmpretrain.models.classifiers.image",
+    "mmpretrain.models.retrievers.image2image",
+    *(f"mmpretrain.models.heads.{name}" for name in _HEADS),
     "mmpretrain.models.utils.norm",
     "mmpretrain.models.utils.swiglu_ffn",
 )
 _UPSTREAM_PACKAGES = ("mmengine", "mmcv", "mmpretrain")
 
 
-def _is_loading_key(key: Any) -> bool:
-    return key in _LOADING_KEYS or str(key).endswith("_path")
+def _is_loading_key(key: Any, value: Any) -> bool:
+    named = key in _LOADING_KEYS or str(key).endswith("_path")
+    return named or (key == "margins" and isinstance(value, str))
 
 
 def storable(cfg: Any) -> Any:
@@ -38,7 +46,7 @@ def storable(cfg: Any) -> Any:
         return plain(type(cfg)(storable(item) for item in cfg))
     if not isinstance(cfg, Mapping):
         return plain(cfg)
-    stored = {key: storable(item) for key, item in cfg.items() if not _is_loading_key(key)}
+    stored = {key: storable(item) for key, item in cfg.items() if not _is_loading_key(key, item)}
     if callable(stored.get("type")):
         stored["type"] = _registered_name(stored["type"])
     return stored
@@ -62,7 +70,7 @@ def check_stored(cfg: Any, source: str | Path) -> None:
             check_stored(item, source)
     elif isinstance(cfg, Mapping):
         for key, item in cfg.items():
-            if _is_loading_key(key) or (key == "_scope_" and _scope(item) is None):
+            if _is_loading_key(key, item) or (key == "_scope_" and _scope(item) is None):
                 raise InputError(
                     f"{source} was not opened: its model sets {key}, which could load other "
                     "files. mmhyperface never writes that; ask for the original checkpoint."

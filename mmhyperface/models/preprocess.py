@@ -1,4 +1,4 @@
-"""From 112×112 RGB bytes to the input of one particular network."""
+"""From RGB pixels to the input of one particular network."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,19 @@ def _resizing(before: int, after: int) -> Tensor:
     distance = np.arange(before)[:, None] + 0.5 - scale * (np.arange(after) + 0.5)
     weights = (1 - np.abs(distance) / max(1, scale)).clip(min=0)
     return torch.tensor(weights / weights.sum(axis=0), dtype=torch.float32)
+
+
+def resized(x: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
+    if antialias and torch.onnx.is_in_onnx_export():  # Its Resize does not antialias as torch does.
+        return _resizing(int(x.shape[2]), size[0]).T @ x @ _resizing(int(x.shape[3]), size[1])
+    return functional.interpolate(x, size, mode="bilinear", antialias=antialias)
+
+
+def centered(images: Tensor, part: Sequence[int], whole: Sequence[int]) -> tuple[int, ...]:
+    """Top, left, height and width of the middle that is to the images as ``part`` to ``whole``."""
+    sides = [int(side) for side in images.shape[2:]]
+    kept = [round(side * a / b) for side, a, b in zip(sides, part, whole, strict=True)]
+    return *((side - own) // 2 for side, own in zip(sides, kept, strict=True)), *kept
 
 
 class Preprocess(nn.Module):
@@ -73,23 +86,25 @@ class Preprocess(nn.Module):
         self.register_buffer("mean", torch.tensor(means).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(stds).view(3, 1, 1), persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        if images.shape[1:] != (3, CROP_SIZE, CROP_SIZE):
+    def _framed(self, images: Tensor, piped: bool) -> Tensor:
+        # A pipeline's image of another size is taken for the whole crop, resized.
+        top, left, height, width = centered(images, self.crop, (CROP_SIZE, CROP_SIZE))
+        x = images[..., top : top + height, left : left + width]
+        x = x.to(self.mean.dtype, memory_format=torch.channels_last)
+        if height % self.size[0] or width % self.size[1]:
+            return resized(x, self.size)
+        if self.size != (height, width):
+            return functional.avg_pool2d(x, (height // self.size[0], width // self.size[1]))
+        return x
+
+    def forward(self, images: Tensor, piped: bool = False) -> Tensor:
+        """``piped`` images come from one of mmpretrain's pipelines, at any size."""
+        if not piped and images.shape[1:] != (3, CROP_SIZE, CROP_SIZE):
             raise InputError(
                 f"A model takes aligned crops as (b, 3, {CROP_SIZE}, {CROP_SIZE}), not "
                 f"{tuple(images.shape)}. For a smaller network, set the model's preprocess.size."
             )
-        height, width = self.crop
-        top, left = (CROP_SIZE - height) // 2, (CROP_SIZE - width) // 2
-        x = images[..., top : top + height, left : left + width]
-        x = x.to(self.mean.dtype, memory_format=torch.channels_last)
-        if height % self.size[0] or width % self.size[1]:
-            if torch.onnx.is_in_onnx_export():  # ONNX's Resize does not antialias as torch does.
-                x = _resizing(height, self.size[0]).T @ x @ _resizing(width, self.size[1])
-            else:
-                x = functional.interpolate(x, self.size, mode="bilinear", antialias=True)
-        elif self.size != self.crop:
-            x = functional.avg_pool2d(x, (height // self.size[0], width // self.size[1]))
+        x = self._framed(images, piped)
         if self.channel_order == "bgr":
             x = x.flip(1)
         return ((x - self.mean) / self.std).contiguous(memory_format=self.layout)

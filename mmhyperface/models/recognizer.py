@@ -1,164 +1,275 @@
-"""The one recogniser that serves every stage."""
+"""What every recogniser has, whoever made its network: μ, class centres, κ and a space."""
 
-import copy
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from mmhyperface.compat import fastest_safe_layout
+import mmhyperface
 from mmhyperface.errors import InputError
-from mmhyperface.io.checkpoints import digest_weights, part_of
+from mmhyperface.io.checkpoints import FORMAT_VERSION, RECORD, digest_weights
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models.base import FaceEmbedding, FaceModel, Samples, at_least_float32, evaluating
+from mmhyperface.models.base import FaceModel, at_least_float32
+from mmhyperface.models.data_preprocessor import labels_of
+from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.heads.access import center_layer, head_loss, look_up_centers
+from mmhyperface.models.part_configs import storable
 from mmhyperface.models.preprocess import Preprocess
-from mmhyperface.registry import MODELS
+from mmhyperface.parts import build_part, is_stock
+from mmhyperface.structures.batch import Samples
+from mmhyperface.structures.embedding import FaceEmbedding
+from mmhyperface.structures.gaussian import GaussianEmbedding
+from mmhyperface.structures.identity import Identity, Record
 
 Part = dict[str, Any]
-MU_PARTS = ("backbone", "neck", "rotation")
+State = Mapping[str, Tensor]
 
 
-@MODELS.register_module()
-class FaceRecognizer(FaceModel):
-    """A backbone and a neck that give μ, a classifier that trains it, and a head that gives κ.
+class Pass(NamedTuple):
+    """One run of the network: the last feature map, what the head takes, and the embedding."""
 
-    What is trained follows from the parts. With only ``head``, μ is trained by margin softmax.
-    With ``kappa_head`` too, only κ is trained, and the rest is frozen, BatchNorm statistics
-    included, unless ``joint`` is set.
+    features: Tensor
+    outputs: Any
+    embedding: Any
 
-    Args:
-        backbone: Any registered backbone, ours or mmpretrain's. Its last output is used.
-        neck: From the feature map to the embedding; ``FCNeck`` with 512 outputs by default.
-        head: A ``MarginHead``. Training needs it; distilling and inference do not.
-        kappa_head: An ``RvMFHead``.
-        preprocess: ``crop``, ``size``, ``channel_order``, ``mean`` and ``std``.
-        joint: Train μ together with κ.
-        flip_test: When tested, fuse each image with its mirror.
-        init_cfg: MMEngine's initialisation.
+
+def last_of(outputs: Any) -> Tensor:
+    while isinstance(outputs, tuple | list):
+        outputs = outputs[-1]
+    return outputs
+
+
+def as_map(outputs: Any) -> Tensor:
+    """Return a backbone's last output as ``(b, c, h, w)``; tokens count as a map one high."""
+    if (features := last_of(outputs)).ndim == 2:
+        return features[:, :, None, None]
+    return features.transpose(1, 2)[:, :, None] if features.ndim == 3 else features
+
+
+def _note_record(model: "Recognizer", state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    """Leave the record where any runner saves it."""
+    with suppress(InputError):  # A part that is not registered fails when the model is saved.
+        metadata[RECORD] = model.record()
+
+
+class Recognizer(FaceModel):
+    """A network that gives μ, a classifier that trains it, and a head that gives κ.
 
     Attributes:
+        parts: The arguments that rebuild it.
+        mu_parts: The children that make μ.
+        classifier_path: The module that only training needs, and that holds the class centres.
         dim: The embedding's size.
-        rotation: ``(d, d)``, applied after the neck, if the model was aligned to another.
+        rotation: ``(d, d)``, applied last, if the model was aligned to another.
     """
 
+    parts: dict[str, Any]
+    mu_parts: tuple[str, ...]
+    classifier_path: str | None
+    preprocess: Preprocess
+    feature_shape: tuple[int, ...]
+    head: Any
+    kappa_head: Any
     rotation: Tensor | None
+    kappa_loss_scale = 1.0
 
-    def __init__(
-        self,
-        backbone: Part,
-        neck: Part | None = None,
-        head: Part | None = None,
-        kappa_head: Part | None = None,
-        preprocess: Part | None = None,
-        joint: bool = False,
-        flip_test: bool = True,
-        init_cfg: Any = None,
-    ) -> None:
+    def __init__(self, joint: bool, flip_test: bool, init_cfg: Any) -> None:
         super().__init__(flip_test, init_cfg)
-        neck = neck or dict(type="FCNeck")
-        self.parts = copy.deepcopy(
-            dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head)
-        )
         self.joint = joint
-        self.inherited_space: str | None = None
-
-        self.preprocess = Preprocess(**(preprocess or {}))
-        self.backbone = MODELS.build(backbone)
-        self.preprocess.layout = fastest_safe_layout(self.backbone)
-        self.feature_shape = getattr(self.backbone, "out_shape", None) or self._probe_backbone()
-        shape = dict(in_shape=self.feature_shape)
-        self.neck = MODELS.build(neck, default_args=shape)
-        with evaluating(self.neck):
-            self.dim: int = self.neck(torch.zeros(1, *self.feature_shape)).shape[-1]
-        self.head = MODELS.build(head, default_args=dict(in_channels=self.dim)) if head else None
-        self.kappa_head = MODELS.build(kappa_head, default_args=shape) if kappa_head else None
-        if (
-            self.kappa_head
-            and not self.has_kappa
-            and self.kappa_head.log_kappa.out_features != self.dim
-        ):
-            raise InputError(f"Set the PFEGHead's out_channels to the embedding's {self.dim}.")
+        self.join_space("")
         self.register_buffer("rotation", None)
-        if not self.trains_mu:
-            self.backbone.requires_grad_(False)
-            self.neck.requires_grad_(False)
-            if self.head is not None:
-                self.head.freeze()
+        self._register_state_dict_hook(_note_record)
+
+    def _add_kappa_head(self, kappa_head: Part | None) -> None:
+        """Finish building, and freeze all that is not to be trained."""
+        self.kappa_head = kappa_head and build_part(kappa_head, in_shape=self.feature_shape)
+        if self.is_gaussian and self.kappa_head.log_kappa.out_features != self.dim:
+            raise InputError(f"Set the PFEGHead's out_channels to the embedding's {self.dim}.")
+        for part in () if self.trains_mu else self._network():
+            part.freeze() if isinstance(part, MarginHead) else part.requires_grad_(False)
         self.train()
 
-    def _probe_backbone(self) -> tuple[int, ...]:
-        with evaluating(self.backbone):
-            return tuple(self.extract_features(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE)).shape[1:])
+    def _network(self) -> list[nn.Module]:
+        return [part for name, part in self.named_children() if name in (*self.mu_parts, "head")]
+
+    def _blank(self) -> Tensor:
+        return torch.zeros(1, 3, CROP_SIZE, CROP_SIZE)
 
     @property
     def trains_mu(self) -> bool:
         return self.joint or self.kappa_head is None
 
     @property
-    def space_id(self) -> str:
-        """Names the space that μ lives in. Only models with the same one can be mixed.
-
-        A model that was loaded, distilled or trained against frozen centres has inherited its
-        space. Any other is the only one in its space, which is named after its weights.
-        """
-        if self.inherited_space is not None:
-            return self.inherited_space
-        return digest_weights(part_of(self.state_dict(), *MU_PARTS))
-
-    @property
     def has_kappa(self) -> bool:
         return self.kappa_head is not None and getattr(self.kappa_head, "gives_kappa", True)
 
-    def identity(self) -> dict[str, Any]:
-        state = part_of(self.state_dict(), *MU_PARTS, "kappa_head")
-        weights = digest_weights(state, self.preprocess.settings)
-        return dict(space_id=self.space_id, weights=weights, dim=self.dim)
+    @property
+    def is_gaussian(self) -> bool:
+        return self.kappa_head is not None and not self.has_kappa
 
-    def train(self, mode: bool = True) -> "FaceRecognizer":
+    def train(self, mode: bool = True) -> "Recognizer":
         super().train(mode)
-        if not self.trains_mu:
-            self.backbone.eval()
-            self.neck.eval()
+        for part in () if self.trains_mu else self._network():
+            part.eval()
         return self
 
-    def extract_features(self, images: Tensor) -> Tensor:
-        """Return the last feature map, ``(b, c, h, w)``; tokens count as a map one high."""
-        features = self.backbone(self.preprocess(images))
-        while isinstance(features, tuple | list):
-            features = features[-1]
-        if features.ndim == 2:
-            return features[:, :, None, None]
-        return features.transpose(1, 2)[:, :, None] if features.ndim == 3 else features
+    def join_space(self, space_id: str, taught: bool = False) -> None:
+        """Live in the space of a checkpoint, of shared centres, or of an alignment's target.
 
-    def embed_features(self, features: Tensor) -> FaceEmbedding:
-        """Go on from ``extract_features``."""
-        raw = at_least_float32(self.neck(features))
+        Or, if ``taught``, in that of a teacher, who holds the model there whatever else trains it.
+        """
+        self._joined_space, self._taught = space_id, taught
+
+    @property
+    def _kept_space(self) -> str:
+        """Training μ against centres that move leaves the space that was joined."""
+        free = self.head is not None and self.trains_mu and not self.classifier_frozen
+        return "" if free and not self._taught else self._joined_space
+
+    @property
+    def space_id(self) -> str:
+        """That of the space which the model has joined, or else a name made from its weights."""
+        return self._kept_space or digest_weights(self.split(self.state_dict())["mu"])
+
+    def identity(self) -> Identity:
+        state = self.split(self.state_dict())
+        weights = digest_weights(state["mu"] | state["kappa_head"], self.preprocess.settings)
+        return Identity(space_id=self.space_id, weights=weights, dim=self.dim)
+
+    def record(self) -> Record:
+        """Describe the model for its checkpoint, without reading its weights."""
+        return Record(
+            format_version=FORMAT_VERSION,
+            written_by=mmhyperface.__version__,
+            model=storable(dict(self.parts, preprocess=self.preprocess.settings)),
+            space_id=self._kept_space,
+            tempering=self.tempering.copy(),
+        )
+
+    def split(self, state: State) -> dict[str, dict[str, Tensor]]:
+        """Sort weights into ``mu``, ``classifier``, ``margin``, ``kappa_head`` and ``other``."""
+        paths = {"head.margin": "margin", self.classifier_path: "classifier"}
+        paths.update(dict.fromkeys((*self.mu_parts, "rotation"), "mu"), kappa_head="kappa_head")
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in state.items():
+            fitting = (group for path, group in paths.items() if f"{key}.".startswith(f"{path}."))
+            groups[next(fitting, "other")][key] = value
+        return groups
+
+    def make_room(self, state: State, prefix: str = "") -> None:
+        """A rotation comes from aligning a finished model, so no config asks for one."""
+        if f"{prefix}rotation" in state and self.rotation is None:
+            self.rotation = torch.eye(self.dim, device=self.preprocess.mean.device)
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **options: Any) -> None:
+        self.make_room(state, prefix)
+        super()._load_from_state_dict(state, prefix, *args, **options)
+
+    def set_classifier(self, state: State) -> None:
+        """Keep the class centres among a checkpoint's weights, frozen; or none, if it has none."""
+        raise NotImplementedError
+
+    def rotate(self, rotation: Tensor, space_id: str) -> None:
+        """Turn μ and the centres by an orthogonal ``(d, d)``, into another space."""
+        self.rotation = rotation if self.rotation is None else self.rotation @ rotation
+        self.join_space(space_id)
+
+    def resize_embedding(self, dim: int) -> None:
+        """Give embeddings of a teacher's size, if that can be arranged."""
+        raise InputError(
+            f"The student has {self.dim} dimensions and the teachers {dim}. Set the student's "
+            f"neck.out_channels to {dim}."
+        )
+
+    @property
+    def _center_layer(self) -> Any:
+        name = center_layer(self.head)
+        layer = None if name is None else self.head.get_submodule(name)
+        return layer if layer is not None and layer.weight.shape[1] == self.dim else None
+
+    @property
+    def num_classes(self) -> int:
+        """How many people have a centre in μ's space; 0 without a classifier."""
+        if isinstance(self.head, MarginHead):
+            return self.head.num_classes
+        layer = self._center_layer
+        return 0 if layer is None else len(layer.weight) // getattr(layer, "k", 1)
+
+    @property
+    def classifier_frozen(self) -> bool:
+        if isinstance(self.head, MarginHead):
+            return self.head.frozen
+        return self.head is not None and not any(p.requires_grad for p in self.head.parameters())
+
+    def centers_of(self, labels: Tensor, mu: Tensor | None = None) -> Tensor:
+        """Look up unit class centres, ``(b, d)``, without a gradient."""
+        if isinstance(self.head, MarginHead):
+            return self.head.centers(labels)
+        if self._center_layer is None:
+            raise InputError(
+                "κ learns from class centres, and the model's head has no weight matrix of "
+                f"{self.dim} columns. Use one that has, or 'mmhyperface fit-kappa'."
+            )
+        return look_up_centers(self._center_layer, labels, mu)
+
+    def run(self, images: Tensor, piped: bool = False) -> Pass:
+        """Run the network on crops or, if ``piped``, on what one of mmpretrain's pipelines gave."""
+        raise NotImplementedError
+
+    def _embedding(self, features: Tensor, raw: Tensor) -> Any:
+        raw = at_least_float32(raw)
         if self.rotation is not None:
             with torch.autocast(raw.device.type, enabled=False):
                 raw = raw @ self.rotation
         norm = raw.detach().norm(dim=-1)
-        kappa = None if self.kappa_head is None else self.kappa_head(features, norm)
-        return FaceEmbedding(normalize(raw, dim=-1), kappa, norm)
+        spread = None if self.kappa_head is None else self.kappa_head(features, norm)
+        kind: Any = GaussianEmbedding if self.is_gaussian else FaceEmbedding
+        return kind(normalize(raw, dim=-1), spread, norm)
 
-    def embed_once(self, images: Tensor) -> FaceEmbedding:
-        return self.embed_features(self.extract_features(images))
+    def embed_once(self, images: Tensor) -> Any:
+        return self.run(images).embedding
+
+    def embed_batch(self, images: Tensor, samples: Samples) -> Any:
+        return self.run(images, True).embedding if "stock" in samples else self.embed_once(images)
+
+    def label_losses(self, ran: Pass, samples: Samples) -> dict[str, Tensor]:
+        """Return the classifier's own loss, if it has one."""
+        if self.head is None or not getattr(self.head, "loss_weight", 1):
+            return {}
+        name = "loss_cls" if is_stock(type(self.head)) else "loss_margin"
+        return {name: head_loss(self.head, ran.outputs, ran.embedding.mu, samples)}
+
+    def _kappa_losses(self, embedding: Any, samples: Samples) -> dict[str, Tensor]:
+        (mu, spread, _), labels, loss = embedding, labels_of(samples), self.kappa_head.loss
+        if getattr(loss, "takes_labels", False):
+            name, target = "loss_mls", labels
+        elif "shares" in samples:
+            # The loss is linear in the centre, so this is its mean over the two people mixed.
+            shares, people = (column.T for column in samples["shares"].topk(2))
+            centers = torch.stack([self.centers_of(own, mu) for own in people])
+            name, target = "loss_kl_dirac", (shares[..., None] * centers).sum(dim=0)
+        else:
+            name, target = "loss_kl_dirac", self.centers_of(labels, mu)
+        return {
+            name: self.kappa_loss_scale * loss(mu, spread, target),
+            "kappa": spread.detach().mean(),
+        }
+
+    def require_head(self) -> None:
+        if self.head is None:
+            raise InputError(
+                "Training needs class centres. Give the model a MarginHead as head; outside "
+                "FaceRunner, which can count the people, it needs its num_classes."
+            )
 
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
-        if self.head is None:
-            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
-        labels = samples["label"]
-        mu, kappa, _ = self.embed_once(images)
-        losses = {}
-        if self.trains_mu and self.head.loss_weight:
-            losses["loss_margin"] = self.head(mu, labels)
-        if self.kappa_head is not None and kappa is not None:
-            loss = self.kappa_head.loss
-            if getattr(loss, "takes_labels", False):
-                losses["loss_mls"] = loss(mu, kappa, labels)
-            else:
-                losses["loss_kl_dirac"] = loss(mu, kappa, self.head.centers(labels))
-            losses["kappa"] = kappa.detach().mean()
-        if not self.head.frozen:
-            self.inherited_space = None
+        self.require_head()
+        ran = self.run(images, "stock" in samples)
+        losses = self.label_losses(ran, samples) if self.trains_mu else {}
+        if self.kappa_head is not None:
+            losses.update(self._kappa_losses(ran.embedding, samples))
         return losses

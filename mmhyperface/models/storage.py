@@ -1,32 +1,26 @@
-"""Between a ``FaceRecognizer`` and its checkpoint."""
+"""Between a recogniser and its checkpoint."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-import mmhyperface
 from mmhyperface.errors import InputError
 from mmhyperface.io.calibration import checked
-from mmhyperface.io.checkpoints import FORMAT_VERSION, RECORD, part_of, write_checkpoint
-from mmhyperface.models.heads import MarginHead
-from mmhyperface.models.part_configs import check_stored, storable
-from mmhyperface.models.recognizer import MU_PARTS, FaceRecognizer
+from mmhyperface.io.checkpoints import RECORD, write_checkpoint
+from mmhyperface.models.face_recognizer import FaceRecognizer
+from mmhyperface.models.part_configs import check_stored
+from mmhyperface.models.recognizer import Recognizer, State
+from mmhyperface.models.stock_recognizer import StockRecognizer
+from mmhyperface.structures.identity import Record
 
-State = Mapping[str, Tensor]
 
-
-def describe(model: FaceRecognizer) -> dict[str, Any]:
-    """Return the record from which a checkpoint rebuilds ``model``."""
-    return dict(
-        format_version=FORMAT_VERSION,
-        written_by=mmhyperface.__version__,
-        model=storable(dict(model.parts, preprocess=model.preprocess.settings)),
-        space_id=model.space_id,
-        tempering=dict(model.tempering),
-    )
+def describe(model: Recognizer) -> Record:
+    """Return the record from which a checkpoint rebuilds ``model``, with its space by name."""
+    record = model.record()
+    record["space_id"] = model.space_id
+    return record
 
 
 def check_fit(given: State, wanted: State, source: str | Path) -> None:
@@ -46,46 +40,48 @@ def check_fit(given: State, wanted: State, source: str | Path) -> None:
         )
 
 
-def make_room_for_rotation(model: FaceRecognizer, state: State) -> None:
-    """A rotation comes from aligning a finished model, so no config asks for one."""
-    if "rotation" in state:
-        model.rotation = torch.eye(model.dim, device=model.preprocess.mean.device)
+def rebuild(
+    cfg: Mapping[str, Any], stored: State, source: str | Path, classifier: bool = False
+) -> Recognizer:
+    """Build a model for inference from a file's word, and give it that file's weights."""
+    settings = {key: part for key, part in cfg.items() if key not in ("head", "type")}
+    check_stored(settings, source)
+    kind: Any = StockRecognizer if cfg.get("type") == "StockRecognizer" else FaceRecognizer
+    # Building draws initial weights, which must not shift the caller's random stream.
+    with torch.random.fork_rng(devices=[]):
+        model: Recognizer = kind(**settings)
+    model.make_room(stored)
+    given, own = model.split(stored), model.split(model.state_dict())
+    counters = {k: v for k, v in own["mu"].items() if k.endswith("num_batches_tracked")}
+    state = counters | given["mu"] | given["kappa_head"]
+    check_fit(state, own["mu"] | own["kappa_head"], source)
+    model.load_state_dict(state, strict=False)
+    model.set_classifier(given["classifier"] if classifier else {})
+    model.is_init = True
+    return model.train(False)
+
+
+def take_record(model: Recognizer, record: Record) -> None:
+    """Take over what a checkpoint says of its weights."""
+    model.join_space(record["space_id"])
+    model.tempering = record["tempering"].copy()
 
 
 def build_recognizer(
     checkpoint: Mapping[str, Any], source: str | Path, classifier: bool = False
-) -> FaceRecognizer:
+) -> Recognizer:
     """Rebuild a checkpoint's model for inference."""
-    record, stored = checkpoint[RECORD], checkpoint["state_dict"]
-    cfg = {key: part for key, part in record["model"].items() if key != "head"}
-    check_stored(cfg, source)
-    # Building draws initial weights, which must not shift the caller's random stream.
-    with torch.random.fork_rng(devices=[]):
-        model = FaceRecognizer(**cfg)
-    make_room_for_rotation(model, stored)
-    state = part_of(stored, *MU_PARTS, "kappa_head")
-    check_fit(state, model.state_dict(), source)
-    model.load_state_dict(state)
-    if classifier and "head.weight" in stored:
-        attach_classifier(model, stored["head.weight"])
-    model.is_init = True
-    model.inherited_space, model.tempering = record["space_id"], dict(record["tempering"])
+    record = checkpoint[RECORD]
+    model = rebuild(record["model"], checkpoint["state_dict"], source, classifier)
+    take_record(model, record)
     if record.get("calibration") is not None:
         model.calibration = checked(record["calibration"], source)
-    return model.train(False)
+    return model
 
 
-def attach_classifier(model: FaceRecognizer, centers: Tensor) -> None:
-    """Give a model a frozen classifier, without copying it."""
-    model.parts["head"] = dict(type="MarginHead", num_classes=len(centers))
-    with torch.device("meta"):
-        model.head = MarginHead(len(centers), model.dim, frozen=True)
-    model.head.weight = nn.Parameter(centers, requires_grad=False)
-
-
-def save_recognizer(path: str | Path, model: FaceRecognizer, calibrated: bool = False) -> None:
+def save_recognizer(path: str | Path, model: Recognizer, calibrated: bool = False) -> None:
     """Write a finished model, with no training state; and its calibration, if that still holds."""
-    record = describe(model)
+    record: dict[str, Any] = dict(describe(model))
     if calibrated and model.calibration is not None:
         record["calibration"] = model.calibration
     state = {key: value.cpu() for key, value in model.state_dict().items()}

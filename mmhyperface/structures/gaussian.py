@@ -1,6 +1,11 @@
 """PFE's diagonal Gaussians, each a mean and a precision ``1 / σ²``: both ``(..., d)``."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 
 def gaussian_likelihood(mu1: Tensor, precision1: Tensor, mu2: Tensor, precision2: Tensor) -> Tensor:
@@ -9,6 +14,20 @@ def gaussian_likelihood(mu1: Tensor, precision1: Tensor, mu2: Tensor, precision2
     return -((mu1 - mu2).square() / variance + variance.log()).sum(dim=-1) / 2
 
 
-def fuse_gaussians(mu: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
-    """Fuse correlated views, ``(..., n, d)``: each dimension's mean goes by its precisions."""
-    return (precision * mu).sum(dim=-2) / precision.sum(dim=-2), precision.mean(dim=-2)
+class GaussianEmbedding(NamedTuple):
+    """What a PFE-G model gives in place of a ``FaceEmbedding``. It has no κ."""
+
+    mu: Tensor
+    precision: Tensor
+    norm: Tensor
+
+    @property
+    def kappa(self) -> None:
+        return None
+
+    @staticmethod
+    def fuse(parts: Sequence["GaussianEmbedding"]) -> "GaussianEmbedding":
+        """Fuse correlated views: each dimension's mean goes by its precisions."""
+        mu, precision, norm = map(torch.stack, zip(*parts, strict=True))
+        mean = (precision * mu).sum(dim=0) / precision.sum(dim=0)
+        return GaussianEmbedding(normalize(mean, dim=-1), precision.mean(dim=0), norm.mean(dim=0))

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
@@ -15,14 +14,15 @@ from mmhyperface.engine.inference import image_batches
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.alignment import degrees_between, procrustes
 from mmhyperface.io.files import check_target
-from mmhyperface.models import FaceRecognizer, load_recognizer
-from mmhyperface.models.storage import attach_classifier, save_recognizer
+from mmhyperface.models import load_recognizer
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import save_recognizer
 
 _MOST_DEGREES = 75.0
 
 
 def _shared_images(
-    models: list[FaceRecognizer], faces: FaceSet, most: int, skip_damaged: bool
+    models: list[Recognizer], faces: FaceSet, most: int, skip_damaged: bool
 ) -> list[Tensor]:
     mus: list[list[Tensor]] = [[] for _ in models]
     for model in models:
@@ -38,15 +38,15 @@ def _shared_images(
     return [torch.cat(own) if own else torch.empty(0) for own in mus]
 
 
-def _shared_centers(models: dict[str, FaceRecognizer], most: int) -> list[Tensor]:
-    counts = {path: m.head.num_classes if m.head else 0 for path, m in models.items()}
+def _shared_centers(models: dict[str, Recognizer], most: int) -> list[Tensor]:
+    counts = {path: m.num_classes for path, m in models.items()}
     if len(set(counts.values())) > 1 or not all(counts.values()):
         held = " and ".join(f"{path} has centres for {n} people" for path, n in counts.items())
         raise InputError(
             f"{held}, so they share none. Pass --data with faces; no labels are needed."
         )
     rows = torch.tensor(spread(max(counts.values()), most))
-    return [model.head.centers(rows) for model in models.values() if model.head]
+    return [model.centers_of(rows) for model in models.values()]
 
 
 def align(
@@ -92,11 +92,7 @@ def align(
             "The likely causes are the label order, the channel order and the alignment of the "
             "crops. With --data, no labels are used."
         )
-    rotation = procrustes(source, target)
-    turning.rotation = rotation if turning.rotation is None else turning.rotation @ rotation
-    if turning.head is not None:
-        attach_classifier(turning, normalize(turning.head.weight, dim=-1) @ rotation)
-    turning.inherited_space = reference.space_id
+    turning.rotate(procrustes(source, target), reference.space_id)
     save_recognizer(out, turning)
     summary = dict(out=str(out), basis=basis, points=len(source), space_id=turning.space_id)
     skipped = 0 if faces is None else min(most, len(faces)) - len(source)

@@ -13,17 +13,17 @@ from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import embed_batches, image_batches, join
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.stats.calibration import check_rule, fit_rule
-from mmhyperface.evaluation.stats.pairs import MAX_IMAGES_FOR_ALL_PAIRS, sample_pairs
+from mmhyperface.evaluation.stats.pairs import MAX_IMAGES_FOR_ALL_PAIRS
 from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models.teacher import load_model, model_paths
+from mmhyperface.structures.tempering import untempered
 
 _HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
-_TEMPERING_PAIRS_OF_A_KIND = 20_000
 
 
 def _hold_out(labels: np.ndarray) -> np.ndarray:
@@ -37,14 +37,6 @@ def _hold_out(labels: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     kinds = (rng.permutation(people[kind]) for kind in (counts > 1, counts == 1))
     return np.isin(labels, np.concatenate([k[: round(_HELD_OUT_SHARE * len(k))] for k in kinds]))
-
-
-def _tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    own = counts[person] > 1
-    pairs = sample_pairs(labels[own], _TEMPERING_PAIRS_OF_A_KIND, np.random.default_rng(0))
-    # A prior of one natural logarithm either way, against the evidence of this many images.
-    return fit_tempering(pairs, mu[own], kappa[own], pull=1 / own.sum())
 
 
 def calibrate(
@@ -91,7 +83,7 @@ def calibrate(
     if len(faces) > max_images:
         chosen = np.sort(np.concatenate(sample_people(faces, max_images) or [chosen[:max_images]]))
     network = load_model(paths).to(get_device())
-    network.tempering = dict(scale=1.0, power=1.0)
+    network.tempering = untempered()
     batches, again = tee(image_batches(faces, chosen, "Embedding", None, skip_damaged))
     embedded = zip(embed_batches(network, faces, batches, True, keep_raw=True), again, strict=True)
     arrays = join((dict(batch, index=np.array(read)) for batch, (read, _) in embedded), faces)
@@ -99,7 +91,9 @@ def calibrate(
     with located(faces.source):
         held = _hold_out(labels)
         if raw is not None:
-            network.tempering = _tempering(arrays["mu"][~held], raw[~held], labels[~held])
+            network.tempering = fit_tempering(
+                arrays["mu"][~held, None], raw[~held, None], labels[~held]
+            )
         calibration = dict(
             format_version=FORMAT_VERSION,
             **network.identity(),
@@ -119,6 +113,8 @@ def calibrate(
         write_json(out, calibration)
     else:
         checkpoint = read_checkpoint(paths[0])
-        checkpoint[RECORD].update(tempering=network.tempering, calibration=calibration)
+        checkpoint[RECORD].update(
+            space_id=network.space_id, tempering=network.tempering, calibration=calibration
+        )
         write_checkpoint(out, checkpoint)
     return calibration

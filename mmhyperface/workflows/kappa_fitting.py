@@ -31,9 +31,10 @@ from mmhyperface.evaluation.stats.centers import center_rank, leave_one_out_cent
 from mmhyperface.evaluation.stats.gains import confidence_gains, mixed_pairs
 from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.files import check_target
-from mmhyperface.models import FaceRecognizer, RvMFHead, load_recognizer
+from mmhyperface.models import RvMFHead, load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
 
 VIEWS = 3
@@ -82,7 +83,7 @@ def _damaged(images: Tensor, indices: list[int]) -> Iterator[Tensor]:
 
 
 def run_network(
-    model: FaceRecognizer, faces: FaceSet, indices: np.ndarray, skip_damaged: bool
+    model: Recognizer, faces: FaceSet, indices: np.ndarray, skip_damaged: bool
 ) -> tuple[np.ndarray, Views]:
     """Return the images that could be read, and their views. Processes share the work."""
     own = shard_rows(len(indices), *get_dist_info())
@@ -97,8 +98,7 @@ def run_network(
     for read, images in batches:
         with evaluating(model):
             views = torch.stack(list(_damaged(images, read)), dim=1).flatten(0, 1)
-            features = model.extract_features(views.to(model.device))
-            mu, _, norm = model.embed_features(features)
+            features, _, (mu, _, norm) = model.run(views.to(model.device))
         columns = features.to(torch.bfloat16), mu, norm
         parts.append([column.cpu().unflatten(0, (-1, VIEWS)) for column in columns])
         sound += read
@@ -161,10 +161,11 @@ def split_people(labels: Tensor, faces: FaceSet) -> tuple[Tensor, Tensor]:
     return torch.isin(person, held), torch.isin(person, fitted)
 
 
-def _check_classifier(model: FaceRecognizer, path: str, faces: FaceSet, skip_damaged: bool) -> None:
-    assert model.head is not None
+def _check_classifier(model: Recognizer, path: str, faces: FaceSet, skip_damaged: bool) -> None:
     remedy = "pass --estimate-centers to fit κ on other people"
-    preparation.check_class_count(path, model.head.num_classes, faces, remedy)
+    preparation.check_class_count(
+        path, model.num_classes, faces.source, faces.label(faces.highest_labelled()) + 1, remedy
+    )
     probe = [i for i in spread(len(faces), preparation.PROBE_IMAGES) if faces.label(i) >= 0]
     batches = (
         dict(inputs=images, data_samples=dict(label=torch.tensor([*map(faces.label, read)])))
@@ -207,24 +208,25 @@ def fit_kappa(
     path, faces = str(model), open_faces(data, check=not skip_damaged)
     check_target(out, path, faces.source)
     network = load_recognizer(path, classifier=True).to(get_device())
-    network.inherited_space = network.space_id
-    classifier = None if estimate_centers else network.head
+    own_centers = network.num_classes and not estimate_centers
     people = sample_people(faces, max_images)
     _check_people(len(people), faces)
-    if classifier is not None:
+    if own_centers:
         _check_classifier(network, path, faces, skip_damaged)
     asked = np.concatenate(people)
     indices, views = run_network(network, faces, asked, skip_damaged)
     labels, skipped = torch.from_numpy(faces.labels[indices]).long(), len(asked) - len(indices)
     held, fitted = split_people(labels, faces)
 
-    if classifier is None:
+    if not own_centers:
         centers = leave_one_out_centers(views.mu[fitted, 0], labels[fitted])
         probe = spread(len(centers), preparation.PROBE_IMAGES)
         rank = center_rank(views.mu[fitted, 0][probe], centers[probe], labels[fitted][probe])
         preparation.check_landing(rank, 0.75, f"their people's other images in {faces.source}", "")
     else:
-        centers = classifier.centers(labels[fitted].to(network.device)).cpu()
+        centers = network.centers_of(
+            *(column.to(network.device) for column in (labels[fitted], views.mu[fitted, 0]))
+        ).cpu()
     torch.manual_seed(0)
     settings: dict[str, Any] = dict(channels=channels, use_norm=True)
     head = RvMFHead(network.feature_shape, **settings)
@@ -244,13 +246,15 @@ def fit_kappa(
             stacklevel=1,
         )
     conditions = mixed_pairs(labels[held].numpy(), VIEWS)
-    network.tempering = fit_tempering(conditions["mixed"], mu, kappa)
+    network.tempering = fit_tempering(
+        views.mu[held].numpy(), kappa.reshape(-1, VIEWS), labels[held].numpy()
+    )
     network.kappa_head, network.parts["kappa_head"] = head, dict(type="RvMFHead", **settings)
     save_recognizer(out, network)
     tempered = network.temper(torch.from_numpy(kappa)).numpy()
     return dict(
         out=str(out),
-        centers="estimated" if classifier is None else "classifier",
+        centers="classifier" if own_centers else "estimated",
         images=int(fitted.sum()),
         people=len(labels[fitted].unique()),
         held_out_people=len(labels[held].unique()),

@@ -19,9 +19,10 @@ from mmhyperface.evaluation.stats.alignment import degrees_between
 from mmhyperface.evaluation.stats.centers import leave_one_out_centers
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.io.checkpoints import RECORD, read_checkpoint
-from mmhyperface.models import BEATeacher
-from mmhyperface.models.base import FaceEmbedding
+from mmhyperface.io.checkpoints import RECORD, find_record
+from mmhyperface.models import BEATeacher, load_recognizer
+from mmhyperface.models.families import Weights
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization import diagnostics
 from mmhyperface.visualization.sheets import Tile, contact_sheet
 from mmhyperface.workflows.uncertainty import member_uncertainty
@@ -96,11 +97,13 @@ def _embed_members(teacher: BEATeacher, faces: FaceSet, indices: Any) -> list[Fa
 
 def _classifier(path: str) -> tuple[Tensor | None, float]:
     """A member's class centres, if it kept them, and the scale of its logits."""
-    if Path(path).suffix.lower() == ".onnx":
-        return None, _USUAL_SCALE
-    checkpoint = read_checkpoint(path)
-    head = checkpoint[RECORD]["model"].get("head") or {}
-    return checkpoint["state_dict"].get("head.weight"), head.get("scale", _USUAL_SCALE)
+    weights = Weights(Path(path).expanduser())
+    head = (
+        weights.content[RECORD]["model"].get("head") if find_record(weights.content, path) else None
+    )
+    model = load_recognizer(path, classifier=True)
+    centers = model.centers_of(torch.arange(model.num_classes)) if model.num_classes else None
+    return centers, (head or {}).get("scale", _USUAL_SCALE)
 
 
 def _softmax(
@@ -118,7 +121,13 @@ def _softmax(
         elif centers is None:
             raise InputError(f"{path} holds no classifier. Leave out --train-data.")
         else:
-            check_class_count(path, len(centers), own, "give the data that it was trained on")
+            check_class_count(
+                path,
+                len(centers),
+                own.source,
+                own.label(own.highest_labelled()) + 1,
+                "give the data that it was trained on",
+            )
             unit = normalize(centers)
             best = [(scale * rows @ unit.T).softmax(dim=-1).max(dim=-1) for rows in mu.split(32)]
         probability, guess = map(torch.cat, zip(*best, strict=True))

@@ -7,9 +7,9 @@ from mmhyperface.datasets.dataset import FaceDataset, collate_faces
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import sample_people
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.gains import mixed_pairs
 from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.models.base import FaceModel, evaluating
+from mmhyperface.structures.tempering import Tempering
 
 _VIEWS = 3
 _MOST_IMAGES = 3000
@@ -25,7 +25,7 @@ def tempering_people(dataset: FaceDataset) -> list[np.ndarray]:
     return people
 
 
-def temper(model: FaceModel, dataset: FaceDataset) -> dict[str, float]:
+def temper(model: FaceModel, dataset: FaceDataset) -> Tempering:
     """Fit the tempering on pairs of which half of the images are damaged.
 
     The damage is the dataset's pipeline or, if it has none, ``RandomDegrade``.
@@ -42,6 +42,9 @@ def temper(model: FaceModel, dataset: FaceDataset) -> dict[str, float]:
         images = collate_faces(items)["inputs"].to(model.device)
         with evaluating(model):
             parts.append(model.embed(images, model.flip_test)[:2])
-    mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
+    mu, kappa = (
+        torch.cat(column).unflatten(0, (-1, _VIEWS)).cpu().numpy()
+        for column in zip(*parts, strict=True)
+    )
     labels = np.array([dataset.faces.label(index) for index in indices.tolist()])
-    return fit_tempering(mixed_pairs(labels, _VIEWS)["mixed"], mu, kappa, pull=1 / len(indices))
+    return fit_tempering(mu, kappa, labels)

@@ -19,8 +19,8 @@ from mmhyperface.evaluation.stats.separation import auroc
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models import BEATeacher
-from mmhyperface.models.base import FaceEmbedding, fuse_embeddings, fusion_weights
 from mmhyperface.models.teacher import model_paths
+from mmhyperface.structures.embedding import FaceEmbedding, fusion_weights
 
 COLUMNS = "kappa", "norm", "aleatoric", "epistemic", "total", "pairwise_kl", "pairwise_degrees"
 # The direction is fixed beforehand, so a measure that points the wrong way scores under 0.5.
@@ -29,7 +29,7 @@ _HIGHER_FOR_NON_FACES = dict(epistemic=1, pairwise_kl=1, pairwise_degrees=1, kap
 
 def member_uncertainty(members: Sequence[FaceEmbedding], samples: int) -> dict[str, np.ndarray]:
     """Return ``COLUMNS`` for a batch; ``kappa`` is the raw BEA statistic."""
-    mu, fused = torch.stack([m.mu for m in members], dim=1), fuse_embeddings(members)
+    mu, fused = torch.stack([m.mu for m in members], dim=1), FaceEmbedding.fuse(members)
     angles = degrees_between(mu[:, :, None], mu[:, None]).sum(dim=(1, 2))
     columns: dict[str, Any] = dict(
         vmf.decompose(mu, fusion_weights(members), samples)._asdict(),

@@ -8,7 +8,7 @@ from scipy.stats import ortho_group
 from mmhyperface.apis import embed, load_model
 from mmhyperface.evaluation.stats.alignment import procrustes
 from mmhyperface.models import load_recognizer
-from mmhyperface.models.storage import attach_classifier, save_recognizer
+from mmhyperface.models.storage import save_recognizer
 
 
 def test_procrustes_matches_scipy():
@@ -19,11 +19,11 @@ def test_procrustes_matches_scipy():
 @pytest.mark.parametrize("basis", ["centres", "images"])
 def test_a_known_rotation_is_undone(trained, data, tmp_path, basis):
     model, centers = load_recognizer(trained.members[0]), torch.randn(40, 16)
-    attach_classifier(model, centers)
+    model.set_classifier({"head.weight": centers})
     save_recognizer(tmp_path / "a.pth", model)
     model.rotation = torch.tensor(ortho_group.rvs(16, random_state=0), dtype=torch.float32)
-    attach_classifier(model, centers @ model.rotation)
-    model.inherited_space = None
+    model.set_classifier({"head.weight": centers @ model.rotation})
+    model.join_space("")
     save_recognizer(tmp_path / "b.pth", model)
     pair = tmp_path / "a.pth", tmp_path / "b.pth"
     assert "mmhyperface align" in refusal(

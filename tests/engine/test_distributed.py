@@ -7,7 +7,7 @@ from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, we
 from layouts import mock_slurm
 from processes import distributed, on_ranks
 
-from mmhyperface.compat import leave_group
+from mmhyperface.compat.distributed import leave_group
 
 # Stands in for BatchNorm, whose statistics depend on how a batch is split.
 FIXED_NORM = """

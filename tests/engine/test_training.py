@@ -125,7 +125,8 @@ def test_bad_setups_stop_the_run_before_its_first_step(trained, data, tmp_path):
     shared = {"model.head.centers_from": str(trained.first), "model.head.num_classes": 14}
     assert "centres for 12 people" in message(**shared)
     assert "PlanNet is not in the" in message(**{"model.backbone.type": "PlanNet"})
-    assert "keyword argument 'margin'" in message(**{"model.head.margin": 0.5})
+    assert "keyword argument 'm4'" in message(**{"model.head.m4": 0.5})
+    assert "For ArcFace's number set m2" in message(**{"model.head.margin": 0.5})
     assert "batch_size" in message(**{"train_dataloader.batch_size": 97})
     assert "data_root=DIR" in message(**{"train_dataloader.dataset.data_root": "nowhere"})
 

@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.models import BEATeacher, KLDiracLoss, MarginHead, load_recognizer
-from mmhyperface.models.heads.margin import apply_margin
 from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.models.margins.combined import CombinedMargin
 from mmhyperface.registry import MODELS
 
 MARGINS = [(1.35, 0, 0), (1, 0.5, 0), (1, 0, 0.35), (1.1, 0.3, 0.2), (4, 0, 0)]
@@ -32,12 +32,12 @@ def test_margin_loss_matches_a_loop(m1, m2, m3):
 
 @pytest.mark.parametrize("margins", MARGINS)
 def test_the_target_logit_falls_without_a_jump_all_the_way(margins):
-    steps = apply_margin(
-        torch.linspace(0, math.pi, 500, dtype=torch.float64).cos(), *margins
+    steps = CombinedMargin(*margins)(
+        torch.linspace(0, math.pi, 500, dtype=torch.float64).cos(), None
     ).diff()
     assert (steps < 0).all() and steps.min() > -0.03
     ends = torch.tensor([-1.0, 1.0, 1.0000001], requires_grad=True)
-    assert torch.autograd.grad(apply_margin(ends, *margins).sum(), ends)[0].isfinite().all()
+    assert torch.autograd.grad(CombinedMargin(*margins)(ends, None).sum(), ends)[0].isfinite().all()
 
 
 def test_kl_dirac_is_least_where_the_mean_length_is_the_cosine():

@@ -10,7 +10,7 @@ from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
 from mmhyperface.engine.preparation import recognizer_of
 from mmhyperface.models import FaceRecognizer
-from mmhyperface.models.storage import attach_classifier, save_recognizer
+from mmhyperface.models.storage import save_recognizer
 from mmhyperface.workflows.pipeline import Pipeline
 
 CONFIGS = sorted(ROOT.glob("configs/[!_]*/*.py"))
@@ -27,7 +27,7 @@ def pack(data, tmp_path_factory):
 def stand_in(path, parts):
     """An untrained checkpoint in place of an earlier stage's."""
     model = FaceRecognizer(**{key: parts.get(key) for key in ("backbone", "neck", "preprocess")})
-    attach_classifier(model, torch.randn(5, model.dim))
+    model.set_classifier({"head.weight": torch.randn(5, model.dim)})
     save_recognizer(path, model)
     return str(path)
 

@@ -113,7 +113,7 @@ def test_freed_memory_is_reused_on_a_cpu_only(monkeypatch):
         monkeypatch.delenv(name)
     code = """
 import resource
-from mmhyperface.compat import keep_freed_memory
+from mmhyperface.compat.memory import keep_freed_memory
 for device in ("cuda", "cpu"):
     keep_freed_memory(device)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

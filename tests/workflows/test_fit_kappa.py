@@ -97,7 +97,7 @@ def test_tempering_undoes_a_known_distortion():
     assert np.array_equal(labels[pairs.first] == labels[pairs.second], pairs.same)
     assert (pairs.first != pairs.second).all()
     distorted = (kappa**2 / 7).numpy()
-    fit = fit_tempering(pairs, mu.numpy(), distorted)
+    fit = fit_tempering(mu.numpy()[:, None], distorted[:, None], labels)
     assert np.abs(np.log(fit["scale"] * distorted ** fit["power"] / kappa.numpy())).max() < 0.25
 
 

@@ -1,12 +1,10 @@
 """insightface's verification ``.bin``: a pickle of encoded images and one flag for each two.
 
-Nothing that the pickle names is imported or called. NumPy's arrays are rebuilt by stand-ins,
-since NumPy's own constructors can be made to read raw bytes as pointers.
+Nothing that the pickle names is imported or called.
 """
 
 import mmap
 import pickle
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,30 +13,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.errors import InputError
-
-
-class _Dtype:
-    def __init__(self, code: str | bytes, *_: Any) -> None:
-        self.code = code.decode() if isinstance(code, bytes) else code
-        if not re.fullmatch(r"[biuf][1248]", self.code):
-            raise pickle.UnpicklingError(f"it holds an array of type {self.code}")
-
-    def __setstate__(self, state: Any) -> None:
-        self.code = (">" if state[1] in (">", b">") else "<") + self.code
-
-
-class _Array:
-    """Flattened, as nothing here has more than one axis that matters."""
-
-    def __init__(self, *_: Any) -> None:
-        self.values = np.zeros(0, dtype=np.uint8)
-
-    def __setstate__(self, state: Any) -> None:
-        self.values = _from_buffer(state[-1], state[-3])
-
-
-def _from_buffer(data: bytes, dtype: _Dtype, *_: Any) -> np.ndarray:
-    return np.frombuffer(data, dtype.code)
+from mmhyperface.io.pickles import NUMPY, Array
 
 
 def _bytes(data: Any = b"", *_: Any) -> bytes:
@@ -47,11 +22,7 @@ def _bytes(data: Any = b"", *_: Any) -> bytes:
 
 
 _STAND_INS: dict[str, Any] = {
-    "numpy.dtype": _Dtype,
-    "numpy.ndarray": _Array,
-    "numpy.core.multiarray._reconstruct": _Array,
-    "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype).item(),
-    "numpy.core.numeric._frombuffer": _from_buffer,
+    **NUMPY,
     "_codecs.encode": _bytes,
     **{f"{m}.{n}": _bytes for m in ("builtins", "__builtin__") for n in ("bytes", "bytearray")},
 }
@@ -67,14 +38,14 @@ class _Unpickler(pickle._Unpickler):
     dispatch = {**pickle._Unpickler.dispatch, pickle.BYTEARRAY8[0]: _load_bytearray}  # noqa: RUF012
 
     def find_class(self, module: str, name: str) -> Any:
-        if (known := f"{module}.{name}".replace("._core.", ".core.")) not in _STAND_INS:
+        if (known := f"{module}.{name}") not in _STAND_INS:
             raise pickle.UnpicklingError(f"it holds a {module}.{name}, which was not loaded")
         # A fresh function each time: a pickle can set attributes on whatever it is given.
         return lambda *arguments: _STAND_INS[known](*arguments)
 
 
 def _values(item: Any) -> Any:
-    return item.values if isinstance(item, _Array) else item
+    return item.values if isinstance(item, Array) else item
 
 
 def is_bin(path: Path) -> bool:

@@ -8,12 +8,13 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from torch import Tensor
 
+from mmhyperface.datasets.access import probe
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.alignment import degrees_between
-from mmhyperface.models.base import fusion_weights
 from mmhyperface.models.distiller import Distiller
 from mmhyperface.registry import HOOKS
+from mmhyperface.structures.embedding import fusion_weights
 
 _IDENTICAL_DEGREES = 0.05
 
@@ -54,8 +55,9 @@ class EnsembleHook(Hook):
         if (teacher := model.teacher) is None:
             runner.logger.info("The teachers' files are gone; distilling from their cache.")
             return
-        for batch in runner.train_dataloader.dataset.probe(self.images):
-            members = teacher.embed_members(batch["inputs"].to(model.device))
+        batches = probe(runner.train_dataloader.dataset, self.images)
+        for batch in map(model.data_preprocessor, batches):
+            members = teacher.embed_members(batch["inputs"], batch["data_samples"])
             mus.append(torch.stack([member.mu for member in members], dim=1))
             kappas.append(fusion_weights(members))
         for path, member in zip(teacher.paths, members, strict=True):
@@ -92,7 +94,7 @@ class EnsembleHook(Hook):
                 path for path, f in zip(model.member_files, now, strict=False) if f not in before
             ]
             raise InputError(
-                "the teachers have changed since this checkpoint was saved "
+                f"The teachers have changed since {runner._load_from or 'it'} was saved "
                 f"({', '.join(changed) or f'{len(before)} members became {len(now)}'}). Restore "
                 "them, or start from the checkpoint with load_from in a new work folder."
             )

@@ -1,27 +1,36 @@
-"""The hook that every run of a ``FaceRecognizer`` needs."""
+"""The hook that checks and prepares a run of a recogniser or a distiller."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.device import get_device
 from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import Hook
-from mmengine.logging import HistoryBuffer
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
+from mmhyperface.compat.checkpoints import revive
+from mmhyperface.compat.memory import keep_freed_memory
+from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.engine import preparation
 from mmhyperface.engine.caching import fill_cache
-from mmhyperface.errors import InputError
-from mmhyperface.io.checkpoints import RECORD, check_record, plain
+from mmhyperface.engine.hooks.saving import SavingHook
+from mmhyperface.engine.loading import fit_weights
+from mmhyperface.engine.loop import FaceTrainLoop
+from mmhyperface.engine.optim import sharding
+from mmhyperface.errors import InputError, located
+from mmhyperface.io.checkpoints import METHOD_STATE, RECORD, find_record, not_ours
 from mmhyperface.io.files import write_json
-from mmhyperface.models import FaceRecognizer, PartialFCHead
+from mmhyperface.models import PartialFCHead, StockRecognizer
+from mmhyperface.models.base import FaceModel
 from mmhyperface.models.distiller import Distiller
-from mmhyperface.models.storage import describe
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import take_record
 from mmhyperface.registry import HOOKS
+from mmhyperface.structures.tempering import untempered
 
-_STUDENT = "student."
-_METHOD_STATE = "distiller_state"  # Such as a discriminator; only resuming needs it.
+_ALIGNMENT_IMAGES_A_DIMENSION = 10
 
 
 def metric_details(evaluator: Any) -> dict[str, dict[str, Any]]:
@@ -35,16 +44,21 @@ def _write_details(runner: Runner, evaluator: Any, name: str) -> None:
         runner.logger.info(f"Settings, FARs reached and intervals are in {path}.")
 
 
+def _is_ours(runner: Runner) -> bool:
+    return isinstance(preparation.unwrap(runner.model), FaceModel)
+
+
 @HOOKS.register_module()
 class RecognizerHook(Hook):
     """Check a run before its first step, and make its checkpoints self-contained.
 
     A checkpoint gets the recogniser's own key names, the record that rebuilds it, and nothing
-    that ``torch.load(weights_only=True)`` refuses.
+    that ``torch.load(weights_only=True)`` refuses. Any runner and any dataset will do.
 
     Args:
         min_center_rank: Before frozen centres are used, an image's own must be nearer than this
-            share of the others. Chance gives 0.5; 0 turns the check off.
+            share of the others. Chance gives 0.5; 0 turns the check off. For a
+            ``StockRecognizer``, whose data is its own config's, a miss is only a warning.
     """
 
     priority = "HIGH"
@@ -53,16 +67,43 @@ class RecognizerHook(Hook):
         self.min_center_rank = min_center_rank
         self._loaded: set[str] = set()
 
+    @staticmethod
+    def install(runner: Runner) -> None:
+        """Add what a run of one of our models lacks of this hook and its ``SavingHook``."""
+        for kind in (RecognizerHook, SavingHook) if _is_ours(runner) else ():
+            if not any(isinstance(hook, kind) for hook in runner.hooks):
+                runner.register_hook(kind())
+
     def before_run(self, runner: Runner) -> None:
+        self.install(runner)
+        keep_freed_memory(get_device())
+        model = preparation.unwrap(runner.model)
         # Only the loops that this run uses have been built.
         for loop in (runner._val_loop, runner._test_loop):
-            for metric in getattr(getattr(loop, "evaluator", None), "metrics", ()):
-                if getattr(loop.dataloader.dataset, "skip_damaged", False):
+            for metric in loop.evaluator.metrics if isinstance(loop, BaseLoop) else ():
+                if getattr(dataset := loop.dataloader.dataset, "skip_damaged", False):
                     raise InputError("A test set cannot skip images. Remove its skip_damaged.")
-                if hasattr(metric, "bind"):
-                    metric.bind(loop.dataloader.dataset.faces)
+                if hasattr(metric, "bind") and hasattr(dataset, "faces"):
+                    metric.bind(dataset.faces)
                 if getattr(metric, "needs_raw", False):
-                    preparation.unwrap(runner.model).keep_raw = True
+                    model.keep_raw = True
+        teacher = getattr(model, "teacher", None)
+        if getattr(teacher, "unaligned", None) and isinstance(runner._train_loop, BaseLoop):
+            self._align(runner, teacher)
+
+    @staticmethod
+    @torch.no_grad()
+    def _align(runner: Runner, teacher: Any) -> None:
+        dataset = runner.train_dataloader.dataset
+        count = min(len(dataset), _ALIGNMENT_IMAGES_A_DIMENSION * teacher.dim)
+        moved = ", ".join(teacher.paths[number] for number in teacher.unaligned)
+        runner.logger.info(f"Rotating {moved} into {teacher.paths[0]}'s space, by {count} images.")
+        if count < 1.25 * teacher.dim:
+            runner.logger.warning(
+                f"{count} images cannot fix a rotation in {teacher.dim} dimensions, so the members "
+                "may agree on little else. Give more images, or members that share one space."
+            )
+        teacher.align(map(teacher.data_preprocessor, probe(dataset, count)))
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         _write_details(runner, runner.val_evaluator, f"val_{runner.iter}.json")
@@ -71,16 +112,18 @@ class RecognizerHook(Hook):
         _write_details(runner, runner.test_evaluator, "test.json")
 
     def before_train(self, runner: Runner) -> None:
+        if not _is_ours(runner):
+            return
         model = preparation.unwrap(runner.model)
         recognizer, dataset = preparation.recognizer_of(model), runner.train_dataloader.dataset
-        if isinstance(dataset.faces, JoinedFaces):
+        if isinstance(getattr(dataset, "faces", None), JoinedFaces):
             raise InputError(
                 "FaceSets' labels clash, so it is for testing. Train on a FaceDataset."
             )
-        describe(recognizer)  # A model that cannot be saved should fail now.
+        recognizer.record()  # A model that cannot be saved should fail now.
         if not len(runner.train_dataloader):
             raise InputError(
-                f"{dataset.faces.source} has {len(dataset)} images, less than one batch for each "
+                f"{source_of(dataset)} has {len(dataset)} images, less than one batch for each "
                 "process. Lower train_dataloader.batch_size."
             )
         if not recognizer.trains_mu and not self._loaded:
@@ -88,49 +131,49 @@ class RecognizerHook(Hook):
                 "κ is trained on a finished recogniser, and none was loaded. Set load_from to "
                 "its checkpoint, or set model.joint=True to train μ too."
             )
-        if recognizer.head is not None:
+        if model is recognizer:
+            recognizer.require_head()
+        if recognizer.num_classes:
             self._prepare_classifier(runner, recognizer, dataset)
-        elif model is recognizer:
-            raise InputError("Training needs class centres. Give the model a MarginHead as head.")
         if isinstance(model, Distiller) and model.cache is not None:
             fill_cache(model, runner.train_dataloader)
             dataset.cache, model.teacher = model.cache, None
         if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {preparation.start_kappa(model, dataset):.1f}.")
-        recognizer.tempering = dict(scale=1.0, power=1.0)  # Training outdates a fitted one.
+        recognizer.tempering = untempered()  # Training outdates a fitted one.
 
-    def _prepare_classifier(self, runner: Runner, model: FaceRecognizer, dataset: Any) -> None:
-        head: Any = model.head
+    def _prepare_classifier(self, runner: Runner, model: Recognizer, dataset: Any) -> None:
         owner, source = model, runner._load_from
-        if not head.frozen:
-            if isinstance(head, PartialFCHead) and not hasattr(runner.optim_wrapper, "attach"):
+        if not model.classifier_frozen:
+            if isinstance(model.head, PartialFCHead) and not hasattr(
+                runner.optim_wrapper, "attach"
+            ):
                 raise InputError(
-                    "A PartialFCHead is updated only under FaceRunner, with an OptimWrapper or "
-                    "an AmpOptimWrapper. Train with tools/train.py and one of those."
+                    "This optimiser wrapper cannot update a PartialFCHead. Use FaceRunner, or the "
+                    "type mmhyperface.ShardedOptimWrapper or mmhyperface.ShardedAmpOptimWrapper."
                 )
-        elif "head" not in self._loaded:
-            if not head.centers_from:
+        elif "classifier" not in self._loaded:
+            if not (source := getattr(model.head, "centers_from", None)):
                 raise InputError(
                     "The classifier is frozen, and no checkpoint brought one. Set load_from or "
                     "model.head.centers_from to a checkpoint with a classifier, or use "
                     "'mmhyperface fit-kappa', which needs none."
                 )
-            space, source = model.inherited_space, head.centers_from
-            owner = preparation.share_centers(model, source, dataset)
             bound = model is not preparation.unwrap(runner.model) or not model.trains_mu
-            if bound and space != owner.space_id:
-                raise InputError(
-                    f"{source} lives in another space than this model. Set centers_from to the "
-                    "checkpoint whose classifier it was trained against."
-                )
-        preparation.check_labels(dataset, head.num_classes)
-        if head.frozen and not runner.iter:
+            owner = preparation.share_centers(model, source, dataset, bound)
+        check_labels(dataset, model.num_classes)
+        if not model.classifier_frozen or runner.iter:
+            return
+        rank = preparation.own_center_rank(owner, probe(dataset, preparation.PROBE_IMAGES, True))
+        try:
+            remedy = "If that model is only weak, lower default_hooks.recognizer.min_center_rank."
             preparation.check_landing(
-                preparation.own_center_rank(owner, dataset.clean().probe(preparation.PROBE_IMAGES)),
-                self.min_center_rank,
-                f"their centres in {source}",
-                "If that model is only weak, lower default_hooks.recognizer.min_center_rank.",
+                rank, self.min_center_rank, f"their centres in {source}", remedy
             )
+        except InputError as error:
+            if not isinstance(model, StockRecognizer):
+                raise
+            runner.logger.warning(str(error))
 
     def before_val_epoch(self, runner: Runner) -> None:
         """Validate with the BatchNorm statistics that get saved, which are the first process's."""
@@ -138,36 +181,32 @@ class RecognizerHook(Hook):
             broadcast(buffer)
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        check_record(checkpoint, "the checkpoint")
+        if _is_ours(runner):
+            with located(runner._load_from or "The checkpoint to resume"):
+                self._load(runner, checkpoint)
+
+    def _load(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         model = preparation.unwrap(runner.model)
         recognizer = preparation.recognizer_of(model)
+        ours = find_record(checkpoint, "the checkpoint")
+        if "state_dict" not in checkpoint:  # mmpretrain publishes some weights bare.
+            if not isinstance(recognizer, StockRecognizer):
+                raise not_ours("the checkpoint")
+            checkpoint["state_dict"] = dict(checkpoint)
         if runner._resume and "message_hub" not in checkpoint:
             raise InputError(
                 "the checkpoint holds a finished model and no training state. Start from it "
                 "with load_from, without --resume."
             )
-        self._loaded = preparation.fit_weights(recognizer, checkpoint, exact=runner._resume)
-        recognizer.tempering = dict(checkpoint[RECORD]["tempering"])
-        if model is recognizer:
-            recognizer.inherited_space = checkpoint[RECORD]["space_id"]
-        else:
-            student = {_STUDENT + key: value for key, value in checkpoint["state_dict"].items()}
-            own = checkpoint.get(_METHOD_STATE, {}) if runner._resume else {}
+        self._loaded = fit_weights(recognizer, checkpoint, exact=runner._resume)
+        if model is not recognizer:
+            student = {f"student.{key}": value for key, value in checkpoint["state_dict"].items()}
+            own = checkpoint.get(METHOD_STATE, {}) if runner._resume else {}
             checkpoint["state_dict"] = {**model.state_dict(), **own, **student}
-        # Runner.resume would execute this key as Python.
-        checkpoint.get("meta", {}).pop("config", None)
-        scalars = checkpoint.get("message_hub", {}).get("log_scalars", {})
-        for key, history in scalars.items():
-            scalars[key] = HistoryBuffer(*(column.tolist() for column in history))
-
-    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        state = checkpoint["state_dict"]
-        if student := {k[len(_STUDENT) :]: v for k, v in state.items() if k.startswith(_STUDENT)}:
-            checkpoint["state_dict"] = student
-            if own := {k: v for k, v in state.items() if not k.startswith(_STUDENT)}:
-                checkpoint[_METHOD_STATE] = own
-        checkpoint[RECORD] = describe(preparation.recognizer_of(runner.model))
-        scalars = checkpoint["message_hub"]["log_scalars"]
-        for key, history in scalars.items():
-            scalars[key] = [torch.from_numpy(column) for column in history.data]
-        checkpoint.update(plain({k: v for k, v in checkpoint.items() if k != "state_dict"}))
+        elif ours:
+            take_record(recognizer, checkpoint[RECORD])
+        revive(checkpoint)
+        if runner._resume and isinstance(recognizer.head, PartialFCHead):
+            sharding.restore_row_state(recognizer.head, checkpoint.get(sharding.ROW_STATE, {}))
+        if runner._resume and isinstance(runner.train_loop, FaceTrainLoop):
+            runner.train_loop.expect_epochs_of(checkpoint["meta"].get("steps_per_epoch"))

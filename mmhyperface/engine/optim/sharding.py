@@ -7,8 +7,9 @@ from mmengine.dist import all_gather, get_dist_info, is_main_process
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import Tensor, nn
 
-from mmhyperface.compat import CpuAmpOptimWrapper
+from mmhyperface.compat.amp import CpuAmpOptimWrapper
 from mmhyperface.datasets.sources.face_set import shard_rows
+from mmhyperface.errors import InputError
 from mmhyperface.models import PartialFCHead
 from mmhyperface.models.heads.row_blocks import RowGradient, read_rows
 from mmhyperface.registry import OPTIM_WRAPPERS
@@ -17,13 +18,25 @@ ROW_STATE = "head_optimizer"
 _ROWS_SENT_AT_ONCE = 1 << 16
 
 
+def sharded_head(model: nn.Module) -> PartialFCHead | None:
+    return next((part for part in model.modules() if isinstance(part, PartialFCHead)), None)
+
+
 @OPTIM_WRAPPERS.register_module()
 class ShardedOptimWrapper(OptimWrapper):
     """Also steps the sampled rows, by the same optimiser, schedule, clipping and loss scale.
 
-    ``FaceRunner`` chooses it for a model with a ``PartialFCHead``. The optimiser must treat each
+    A ``PartialFCHead`` needs it; ``FaceRunner`` takes it unasked. The optimiser must treat each
     element for itself, as SGD, Adam and AdamW do.
     """
+
+    def initialize_count_status(self, model: nn.Module, *counts: int, **named: int) -> None:
+        """A Runner calls this before the first step, and so shows the wrapper its model."""
+        super().initialize_count_status(model, *counts, **named)
+        if not hasattr(self, "_head"):
+            if (head := sharded_head(model)) is None:
+                raise InputError("The model has no PartialFCHead. Use an OptimWrapper.")
+            self.attach(head)
 
     def attach(self, head: PartialFCHead) -> None:
         self._head, self._taken = head, RowGradient()
@@ -129,9 +142,9 @@ def _gather_rows(shard: Tensor, num_classes: int) -> Tensor:
     return whole
 
 
-def gather_head(head: PartialFCHead, with_state: bool) -> tuple[Tensor, dict[str, Tensor]]:
+def gather_head(head: PartialFCHead) -> tuple[Tensor, dict[str, Tensor]]:
     """Return the whole classifier and its optimiser state. Every process must call this."""
-    state = sorted(head.row_state.items()) if with_state else []
+    state = sorted(head.row_state.items())
     weight = _gather_rows(head.weight, head.num_classes)
     return weight, {key: _gather_rows(value, head.num_classes) for key, value in state}
 

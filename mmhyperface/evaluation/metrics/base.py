@@ -3,25 +3,71 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.dist import all_gather_object
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
-from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces, Part
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.features import Settings
 from mmhyperface.evaluation.scores import scores_of
-from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.io.embeddings import ARRAYS, Embeddings
+from mmhyperface.io.images import read_image_file
 
 Columns = dict[str, np.ndarray]
 
 
 def stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
-    return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
+    """Turn one record an image into columns, be they ours or mmpretrain's ``DataSample``s."""
+    if "index" in (first := samples[0]):
+        return {key: np.stack([sample[key] for sample in samples]) for key in first}
+    keys = {key: key for key in ARRAYS if key in first}
+    if "mu" not in keys:
+        if "pred_score" not in first:
+            raise InputError("The predictions hold no embedding. Use a StockRecognizer as model.")
+        message = (
+            "The model gives no embedding, so its scores stand in. A StockRecognizer gives one."
+        )
+        print_log(message, "current", logging.WARNING)
+        keys["mu"] = "pred_score"
+    columns = {
+        key: torch.stack([torch.as_tensor(sample[field]) for sample in samples])
+        .float()
+        .cpu()
+        .numpy()
+        for key, field in keys.items()
+    }
+    # A retriever's query lists its gallery images, and the first of those tells its kind.
+    labels = ([*sample.get("gt_label", ()), UNLABELLED][0] for sample in samples)
+    columns["label"] = np.array([int(label) for label in labels])
+    if "img_path" in first:
+        columns["names"] = np.array([str(sample["img_path"]) for sample in samples])
+    return columns
+
+
+class _Predicted(FaceSet):
+    """The images of another project's dataset, as far as their predictions tell of them."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.source, self.labels = Path("the test set"), columns["label"]
+        self._names = columns.get("names", columns["index"])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: int) -> str:
+        return str(self._names[index])
+
+    place = name
+
+    def encoded(self, index: int) -> bytes:
+        return read_image_file(Path(self.name(index)))
 
 
 def select(columns: Columns, which: Any) -> Columns:
@@ -111,20 +157,32 @@ class FaceMetric(BaseMetric):
         self.results.append(stack(data_samples))
 
     def evaluate(self, size: int) -> dict[str, float]:
-        batches = [batch for own in all_gather_object(self.results) for batch in own]
+        everyone, batches, limit = all_gather_object(self.results), [], np.inf
+        for rank, own in enumerate(everyone):
+            start = 0
+            for batch in own:
+                if "index" not in batch:  # MMEngine's samplers deal the images out in turn.
+                    batch["index"] = rank + len(everyone) * (start + np.arange(len(batch["mu"])))
+                    limit = size
+                start += len(batch["mu"])
+                batches.append(batch)
         self.results.clear()
-        return self._report({k: np.concatenate([b.pop(k) for b in batches]) for k in [*batches[0]]})
+        columns = {key: np.concatenate([b.pop(key) for b in batches]) for key in [*batches[0]]}
+        return self._report(columns, limit)
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
         """Return the figures of one record an image, without the prefix."""
-        figures = self._report(stack(results))
+        figures = self._report({"index": np.arange(len(results)), **stack(results)})
         return {key.removeprefix(f"{self.prefix}/"): value for key, value in figures.items()}
 
-    def _report(self, columns: Columns) -> dict[str, float]:
+    def _report(self, columns: Columns, size: float = np.inf) -> dict[str, float]:
         # Samplers repeat a few images to give each process as many; keep one of each.
-        rows = np.unique(columns["index"], return_index=True)[1]
+        indices, rows = np.unique(columns["index"], return_index=True)
+        rows = rows[indices < size]
         for key in columns:
             columns[key] = columns[key][rows]
+        if "names" in columns:
+            self.bind(_Predicted(columns))
         self.details = self.measure(columns)
         figures = {f"{k}/{name}": v for k, r in self.details.items() for name, v in _headline(r)}
         if unmeasured := [key for key, value in figures.items() if value is None]:

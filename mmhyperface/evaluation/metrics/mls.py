@@ -15,7 +15,7 @@ from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
 from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.metrics.base import Columns, FaceMetric
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
-from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs
+from mmhyperface.evaluation.stats.pairs import Pairs, pairs_from_labels
 from mmhyperface.evaluation.stats.rejection import error_of, surviving_pairs
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.registry import METRICS
@@ -27,11 +27,12 @@ class MLSMetric(FaceMetric):
 
     Figures run from 0 to 1, under keys like ``cosine/accuracy``, ``mls/eer``,
     ``mls/tar@far=1e-03`` and ``cosine/eer@reject=0.3``. Of a ``FaceSets``, each set's name comes
-    before them.
+    before them. Of a model of mmpretrain's own, which gives no embedding, it compares the scores.
 
     Args:
         pairs: A pair list. Without it, a ``.bin`` gives its own pairs. Of any other set all
-            pairs are scored, and the accuracy counts both kinds of pair equally.
+            pairs are scored, or of over 12,000 images a seeded draw; the accuracy counts both
+            kinds of pair equally.
         fars: Where to read the TAR. A FAR that the pairs are too few for is left out.
         reject: Also give the EER without each of these shares of the images, lowest κ first.
         prefix: Put before every key.
@@ -84,7 +85,7 @@ class MLSMetric(FaceMetric):
         results = {}
         for name, (embeddings, pairs) in sets.items():
             labels: Any = embeddings.get("label") if pairs is None else None
-            score = partial(self._score, embeddings, pairs or all_pairs(labels), labels)
+            score = partial(self._score, embeddings, pairs or pairs_from_labels(labels), labels)
             results.update(self.by_each_score(name, embeddings, score))
         return results
 

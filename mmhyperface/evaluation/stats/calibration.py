@@ -12,7 +12,7 @@ from mmhyperface.evaluation.stats.bootstrap import RESAMPLES, Measured, Rate, pe
 from mmhyperface.evaluation.stats.pairs import all_pairs
 from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.verification import Roc, allowed_errors
-from mmhyperface.structures.rule import Rule
+from mmhyperface.structures.calibration import Rule
 
 _FEW_ERRORS = 10
 _MOST_PAIRS_OF_A_KIND = 200_000

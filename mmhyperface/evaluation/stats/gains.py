@@ -20,7 +20,8 @@ def mixed_pairs(labels: np.ndarray, views: int) -> dict[str, Pairs]:
     rng = np.random.default_rng(0)
     pairs = sample_pairs(labels, _PAIRS_OF_A_KIND, rng)
     rows = np.stack([pairs.first, pairs.second]) * views
-    mixed = rows + rng.integers(1, views, rows.shape) * rng.integers(2, size=rows.shape)
+    damaged = rng.integers(1, views, rows.shape) if views > 1 else 0
+    mixed = rows + damaged * rng.integers(2, size=rows.shape)
     return {
         name: Pairs(r[0], r[1], pairs.same) for name, r in dict(clean=rows, mixed=mixed).items()
     }

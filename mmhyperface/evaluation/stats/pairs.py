@@ -13,6 +13,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import FOLDS
 
 MAX_IMAGES_FOR_ALL_PAIRS = 12_000
+_DRAWN_PAIRS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -134,3 +135,12 @@ def balanced_pairs(people: Sequence[np.ndarray], count: int, rng: np.random.Gene
     folds = [rng.permutation(kind, axis=1).reshape(2, FOLDS, -1) for kind in kinds]
     first, second = np.concatenate(folds, axis=2).reshape(2, -1)
     return Pairs(first, second, np.tile(np.repeat([True, False], half // FOLDS), FOLDS))
+
+
+def pairs_from_labels(labels: np.ndarray) -> Pairs:
+    """All pairs or, where those would not fit in memory, a seeded and balanced draw."""
+    if len(labels) <= MAX_IMAGES_FOR_ALL_PAIRS:
+        return all_pairs(labels)
+    order = np.argsort(labels, kind="stable")
+    people = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    return balanced_pairs(people, _DRAWN_PAIRS, np.random.default_rng(0))

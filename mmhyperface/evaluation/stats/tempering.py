@@ -1,36 +1,38 @@
 """Fitting ``scale · κ^power``, the κ that MLS reads."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch.nn.functional import softplus
 
-from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.evaluation.stats.gains import mixed_pairs
 from mmhyperface.evaluation.stats.similarity import pair_cosines, pair_likelihoods
+from mmhyperface.structures.tempering import Tempering
 
 _POWERS = (0.02, 2.0)
 _LOG_KAPPAS = (0.0, math.log(1e5))
 
 
-def tempered(kappa: Any, tempering: Mapping[str, float]) -> Any:
-    return tempering["scale"] * kappa ** tempering["power"]
+def fit_tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> Tempering:
+    """Choose the scale and power whose MLS best tells pairs of these images apart.
 
-
-def fit_tempering(
-    pairs: Pairs, mu: np.ndarray, kappa: np.ndarray, pull: float = 0.0
-) -> dict[str, float]:
-    """Choose the scale and power whose MLS best tells the pairs apart, by logistic loss.
-
-    The logistic's slope and threshold are fitted along with them, and both kinds of pair count
+    The loss is logistic. Its slope and threshold are fitted too, and both kinds of pair count
     equally. A power near 0 ranks as the cosine does, so the fit can always fall back on that.
 
-    Pairs that are nearly all easy say little about the scale, which then drifts to its bound.
-    ``pull`` times half the squared change of the median's logarithm is added to hold it.
+    Args:
+        mu: Each image, and then any damaged copies of it, ``(n, views, d)``.
+        kappa: Their raw κ, ``(n, views)``.
+        labels: Each image's person, ``(n,)``. Those with one image are left out.
     """
+    _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    own = counts[person] > 1
+    pairs = mixed_pairs(labels[own], mu.shape[1])["mixed"]
+    mu, kappa = mu[own].reshape(-1, mu.shape[2]), kappa[own].ravel()
+    # Easy pairs say little about the scale, which would drift to its bound. So there is a prior of
+    # one natural logarithm either way, against the evidence of this many images.
+    pull = 1 / int(own.sum())
     cosine, dim = pair_cosines(pairs, mu), mu.shape[1]
     log_kappa = torch.from_numpy(kappa).double().log()
     middle, same = log_kappa.median(), torch.from_numpy(pairs.same)
@@ -52,4 +54,4 @@ def fit_tempering(
     with torch.enable_grad():
         fits = [minimize(loss, [start, p, 3, 0], jac=True, bounds=bounds) for p in (0.1, 1.0)]
     log_middle, power = min(fits, key=lambda fit: fit.fun).x[:2]
-    return dict(scale=math.exp(log_middle - power * middle.item()), power=float(power))
+    return Tempering(scale=math.exp(log_middle - power * middle.item()), power=float(power))

@@ -9,13 +9,17 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
-from mmhyperface.models.base import Samples, at_least_float32
+from mmhyperface.models.base import at_least_float32
 from mmhyperface.models.baselines.methods import Hydra, Lesson
+from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.distiller import Distiller
-from mmhyperface.models.heads import PartialFCHead
+from mmhyperface.models.heads import MarginHead, PartialFCHead
+from mmhyperface.models.heads.access import head_loss
 from mmhyperface.models.necks import FCNeck
 from mmhyperface.models.teacher import BEATeacher
+from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
+from mmhyperface.structures.batch import Samples
 
 
 @MODELS.register_module()
@@ -58,7 +62,10 @@ class BaselineDistiller(Distiller):
             ``EffKD``.
         cache: As for ``BEADistiller``. It holds each member's μ, so all the methods can share
             one, but not with a ``BEADistiller``.
+        data_preprocessor: As for ``BEADistiller``.
     """
+
+    student: Any
 
     def __init__(
         self,
@@ -66,14 +73,14 @@ class BaselineDistiller(Distiller):
         teacher: dict[str, Any],
         method: dict[str, Any],
         cache: dict[str, Any] | None = None,
+        data_preprocessor: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(student, teacher, cache)
+        super().__init__(student, teacher, cache, data_preprocessor)
         head, self.count = self.student.head, len(self.origin["members"])
-        if head is None or isinstance(head, PartialFCHead) or self.student.kappa_head is not None:
+        dense = isinstance(head, MarginHead) and not isinstance(head, PartialFCHead)
+        if not dense or self.student.kappa_head is not None:
             raise InputError("A baseline's student needs a MarginHead as head, and no kappa_head.")
-        self.method = MODELS.build(
-            method, default_args=dict(teachers=self.count, dim=self.student.dim)
-        )
+        self.method = build_part(method, teachers=self.count, dim=self.student.dim)
         heads = len(self.student.neck.heads) if isinstance(self.student.neck, HydraNeck) else None
         if isinstance(self.method, Hydra) and heads != self.count:
             raise InputError(
@@ -93,18 +100,18 @@ class BaselineDistiller(Distiller):
         """Return the members' μ end to end, and zeros where a cache keeps κ."""
         if self.teacher is None:
             return samples["teacher_mu"].float(), samples["teacher_kappa"]
-        mu = torch.cat([member.mu for member in self.teacher.embed_members(images)], dim=1)
+        mu = torch.cat([member.mu for member in self.teacher.embed_members(images, samples)], dim=1)
         return mu, mu.new_zeros(len(mu))
 
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         teachers = normalize(self.target(images, samples)[0].unflatten(1, (self.count, -1)), dim=-1)
-        student, labels, hub = self.student, samples["label"], MessageHub.get_current_instance()
+        student, labels, hub = self.student, labels_of(samples), MessageHub.get_current_instance()
         head: Any = student.head
-        features = student.extract_features(images)
+        features = student.features_of(images, "stock" in samples)
         if isinstance(student.neck, HydraNeck):
             heads = at_least_float32(student.neck.each(features))
         else:
-            heads = at_least_float32(student.neck(features))[:, None]
+            heads = student.project(features)[:, None]
         with torch.autocast(images.device.type, enabled=False):
             mu, step = normalize(heads.mean(dim=1), dim=-1), hub.get_info("iter", 0)
             lesson = Lesson(
@@ -118,5 +125,5 @@ class BaselineDistiller(Distiller):
             )
             losses = {f"distill.{name}": value for name, value in self.method(lesson).items()}
         if head.loss_weight:
-            losses["loss_margin"] = head(mu, labels)
+            losses["loss_margin"] = head_loss(head, heads.mean(dim=1), mu, samples)
         return losses

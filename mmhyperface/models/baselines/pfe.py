@@ -36,7 +36,8 @@ class PairwiseMLSLoss(nn.Module):
                 "A batch has no two images of one person. Set the training dataloader's sampler to "
                 "dict(type='PersonSampler')."
             )
-        score = gaussian_likelihood if kappa.ndim == 2 else vmf.mutual_likelihood
+        # A PFEGHead calls this with a precision for each dimension.
+        score = gaussian_likelihood if kappa.shape == mu.shape else vmf.mutual_likelihood
         scores = score(mu[first], kappa[first], mu[second], kappa[second])
         return -self.loss_weight * scores.mean() / mu.shape[-1]
 
@@ -45,7 +46,8 @@ class PairwiseMLSLoss(nn.Module):
 class PFEGHead(RvMFHead):
     """PFE-G: in place of κ, a precision ``1 / σ²`` for each dimension of μ.
 
-    Such a model has no κ. It is scored by the similarity ``"pfe"``, and its confidence is the
+    Such a model gives a ``GaussianEmbedding``, which has no κ. It is
+    scored by the similarity ``"pfe"``, and its confidence is the
     mean precision, which is the inverse of the harmonic mean of σ².
 
     Args:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.checkpoints import RECORD, read_tensors
+from mmhyperface.io.checkpoints import read_tensors
+from mmhyperface.models.families import Family, Weights
 
 _BACKBONE_FILES = ("model.pt", "backbone.pth", "checkpoint_gpu_0.pt")
 # Each layout's file name, and the keys that lead to the shard. Newest first.
@@ -20,6 +21,9 @@ _SHARD_LAYOUTS = {
 }
 _STRIDE = 16
 _KERNEL, _LINEAR = "features.layers.0.layers.0.weight", "features.layers.2.weight"
+_IRESNET = {"conv1.weight", "prelu.weight", "layer4.0.bn3.weight", "fc.weight"}
+_MOBILEFACENET = {"layers.0.layers.0.weight", "layers.2.layers.0.layers.0.weight", _KERNEL, _LINEAR}
+_NECK_PARTS = ("bn2", "fc", "features", "conv_sep")
 
 
 def find_backbone(path: Path) -> Path:
@@ -32,20 +36,6 @@ def find_backbone(path: Path) -> Path:
     raise InputError(f"{path} holds none of {', '.join(_BACKBONE_FILES)}. Name the weights' file.")
 
 
-def read_backbone(path: Path) -> dict[str, Tensor]:
-    """Read a state dict, bare or inside a training checkpoint, without wrappers' prefixes."""
-    if path.suffix in (".params", ".pdparams", ".pb", ".h5", ".tflite", ".engine"):
-        raise InputError(f"{path} is not a PyTorch file. Export the model to ONNX and give that.")
-    state = read_tensors(path)
-    if isinstance(state, dict) and RECORD in state:
-        raise InputError(f"{path} is an mmhyperface checkpoint already. Use it as it is.")
-    for key in ("state_dict_backbone", "state_dict"):
-        state = state.get(key, state) if isinstance(state, dict) else state
-    if not isinstance(state, dict) or not all(isinstance(v, Tensor) for v in state.values()):
-        raise InputError(f"{path} holds no backbone. Give arcface_torch's model.pt.")
-    return {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in state.items()}
-
-
 def _repeats(state: dict[str, Tensor], pattern: str) -> int:
     """Count the blocks that have the key ``pattern``, with ``{}`` for the block's number."""
     count = 0
@@ -54,23 +44,21 @@ def _repeats(state: dict[str, Tensor], pattern: str) -> int:
     return count
 
 
-def describe_backbone(state: dict[str, Tensor], source: Path) -> tuple[dict[str, Any], Any]:
+def _describe(state: dict[str, Tensor]) -> tuple[dict[str, Any], Any]:
     """Read the architecture from the shapes.
 
     Returns:
         The ``backbone`` and ``neck`` configs, and the input's ``(height, width)``, or ``None``
         where the shapes leave that open.
     """
-    if {"conv1.weight", "prelu.weight", "layer4.0.bn3.weight", "fc.weight"} <= set(state):
+    if set(state) >= _IRESNET:
         depth = [_repeats(state, f"layer{stage}.{{}}.conv1.weight") for stage in range(1, 5)]
         width, (dim, inputs) = len(state["conv1.weight"]), state["fc.weight"].shape
         backbone = dict(type="IResNet", depth=depth, width=width)
         cells = inputs // (8 * width)
         sides = {42: (7, 6), math.isqrt(cells) ** 2: (math.isqrt(cells),) * 2}.get(cells)
         neck = dict(type="FCNeck", out_channels=dim)
-    elif {"layers.0.layers.0.weight", "layers.2.layers.0.layers.0.weight", _KERNEL, _LINEAR} <= set(
-        state
-    ):
+    else:
         block = "layers.{}.layers.{{}}.layers.0.layers.0.weight"
         backbone = dict(
             type="MobileFaceNet",
@@ -81,13 +69,6 @@ def describe_backbone(state: dict[str, Tensor], source: Path) -> tuple[dict[str,
         dim, hidden = state[_LINEAR].shape
         neck = dict(type="GDCNeck", out_channels=dim, hidden_channels=hidden)
         sides = state[_KERNEL].shape[2], state[_KERNEL].shape[3]
-    else:
-        vit = any("patch_embed" in key for key in state)
-        kind = "a vision transformer" if vit else f"a network with the keys {list(state)[:3]}"
-        raise InputError(
-            f"{source} holds {kind}, and only arcface_torch's iresnet and MobileFaceNet can be "
-            "converted. Export it to ONNX and give that."
-        )
     return dict(backbone=backbone, neck=neck), sides and tuple(_STRIDE * side for side in sides)
 
 
@@ -100,7 +81,7 @@ def _shard(path: Path, keys: tuple[str, ...]) -> Tensor:
     return value.detach()
 
 
-def read_classifier(folder: Path, dim: int, num_classes: int | None) -> Tensor | None:
+def _read_classifier(folder: Path, dim: int, num_classes: int | None) -> Tensor | None:
     """Join the classifier shards in a folder in the order of their ranks, if there are any."""
     for layout, keys in _SHARD_LAYOUTS.items():
         pattern = re.escape(layout).replace(r"\{\}", r"(\d+)")
@@ -130,3 +111,25 @@ def read_classifier(folder: Path, dim: int, num_classes: int | None) -> Tensor |
                 )
         return torch.cat(shards).float()
     return None
+
+
+def _recognizes(weights: Weights) -> bool:
+    return any(keys <= weights.state.keys() for keys in (_IRESNET, _MOBILEFACENET))
+
+
+def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    parts, sides = _describe(weights.state)
+    state = {
+        f"{'neck' if key.partition('.')[0] in _NECK_PARTS else 'backbone'}.{key}": value
+        for key, value in weights.state.items()
+    }
+    dim, folder = parts["neck"]["out_channels"], weights.path.parent
+    if (
+        weights.classifier
+        and (centers := _read_classifier(folder, dim, weights.num_classes)) is not None
+    ):
+        state["head.weight"] = centers
+    return dict(parts, preprocess=weights.framing(sides)), state
+
+
+FAMILY = Family("arcface_torch's iresnet and MobileFaceNet", _recognizes, _translate)

@@ -1,7 +1,6 @@
 """Partial FC (An et al., 2021): the classifier sharded over processes, with sampled negatives."""
 
 import copy
-import math
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch.nn import functional
 from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import at_least_float32
-from mmhyperface.models.heads.margin import INITIAL_STD, MarginHead, apply_margin
+from mmhyperface.models.heads.margin import INITIAL_STD, MarginHead
 from mmhyperface.models.heads.row_blocks import RowGradient, Scored, score_rows
 from mmhyperface.registry import MODELS
 
@@ -36,6 +35,14 @@ def _summed(value: Tensor) -> Tensor:
     return total + (value - value.detach())
 
 
+def _gather_norms(local: Tensor) -> Tensor:
+    """Every process works out the whole gradient of these, and DDP will average it."""
+    rank, world_size = get_dist_info()
+    parts = list(_gather(local.detach()).chunk(world_size))
+    parts[rank] = parts[rank] + world_size * (local - local.detach())
+    return torch.cat(parts)
+
+
 class _GatherEmbeddings(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, local: Tensor) -> Tensor:
@@ -52,7 +59,7 @@ class _GatherEmbeddings(torch.autograd.Function):
 
 @MODELS.register_module()
 class PartialFCHead(MarginHead):
-    """A ``MarginHead`` for hundreds of thousands of people. It trains under ``FaceRunner``.
+    """A ``MarginHead`` for hundreds of thousands of people. See ``ShardedOptimWrapper``.
 
     Each process holds its own rows, outside the parameters and the state dict, so that DDP and
     the Runner never copy one process's over another's. A step touches only the sampled rows,
@@ -129,8 +136,8 @@ class PartialFCHead(MarginHead):
         return priority.topk(count, sorted=False).indices.sort().values
 
     @torch.compiler.disable
-    def forward(self, mu: Tensor, labels: Tensor) -> Tensor:
-        """Return the mean loss over every process's batch."""
+    def forward(self, mu: Tensor, labels: Tensor, norm: Tensor | None = None) -> Tensor:
+        """Return the mean loss over every process's batch, all of which the margin sees."""
         with torch.autocast(mu.device.type, enabled=False):
             rows, here = self._local(labels)
             sample = self._sample(rows, here)
@@ -141,12 +148,12 @@ class PartialFCHead(MarginHead):
                 _GatherEmbeddings.apply(at_least_float32(mu)),
                 Scored(self.weight, sample, rows, here, self.scale, gradient),
             )
-            target = self.scale * apply_margin(own, *self.margins)
-            local = torch.logaddexp(others, target.masked_fill(~here, -math.inf))
-            peak = local.detach().clone()
+            peak = others.detach().clone()
             all_reduce(peak, "max")
-            total, positive = _summed(torch.stack([(local - peak).exp(), target * here]))
-            return self.loss_weight * (total.log() + peak - positive).mean()
+            total, cosine = _summed(torch.stack([(others - peak).exp(), own * here]))
+            norm = torch.ones_like(cosine) if norm is None else _gather_norms(norm)
+            target = self.scale * self.margin(cosine, norm)
+            return self._total(functional.softplus(total.log() + peak - target).mean(), norm)
 
     def take_row_gradient(self) -> RowGradient:
         """Hand over what the backward passes have left since the last call."""

@@ -1,7 +1,8 @@
 """The head that predicts κ from the last feature map."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import at_least_float32
+from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
 
 MIN_KAPPA, MAX_KAPPA = 1e-3, 1e6
@@ -30,6 +32,15 @@ def _fc_body(widths: Sequence[int]) -> nn.Sequential:
     for before, after in pairwise(widths):
         layers += [nn.Linear(before, after), nn.BatchNorm1d(after), nn.ReLU()]
     return nn.Sequential(*layers)
+
+
+@contextmanager
+def _by_running_statistics(module: nn.Module) -> Iterator[None]:
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train()
 
 
 class _NormTerm(nn.Module):
@@ -88,7 +99,7 @@ class RvMFHead(nn.Module):
         # Nearly constant at first, so that the bias alone sets where κ starts.
         nn.init.normal_(self.log_kappa.weight, std=0.1 / math.sqrt(width))
         self.from_norm = _NormTerm(width) if use_norm else None
-        self.loss = MODELS.build(loss or dict(type="KLDiracLoss"))
+        self.loss = build_part(loss or dict(type="KLDiracLoss"))
 
     def start_at(self, kappa: float) -> None:
         """Make an untrained head predict about ``kappa`` for every face."""
@@ -96,6 +107,9 @@ class RvMFHead(nn.Module):
 
     def forward(self, features: Tensor, norm: Tensor) -> Tensor:
         """Map features ``(b, c, h, w)`` and the embeddings' norms ``(b,)`` to κ, ``(b,)``."""
+        if self.training and len(features) == 1:  # An epoch's last batch; BatchNorm needs two.
+            with _by_running_statistics(self):
+                return self(features, norm)
         hidden = self.body(features)
         # In bfloat16, log κ would move in steps of 3% of κ; in float16, κ would overflow.
         with torch.autocast(features.device.type, enabled=False):

@@ -4,6 +4,9 @@ from typing import Any, NamedTuple
 
 from scipy.special import expit
 
+from mmhyperface.structures.identity import Identity
+from mmhyperface.structures.tempering import Tempering
+
 
 class Rule(NamedTuple):
     """A pair matches above ``threshold``, unless one of its κ is under ``kappa_floor``."""
@@ -19,3 +22,15 @@ class Rule(NamedTuple):
 
     def accepts(self, kappa: Any) -> Any:
         return self.kappa_floor is None or kappa >= self.kappa_floor
+
+
+class Calibration(Identity):
+    """A model's rules, each with its ``held_out`` figures, and what was asked of them."""
+
+    format_version: int
+    similarity: str
+    tempering: Tempering
+    far: float
+    reject: float
+    with_mirror: dict[str, Any]
+    without_mirror: dict[str, Any]

@@ -1,0 +1,36 @@
+"""Fixes for MMEngine and mmpretrain on current torch.
+
+Importing the registry applies those in ``fix_upstream``, which act only on what would fail.
+"""
+
+import importlib.metadata
+import importlib.util
+import logging
+
+from mmhyperface.compat.checkpoints import open_checkpoints_with_history
+from mmhyperface.compat.configs import allow_config_inheritance
+from mmhyperface.compat.distributed import distribute_on_cpus
+
+
+def skip_broken_multimodal_models() -> None:
+    """With transformers 5 and pycocotools both installed, ``mmpretrain.models`` cannot load."""
+    try:
+        major = int(importlib.metadata.version("transformers").partition(".")[0])
+    except importlib.metadata.PackageNotFoundError:
+        return
+    if major >= 5 and importlib.util.find_spec("pycocotools"):
+        from mmpretrain.utils import dependency
+
+        dependency.WITH_MULTIMODAL = False
+
+
+def is_about_the_run(record: logging.LogRecord) -> bool:
+    """Filter out MMEngine's warnings that its own checkpoint hook uses its deprecated classes."""
+    return not str(record.msg).startswith(('"FileClient" will be', '"HardDiskBackend" is the'))
+
+
+def fix_upstream() -> None:
+    allow_config_inheritance()
+    open_checkpoints_with_history()
+    distribute_on_cpus()
+    skip_broken_multimodal_models()

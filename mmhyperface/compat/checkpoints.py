@@ -1,0 +1,31 @@
+"""MMEngine's own checkpoints, which torch has refused to open since 2.6."""
+
+import pickle
+from typing import Any
+
+from mmengine.logging import HistoryBuffer
+from mmengine.runner.checkpoint import CheckpointLoader, load_from_local
+
+from mmhyperface.io.checkpoints import read_tensors
+
+
+def revive(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Make a checkpoint of plain data fit, and safe, for ``Runner.resume``."""
+    checkpoint.get("meta", {}).pop("config", None)  # It would be run as Python.
+    scalars = checkpoint.get("message_hub", {}).get("log_scalars", {})
+    for key, history in scalars.items():
+        if isinstance(history, list):
+            scalars[key] = HistoryBuffer(*(column.tolist() for column in history))
+    return checkpoint
+
+
+def load_from_disk(filename: str, map_location: Any) -> Any:
+    try:
+        return load_from_local(filename, map_location)
+    except pickle.UnpicklingError:  # It holds the log's history.
+        return revive(read_tensors(filename, mapped=False))
+
+
+def open_checkpoints_with_history() -> None:
+    if CheckpointLoader._schemes[""] is load_from_local:
+        CheckpointLoader.register_scheme("", load_from_disk, force=True)

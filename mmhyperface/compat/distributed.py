@@ -1,0 +1,96 @@
+"""Several processes, also where there is no GPU."""
+
+import logging
+import os
+import subprocess
+from datetime import timedelta
+from functools import reduce
+from typing import Any
+
+import mmengine.config.config
+import mmengine.runner.runner
+import torch
+from mmengine.device import get_device
+from mmengine.dist import init_dist
+from mmengine.logging import print_log
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from torch import nn
+
+from mmhyperface.errors import InputError
+
+
+def on_cpu() -> bool:
+    return get_device() == "cpu"
+
+
+def start_group(launcher: str, **dist_cfg: Any) -> None:
+    """Join the processes, over gloo if need be: MMEngine's launchers all select a CUDA device."""
+    if not on_cpu():
+        return init_dist(launcher, **dist_cfg)
+    if launcher == "slurm":
+        for ours, theirs in (
+            ("RANK", "PROCID"),
+            ("LOCAL_RANK", "LOCALID"),
+            ("WORLD_SIZE", "NTASKS"),
+        ):
+            os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
+        os.environ["MASTER_PORT"] = str(dist_cfg.get("port") or os.getenv("MASTER_PORT", "29500"))
+        if "MASTER_ADDR" not in os.environ:
+            command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
+            os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+    else:
+        _launcher_variable("RANK", "dist")
+    timeout = timedelta(seconds=dist_cfg["timeout"]) if "timeout" in dist_cfg else None
+    torch.distributed.init_process_group("gloo", timeout=timeout)
+
+
+def leave_group() -> None:
+    """Wait for the other processes, and close the group.
+
+    A gloo thread that drops the last barrier may need the GIL to free earlier tensors, while
+    torch 2.6 holds the GIL to join that thread. So the barrier is kept until the thread has ended.
+    """
+    last: Any = torch.distributed.barrier(async_op=True)
+    last.wait()
+    torch.distributed.destroy_process_group()
+
+
+def _launcher_variable(name: str, script: str) -> str:
+    if name not in os.environ:
+        raise InputError(
+            f"A launcher was asked for, but {name} is not set. Start the job with "
+            f"tools/{script}_train.sh or tools/{script}_test.sh, or leave out --launcher."
+        )
+    return os.environ[name]
+
+
+def _mean_in_rank_order(
+    _: Any, bucket: torch.distributed.GradBucket
+) -> torch.futures.Future[torch.Tensor]:
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(torch.distributed.get_world_size())]
+    torch.distributed.all_gather(parts, bucket.buffer())
+    done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+    done.set_result(reduce(torch.add, parts) / len(parts))
+    return done
+
+
+class CpuDistributedDataParallel(MMDistributedDataParallel):
+    """DDP without the ``device_ids`` that the Runner always passes and the CPU rejects."""
+
+    def __init__(self, module: nn.Module, device_ids: Any = None, **options: Any) -> None:
+        if any(isinstance(layer, nn.SyncBatchNorm) for layer in module.modules()):
+            message = "SyncBN needs GPUs; each process keeps its own statistics."
+            print_log(message, "current", logging.WARNING)
+            module = revert_sync_batchnorm(module)
+        super().__init__(module, **{"broadcast_buffers": False, **options})
+        # A ring adds three or more terms in an order that depends on the buckets, and DDP lays
+        # those out anew after a run's first step. A resumed run would then round differently.
+        if torch.distributed.get_world_size() > 2:
+            self.register_comm_hook(None, _mean_in_rank_order)
+
+
+def distribute_on_cpus() -> None:
+    """Let MMEngine's Runner start and wrap without a GPU, where its own way can only fail."""
+    if on_cpu():
+        module: Any = mmengine.runner.runner
+        module.init_dist, module.MMDistributedDataParallel = start_group, CpuDistributedDataParallel

@@ -1,0 +1,131 @@
+"""The recogniser that is put together from parts, and that serves every stage."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from mmhyperface.compat.memory import fastest_safe_layout
+from mmhyperface.models.base import at_least_float32, evaluating
+from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.preprocess import Preprocess
+from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map, last_of
+from mmhyperface.models.stock_preprocess import normalisation
+from mmhyperface.parts import build_part, is_stock
+from mmhyperface.registry import MODELS
+
+
+@MODELS.register_module()
+class FaceRecognizer(Recognizer):
+    """A backbone and a neck that give μ, a classifier that trains it, and a head that gives κ.
+
+    What is trained follows from the parts. With only ``head``, μ is trained by margin softmax.
+    With ``kappa_head`` too, only κ is trained, and the rest is frozen, BatchNorm statistics
+    included, unless ``joint`` is set.
+
+    Args:
+        backbone: Any registered backbone, ours or mmpretrain's. Its last output is used.
+        neck: From the feature map to the embedding; ``FCNeck`` with 512 outputs by default. It
+            may be one of mmpretrain's, or a list of those.
+        head: A ``MarginHead``, one of mmpretrain's heads, or any module that turns ``mu``,
+            ``labels`` and, if it takes one, ``norm`` into a loss. Only training needs it.
+        kappa_head: An ``RvMFHead``.
+        preprocess: ``crop``, ``size``, ``channel_order``, ``mean`` and ``std``.
+        joint: Train μ together with κ.
+        flip_test: When tested, fuse each image with its mirror.
+        init_cfg: MMEngine's initialisation.
+        data_preprocessor: An mmpretrain config's, which the Runner passes. If it normalises,
+            that is the default of ``preprocess``.
+    """
+
+    mu_parts = "backbone", "neck"
+    classifier_path = "head"
+
+    def __init__(
+        self,
+        backbone: Part,
+        neck: Part | list[Part] | None = None,
+        head: Part | None = None,
+        kappa_head: Part | None = None,
+        preprocess: Part | None = None,
+        joint: bool = False,
+        flip_test: bool = True,
+        init_cfg: Any = None,
+        data_preprocessor: Part | None = None,
+    ) -> None:
+        super().__init__(joint, flip_test, init_cfg)
+        neck = neck or dict(type="FCNeck")
+        if head and head.get("num_classes", 0) is None:  # Nobody counted, so it cannot be trained.
+            head = None
+        self.parts = copy.deepcopy(
+            dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head)
+        )
+        given = (
+            normalisation(data_preprocessor)
+            if data_preprocessor and data_preprocessor.get("mean")
+            else {}
+        )
+        self.preprocess = Preprocess(**{**given, **(preprocess or {})})
+        self.backbone = build_part(backbone)
+        self.preprocess.layout = fastest_safe_layout(self.backbone)
+        self.feature_shape = getattr(self.backbone, "out_shape", None) or self._probe_backbone()
+        self.neck = build_part(neck, in_shape=self.feature_shape)
+        self._stock_neck = is_stock(type(self.neck[0] if isinstance(neck, list) else self.neck))
+        with evaluating(self.neck):
+            self.dim = self.project(torch.zeros(1, *self.feature_shape)).shape[-1]
+        self.head = build_part(head, in_channels=self.dim) if head else None
+        self._add_kappa_head(kappa_head)
+
+    _gives_vectors = False
+
+    def _probe_backbone(self) -> tuple[int, ...]:
+        with evaluating(self.backbone):
+            self._gives_vectors = last_of(self.backbone(self.preprocess(self._blank()))).ndim == 2
+            return tuple(self.extract_features(self._blank()).shape[1:])
+
+    def project(self, features: Tensor) -> Tensor:
+        if not self._stock_neck:
+            return at_least_float32(self.neck(features))
+        given = features.flatten(1) if self._gives_vectors else features.contiguous()
+        return at_least_float32(last_of(self.neck((given,))).flatten(1))
+
+    def extract_features(self, images: Tensor) -> Tensor:
+        """Return the last feature map, ``(b, c, h, w)``; tokens count as a map one high."""
+        return as_map(self.backbone(self.preprocess(images)))
+
+    def embed_features(self, features: Tensor) -> Any:
+        """Go on from ``extract_features``."""
+        return self._embedding(features, self.project(features))
+
+    def features_of(self, images: Tensor, piped: bool) -> Tensor:
+        return (
+            as_map(self.backbone(self.preprocess(images, True)))
+            if piped
+            else self.extract_features(images)
+        )
+
+    def run(self, images: Tensor, piped: bool = False) -> Pass:
+        features = self.features_of(images, piped)
+        return Pass(features, raw := self.project(features), self._embedding(features, raw))
+
+    def classify(self, images: Tensor, samples: Any) -> list[Any]:
+        if not is_stock(type(self.head)):
+            return samples["stock"]
+        return self.head.predict((self.run(images, True).outputs,), samples["stock"])
+
+    def set_classifier(self, state: State) -> None:
+        """Whatever head the centres came from, they become a ``MarginHead``'s, without a copy."""
+        tables = [v for v in state.values() if v.ndim == 2 and v.shape[1] == self.dim]
+        self.head = self.parts["head"] = None
+        if tables and (centers := state.get("head.weight", tables[-1])).shape[1:] == (self.dim,):
+            self.parts["head"] = dict(type="MarginHead", num_classes=len(centers))
+            with torch.device("meta"):
+                self.head = MarginHead(len(centers), self.dim, frozen=True)
+            self.head.weight = nn.Parameter(centers, requires_grad=False)
+
+    def rotate(self, rotation: Tensor, space_id: str) -> None:
+        super().rotate(rotation, space_id)
+        if self.head is not None:
+            self.set_classifier({"head.weight": normalize(self.head.weight, dim=-1) @ rotation})

@@ -1,0 +1,38 @@
+"""A batch of faces as von Mises-Fisher distributions."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mmhyperface import vmf
+
+
+class FaceEmbedding(NamedTuple):
+    """A batch of faces as distributions.
+
+    Attributes:
+        mu: Unit mean directions, ``(b, d)``.
+        kappa: Raw concentrations, ``(b,)``, or ``None`` from a model without a κ head.
+        norm: The embeddings' lengths before they were normalised, ``(b,)``.
+    """
+
+    mu: Tensor
+    kappa: Tensor | None
+    norm: Tensor
+
+    @staticmethod
+    def fuse(parts: Sequence["FaceEmbedding"], reduce: Any = "mean") -> "FaceEmbedding":
+        """Fuse views or members."""
+        directions = torch.stack([part.mu for part in parts], dim=-2)
+        mu, kappa = vmf.fuse(directions, fusion_weights(parts), reduce)
+        norm = torch.stack([part.norm for part in parts]).mean(dim=0)
+        return FaceEmbedding(mu, None if all(p.kappa is None for p in parts) else kappa, norm)
+
+
+def fusion_weights(parts: Sequence[FaceEmbedding]) -> Tensor:
+    """Stack κ as ``(b, n)``. A part without one counts as the mean of those that have it."""
+    kappas = [part.kappa for part in parts if part.kappa is not None]
+    usual = torch.stack(kappas).mean(dim=0) if kappas else torch.ones_like(parts[0].norm)
+    return torch.stack([usual if part.kappa is None else part.kappa for part in parts], dim=-1)

@@ -1,0 +1,25 @@
+"""What the inferencer and the gallery answer."""
+
+from typing import Any, TypedDict
+
+
+class Face(TypedDict):
+    """One photo, embedded. ``FaceInferencer.__call__`` explains the fields."""
+
+    name: str
+    person: str | None
+    mu: Any
+    kappa: Any
+    kappa_raw: Any
+    norm: float | None
+    digest: Any
+    faces: int | None
+    error: str | None
+
+
+class Match(TypedDict):
+    """An enrolled person, and how like a query they are: by MLS, and by the cosine."""
+
+    person: str
+    score: float
+    cosine: float
