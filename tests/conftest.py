@@ -1,7 +1,9 @@
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import stock
 import torch
 from helpers import KAPPA, result, tiny_distiller, tiny_model, train, write_people
 
@@ -51,6 +53,18 @@ def trained(data, tmp_path_factory):
     ]
     student = train(folder / "student.py", data, tiny_distiller(members), **longer)
     return SimpleNamespace(first=first, second=second, members=members, student=student)
+
+
+@pytest.fixture(scope="session")
+def stock_runs(data, tmp_path_factory):
+    """By kind, a folder like examples/mmpretrain in which mmpretrain has trained its own models."""
+
+    @cache
+    def folder(kind):
+        return stock.train_members(stock.lay_out(tmp_path_factory.mktemp(kind), kind, faces))
+
+    faces = data / "train"
+    return folder
 
 
 @pytest.fixture(params=["drawn", "real"])

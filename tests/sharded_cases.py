@@ -13,6 +13,7 @@ from mmhyperface.compat.amp import CpuAmpOptimWrapper
 from mmhyperface.compat.distributed import CpuDistributedDataParallel, leave_group
 from mmhyperface.engine.optim import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
+from mmhyperface.registry import MODELS
 
 SGD = torch.optim.SGD, dict(lr=0.1, momentum=0.9, weight_decay=0.01)
 ADAMW = torch.optim.AdamW, dict(lr=0.01, weight_decay=0.1, eps=1e-3)
@@ -24,30 +25,45 @@ CASES = [
     (SGD, dict(clip_grad=dict(type="value", clip_value=0.05))),
     (SGD, dict(SCALED, accumulative_counts=2, clip_grad=dict(max_norm=0.5))),
     (ADAMW, SCALED),
+    (SGD, dict(margin=dict(type="MagFaceMargin", norms=(0.5, 4.0), penalty_weight=1.0))),
+    (SGD, dict(margin=dict(type="AdaFaceMargin"))),
+    (SGD, dict(margin=dict(type="LearnedMargin"))),
 ]
 
 
+@MODELS.register_module()
+class LearnedMargin(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.share = nn.Parameter(torch.tensor(0.0))
+
+    def forward(self, cosine, norm):
+        return cosine - 0.3 * self.share.sigmoid() * norm.tanh()
+
+
 class Net(nn.Module):
-    def __init__(self, head):
+    def __init__(self, head, margin=None):
         super().__init__()
         torch.manual_seed(0)
         self.linear = nn.Linear(6, 8)
-        self.head = head(1100, 8, scale=16.0, m2=0.3, m3=0.1)
+        margins = dict(margin=margin) if margin else dict(m2=0.3, m3=0.1)
+        self.head = head(1100, 8, scale=16.0, **margins)
         self.head.load_centers(torch.randn(1100, 8, generator=torch.Generator().manual_seed(1)))
 
     def forward(self, x, labels):
-        return self.head(normalize(self.linear(x)), labels)
+        return self.head(normalize(raw := self.linear(x)), labels, raw.norm(dim=1))
 
 
 def train(sharded, optimizer, settings):
     rank, world_size = get_dist_info() if sharded else (0, 1)
-    net = model = Net(PartialFCHead if sharded else MarginHead)
+    net = model = Net(PartialFCHead if sharded else MarginHead, settings.get("margin"))
     if world_size > 1:
         model = CpuDistributedDataParallel(net)
     plain, scaled = OptimWrapper, CpuAmpOptimWrapper
     if sharded:
         plain, scaled = sharding.ShardedOptimWrapper, sharding.ShardedCpuAmpOptimWrapper
     settings = {k: dict(v) if isinstance(v, dict) else v for k, v in settings.items()}
+    settings.pop("margin", None)
     optimizer = optimizer[0](net.parameters(), **optimizer[1])
     wrapper = (scaled if "dtype" in settings else plain)(optimizer=optimizer, **settings)
     if sharded:

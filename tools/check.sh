@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 unset PYTHONDONTWRITEBYTECODE
 PIP_COMPILE=0 bash tools/install.sh dev
 export PATH="$PWD/.venv/bin:$PATH"
+# One of mim's dependencies, which it never imports, would pin an old setuptools.
+python -m pip install --quiet --no-deps openmim
 ruff check .
 ruff format --check .
 lint-imports

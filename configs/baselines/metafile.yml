@@ -65,13 +65,6 @@ Models:
     Training Data: LFW split
     Trained: true
   Results: []
-- Name: pipeline_comparison
-  In Collection: Baselines
-  Config: configs/baselines/pipeline_comparison.py
-  Metadata:
-    Training Data: LFW split
-    Trained: true
-  Results: []
 - Name: takd_plainnet_lfw
   In Collection: Baselines
   Config: configs/baselines/takd_plainnet_lfw.py

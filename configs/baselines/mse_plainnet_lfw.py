@@ -4,7 +4,7 @@ _base_ = "../cosface/cosface_plainnet_lfw.py"
 
 model = dict(
     _delete_=True,
-    type="BaselineDistiller",
+    type="mmhyperface.BaselineDistiller",
     student=dict(
         _base_.model,
         backbone=_base_.student_backbone,

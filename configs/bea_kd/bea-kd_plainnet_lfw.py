@@ -2,7 +2,7 @@ _base_ = "../cosface/cosface_plainnet_lfw.py"
 
 model = dict(
     _delete_=True,
-    type="BEADistiller",
+    type="mmhyperface.BEADistiller",
     student=dict(
         type="FaceRecognizer",
         preprocess=_base_.model.preprocess,

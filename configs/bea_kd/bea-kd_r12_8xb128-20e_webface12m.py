@@ -6,7 +6,7 @@ _base_ = [
 
 members = [f"work_dirs/webface12m/member{n}.pth" for n in range(1, 6)]
 model = dict(
-    type="BEADistiller",
+    type="mmhyperface.BEADistiller",
     student=dict(
         type="FaceRecognizer",
         backbone=dict(type="ResNet12"),

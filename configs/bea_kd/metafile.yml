@@ -74,24 +74,3 @@ Models:
     Training Data: WebFace12M
     Trained: false
   Results: []
-- Name: pipeline_lfw
-  In Collection: BEA and BEA-KD
-  Config: configs/bea_kd/pipeline_lfw.py
-  Metadata:
-    Training Data: LFW split
-    Trained: true
-  Results: []
-- Name: pipeline_quickstart
-  In Collection: BEA and BEA-KD
-  Config: configs/bea_kd/pipeline_quickstart.py
-  Metadata:
-    Training Data: AT&T faces
-    Trained: true
-  Results: []
-- Name: pipeline_webface12m
-  In Collection: BEA and BEA-KD
-  Config: configs/bea_kd/pipeline_webface12m.py
-  Metadata:
-    Training Data: WebFace12M
-    Trained: false
-  Results: []

@@ -8,6 +8,7 @@ from mmhyperface.apis.indexing import (
     write_index as write_index,
 )
 from mmhyperface.apis.inferencer import FaceInferencer as FaceInferencer
+from mmhyperface.apis.models import get_model as get_model
 from mmhyperface.apis.running import (
     cache_teachers as cache_teachers,
     evaluate as evaluate,
@@ -20,7 +21,7 @@ from mmhyperface.datasets.sources.packing import pack as pack
 from mmhyperface.datasets.sources.photos import crop as crop
 from mmhyperface.engine.configs import load_config as load_config
 from mmhyperface.evaluation.benchmarks.pairs.lists import draw_pairs as draw_pairs
-from mmhyperface.io.shipped import list_configs as list_configs
+from mmhyperface.io.shipped import list_configs as list_configs, list_models as list_models
 from mmhyperface.models.teacher import load_model as load_model
 from mmhyperface.workflows.aligning import align as align
 from mmhyperface.workflows.auditing import audit as audit

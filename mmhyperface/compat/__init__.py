@@ -7,6 +7,8 @@ import importlib.metadata
 import importlib.util
 import logging
 
+import numpy as np
+
 from mmhyperface.compat.checkpoints import open_checkpoints_with_history
 from mmhyperface.compat.configs import allow_config_inheritance
 from mmhyperface.compat.distributed import distribute_on_cpus
@@ -22,6 +24,11 @@ def skip_broken_multimodal_models() -> None:
         from mmpretrain.utils import dependency
 
         dependency.WITH_MULTIMODAL = False
+
+
+def mend_retrieval_metrics() -> None:
+    """mmpretrain's call ``numpy.in1d``, which NumPy 2.4 dropped."""
+    vars(np).setdefault("in1d", lambda items, among: np.isin(np.ravel(items), among))
 
 
 def is_about_the_run(record: logging.LogRecord) -> bool:

@@ -11,6 +11,7 @@ from mmengine.config import Config
 from mmengine.dist import is_distributed
 from mmengine.runner import Runner
 
+from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
 from mmhyperface.compat.distributed import leave_group, start_group
 from mmhyperface.errors import InputError
@@ -89,12 +90,10 @@ def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
     own = cfg.get("model") or {}
     own = own.get("student", own)
     model.flip_test = own.get("flip_test", model.flip_test)
-    if isinstance(model, StockRecognizer) and hasattr(
-        stock := model.stock, "prototype"
-    ):  # A retriever's gallery.
-        stock.prototype = own.get("base", dict(model=own))["model"].get(
-            "prototype", stock.prototype
-        )
+    gallery = own.get("base", dict(model=own))["model"].get("prototype")
+    if isinstance(model, StockRecognizer) and gallery is not None:
+        model.stock.prototype = gallery
+        mend_retrieval_metrics()
     runner = RUNNERS.get(cfg.get("runner_type", "FaceRunner"))(
         model=model,
         work_dir=cfg.work_dir,

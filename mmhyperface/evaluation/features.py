@@ -16,7 +16,6 @@ from mmhyperface.evaluation.stats.summary import FARS, Reading
 from mmhyperface.io.embeddings import Embeddings
 
 _CHOICES = dict(
-    similarity=(*score_names(), None),
     mirror=("fused", "add", "none"),
     pooling=("mean", "fusion", None),
     reduce=("sum", "mean"),
@@ -54,7 +53,7 @@ class Settings:
     grid: bool = False
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
+        for name, choices in dict(_CHOICES, similarity=(*score_names(), None)).items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {choices}, not {value!r}.")
         if not all(0 < far < 1 for far in self.fars or ()) or self.resamples < 0:

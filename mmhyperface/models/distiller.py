@@ -64,6 +64,8 @@ class Distiller(FaceModel):
         if isinstance(head := self.student.head, MarginHead):
             head.centers_from = head.centers_from or self.member_files[0]
             head.freeze()
+        elif head is not None:  # Its centres are its own, and would pull μ out of that space.
+            self.student.shield_from_classifier()
         if self.student.dim != self.origin["dim"]:
             self.student.resize_embedding(self.origin["dim"])
         self.student.join_space(self.origin["space_id"], taught=True)
@@ -111,7 +113,8 @@ class BEADistiller(Distiller):
     Args:
         student: A ``FaceRecognizer`` with a ``kappa_head``. Without a ``head`` no labels are
             needed. With one, margin softmax on the teachers' classifier is added, by the
-            head's ``loss_weight``. Or a ``StockRecognizer``, whose head keeps its own loss.
+            head's ``loss_weight``. Or a ``StockRecognizer``. Its classifier, like any other
+            head, learns from the labels to read the embedding, which only the teachers shape.
         teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
             and the student's κ learns how well it can follow the teacher on each face.
         loss: Called with the student's μ and κ, then the teacher's; ``VMFKLLoss`` by default.

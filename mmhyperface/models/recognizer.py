@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
+from torch.utils._pytree import tree_map_only
 
 import mmhyperface
 from mmhyperface.errors import InputError
@@ -54,6 +55,10 @@ def _note_record(model: "Recognizer", state: Any, prefix: str, metadata: dict[st
     """Leave the record where any runner saves it."""
     with suppress(InputError):  # A part that is not registered fails when the model is saved.
         metadata[RECORD] = model.record()
+
+
+def _detached(_: nn.Module, args: Any, kwargs: Any) -> Any:
+    return tree_map_only(Tensor, Tensor.detach, (args, kwargs))
 
 
 class Recognizer(FaceModel):
@@ -235,6 +240,12 @@ class Recognizer(FaceModel):
 
     def embed_batch(self, images: Tensor, samples: Samples) -> Any:
         return self.run(images, True).embedding if "stock" in samples else self.embed_once(images)
+
+    def shield_from_classifier(self) -> None:
+        """Let the labels train the classifier alone, which then only reads the embedding."""
+        self.get_submodule(self.classifier_path or "head").register_forward_pre_hook(
+            _detached, with_kwargs=True
+        )
 
     def label_losses(self, ran: Pass, samples: Samples) -> dict[str, Tensor]:
         """Return the classifier's own loss, if it has one."""

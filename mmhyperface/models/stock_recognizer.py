@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.heads.access import center_layer
@@ -107,6 +108,8 @@ class StockRecognizer(Recognizer):
 
     def _adopt(self, model: Part) -> None:
         if "image_encoder" in model:
+            if "prototype" in model:  # The config's own run, which may validate.
+                mend_retrieval_metrics()
             model.setdefault("prototype", torch.zeros(0))
             # That hook is not needed: the gallery is embedded again after any training.
             warnings.filterwarnings("ignore", "Only the `mmpretrain.models.retrievers")

@@ -57,6 +57,8 @@ def figures_table(result: Result) -> Table:
         name += " " * bool(name)
         rows += _rates(part, "rank", f"{name}Rank ")
         rows += _rates(part, "tpir_at_fpir", f"{name}TPIR@", "fpir_reached")
+    # A benchmark with figures of its own gets them listed as they are.
+    rows = rows or [[k, _percent(v), "", ""] for k, v in result.items() if isinstance(v, float)]
     return Table([], ["Figure", "%", "95% interval", "FAR reached"], rows)
 
 

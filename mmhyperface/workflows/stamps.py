@@ -25,6 +25,11 @@ _INCIDENTAL = {
     "test_root",
     "work_dir",
 }
+# Shipped configs give these with their scope, so that mmpretrain's tools find them too.
+_SCOPED = {
+    f"mmhyperface.{name}": name
+    for name in ("FaceRecognizer", "BEADistiller", "BaselineDistiller", "FaceDataset", "FaceSets")
+}
 
 
 @cache
@@ -45,7 +50,7 @@ def _essence(value: Any) -> Any:
     if isinstance(value, str) and "." in value and os.path.isfile(value):
         status = Path(value).stat()
         return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
-    return value
+    return _SCOPED.get(value, value) if isinstance(value, str) else value
 
 
 class Stamper:

@@ -114,9 +114,10 @@ def test_every_pipeline_names_real_configs_and_earlier_stages(path):
 def test_readme_and_metafile_list_the_folders_configs_alike(folder):
     models = yaml.safe_load((folder / "metafile.yml").read_text())["Models"]
     listed = {ROOT / model["Config"]: model["Metadata"]["Trained"] for model in models}
-    assert set(listed) == set(folder.glob("*.py"))
+    assert set(listed) == set(folder.glob("*.py")) - set(PIPELINES)
     rows = re.findall(r"^\| \[\S+\]\((\S+\.py)\) (.*)$", (folder / "README.md").read_text(), re.M)
-    assert {folder / name: "not trained" not in rest for name, rest in rows} == listed
+    trained = {folder / name: "not trained" not in rest for name, rest in rows}
+    assert set(trained) == set(folder.glob("*.py")) and listed.items() <= trained.items()
     index = yaml.safe_load((ROOT / "mmhyperface/.mim/model-index.yml").read_text())
     assert f"configs/{folder.name}/metafile.yml" in index["Import"]
 

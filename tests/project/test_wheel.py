@@ -21,7 +21,7 @@ def test_a_wheel_holds_the_configs_and_they_can_be_listed_and_inherited(tmp_path
     clutter = shutil.ignore_patterns("__pycache__")
     for name in ("mmhyperface", "configs", "tools"):
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=clutter)
-    for name in ("pyproject.toml", "setup.cfg", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.cfg", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     flags = "--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--target", site
     subprocess.run([sys.executable, "-m", "pip", "install", *flags, source], check=True)

@@ -5,7 +5,7 @@ test_dataloader = dict(
     batch_size=128,
     num_workers=4,
     dataset=dict(
-        type="FaceSets",
+        type="mmhyperface.FaceSets",
         data_root=test_root,
         sets={name: f"{name}.bin" for name in ("lfw", "cfp_fp", "agedb_30")},
     ),

@@ -5,7 +5,7 @@ test_dataloader = dict(
     batch_size=128,
     num_workers=4,
     dataset=dict(
-        type="FaceSets",
+        type="mmhyperface.FaceSets",
         data_root=test_root,
         sets=dict(ijbc=dict(data_root="loose_crop", landmarks="meta/ijbc_name_5pts_score.txt")),
     ),

@@ -6,7 +6,7 @@ test_dataloader = dict(
     batch_size=128,
     num_workers=4,
     dataset=dict(
-        type="FaceSets",
+        type="mmhyperface.FaceSets",
         data_root=test_root,
         sets=dict(facescrub="facescrub_images", megaface="megaface_images"),
     ),

@@ -12,7 +12,10 @@ train_dataloader = dict(
     num_workers=0,
     drop_last=True,
     dataset=dict(
-        type="FaceDataset", data_root=data_root, ann_file="train.txt", pipeline=train_pipeline
+        type="mmhyperface.FaceDataset",
+        data_root=data_root,
+        ann_file="train.txt",
+        pipeline=train_pipeline,
     ),
     sampler=dict(type="FaceSampler"),
 )
@@ -20,7 +23,7 @@ train_dataloader = dict(
 val_dataloader = dict(
     batch_size=128,
     num_workers=0,
-    dataset=dict(type="FaceDataset", data_root=data_root, ann_file="val.txt"),
+    dataset=dict(type="mmhyperface.FaceDataset", data_root=data_root, ann_file="val.txt"),
     sampler=dict(type="DefaultSampler", shuffle=False),
 )
 val_evaluator = dict(type="MLSMetric", fars=[1e-2, 1e-3], reject=[0.3])

@@ -9,14 +9,14 @@ train_dataloader = dict(
     persistent_workers=True,
     pin_memory=True,
     drop_last=True,
-    dataset=dict(type="FaceDataset", data_root=data_root, pipeline=train_pipeline),
+    dataset=dict(type="mmhyperface.FaceDataset", data_root=data_root, pipeline=train_pipeline),
     sampler=dict(type="FaceSampler"),
 )
 
 test_dataloader = dict(
     batch_size=128,
     num_workers=4,
-    dataset=dict(type="FaceDataset", data_root=test_root),
+    dataset=dict(type="mmhyperface.FaceDataset", data_root=test_root),
     sampler=dict(type="DefaultSampler", shuffle=False),
 )
 test_evaluator = dict(type="MLSMetric", pairs=f"{test_root}/pairs.txt", fars=[1e-2, 1e-3])

@@ -4,7 +4,7 @@ student_backbone = dict(type="PlainNet", channels=[24, 48, 48, 64, 40], strides=
 kappa_head = dict(type="RvMFHead", channels=32)
 
 model = dict(
-    type="FaceRecognizer",
+    type="mmhyperface.FaceRecognizer",
     preprocess=dict(crop=96, size=48),
     backbone=member_backbone,
     neck=dict(type="FCNeck", out_channels=128, dropout=0.2),

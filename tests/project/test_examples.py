@@ -1,0 +1,109 @@
+"""examples/mmpretrain: the same two add-ons over three stock configs, in mmpretrain's own tools."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import free_port, result, script, weights
+from mmengine.config import Config
+from stock import BASES, EXAMPLES, TOOLS, lay_out, stock_features, tool
+from torch.nn.functional import cosine_similarity
+
+from mmhyperface.apis import embed, load_model
+from mmhyperface.io.checkpoints import read_tensors
+
+KINDS = ["resnet", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("vit", "retriever"))]
+
+
+def last_validation(work_dir):
+    lines = max(work_dir.glob("*/vis_data/scalars.json")).read_text().splitlines()
+    return {key: value for key, value in json.loads(lines[-1]).items() if "time" not in key}
+
+
+def test_the_base_has_no_word_of_ours_and_the_add_ons_are_short():
+    assert "hyperface" not in (EXAMPLES / "base.py").read_text()
+    for name in ("kappa.py", "distil.py"):
+        assert len(ast.parse((EXAMPLES / name).read_text()).body) <= 6
+
+
+@pytest.mark.parametrize("kind", BASES)
+@pytest.mark.parametrize("name", ["kappa.py", "distil.py"])
+def test_an_add_on_leaves_the_bases_settings_alone(kind, name, data, tmp_path):
+    lay_out(tmp_path, kind, data)
+    base, added = (Config.fromfile(str(tmp_path / file)).to_dict() for file in ("base.py", name))
+    assert base.pop("default_hooks").items() < added.pop("default_hooks").items()
+    assert {key for key in added if added[key] != base.get(key)} <= {"model", "load_from"}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs, data):
+    tool(folder := stock_runs(kind), "train.py", ["kappa.py"])
+    runs = folder / "work_dirs"
+    before, after = (
+        read_tensors(path)["state_dict"]
+        for path in (folder / "base.pth", runs / "kappa/epoch_4.pth")
+    )
+    for key in before.keys() - {"prototype_vecs"}:  # An average of equal weights may round.
+        torch.testing.assert_close(after[key], before[key], rtol=1e-6, atol=1e-7)
+    assert last_validation(runs / "kappa") == last_validation(runs / "base")
+
+    result("embed", runs / "kappa/epoch_4.pth", data / "test", "--no-flip", "--out", runs / "e.npz")
+    found = np.load(runs / "e.npz")
+    files = [data / "test" / name for name in found["names"]]
+    wanted = stock_features(folder / "base.py", folder / "base.pth", files)
+    # The pipeline rounds a resized image to bytes, and embed does not.
+    assert cosine_similarity(torch.from_numpy(found["mu"]), wanted).min() > 0.999
+    np.testing.assert_allclose(found["norm"], wanted.norm(dim=1), rtol=0.02)
+    assert (found["kappa"] > 1).all() and found["kappa"].std() > 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs, data):
+    tool(folder := stock_runs(kind), "train.py", ["distil.py"])
+    student, teacher = folder / "work_dirs/distil/epoch_4.pth", folder / "a.pth"
+    assert load_model(student).space_id == load_model(teacher).space_id
+    assert not [key for key in weights(student) if "teacher" in key or "student" in key]
+    own, first, stranger = (
+        embed(load_model(path), data / "train") for path in (student, teacher, folder / "b.pth")
+    )
+    near, far = ((mu * first["mu"]).sum(axis=1).mean() for mu in (own["mu"], stranger["mu"]))
+    assert near > far + 0.05 and own["kappa"].std() > 0
+    validated = (last_validation(folder / "work_dirs" / run) for run in ("distil", "base"))
+    assert next(validated).keys() == next(validated).keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BASES)
+def test_both_run_and_resume_on_two_processes(kind, stock_runs, data, tmp_path):
+    lines = []
+    for name in ("kappa", "distil"):
+        start = f"{name}.py", "--launcher", "pytorch", "--work-dir"
+        lines.append([*start, tmp_path / name])
+        lines.append([*start, tmp_path / "again", "--resume", tmp_path / name / "epoch_2.pth"])
+    tool(stock_runs(kind), "train.py", *lines, processes=2)
+    for name in ("kappa", "distil", "again"):
+        assert read_tensors(tmp_path / name / "epoch_4.pth")["meta"]["iter"] == 16
+        found = embed(load_model(tmp_path / name / "epoch_4.pth"), data / "test")
+        assert np.isfinite(found["kappa"]).all()
+
+
+@pytest.mark.slow
+def test_the_launchers_need_nothing_imported_first(stock_runs, tmp_path):
+    """In fresh interpreters: mmpretrain's dist_train.sh for one add-on, and ours for the other."""
+    folder = shutil.copytree(stock_runs("resnet"), tmp_path / "copy", symlinks=True)
+    shutil.rmtree(folder / "work_dirs")
+    short = "--cfg-options", "train_cfg.max_epochs=1"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = dict(os.environ, PATH=path, PORT=free_port(), CUDA_VISIBLE_DEVICES="")
+    command = ["bash", TOOLS / "dist_train.sh", "kappa.py", "2", *short]
+    subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)
+    script("dist_train.sh", "distil.py", 2, *short, cwd=folder)
+    for name in ("kappa", "distil"):
+        assert load_model(folder / "work_dirs" / name / "epoch_1.pth").has_kappa
