@@ -7,14 +7,19 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from helpers import (
     BLOCK,
     KAPPA,
     PAGES,
     ROOT,
+    python,
     result,
     run,
     script,
@@ -26,18 +31,20 @@ from helpers import (
 )
 from layouts import bin_content, lay_out_ijb, save_as_arcface_torch, write
 from references import some_faces
+from stock import BASES, EXAMPLES, lay_out, tool
 
 from mmhyperface.apis import load_model
+from mmhyperface.cli.main import build_parser
 from mmhyperface.datasets import FaceDataset
+from mmhyperface.engine.configs import datasets_in, load_config
+from mmhyperface.workflows.pipeline import Pipeline
 
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {
     r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
     r".*quickstart": "test_quickstart",
-    r"tools/dist_train.sh configs/.* 8 --amp": "test_configs takes a step of each recipe",
-    r"mmhyperface compare configs/": "test_configs reads its stages, and takes a step of each",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",
-    r"python benchmarks/": "nothing: no test is timed",
+    r"mmhyperface compare configs/|tools/dist_train.sh configs/|python benchmarks/": "rehearse",
 }
 SHORT = "train_cfg.max_epochs=1", "train_dataloader.batch_size=12", "train_dataloader.num_workers=0"
 PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "8": "1"}
@@ -71,6 +78,10 @@ def type_in(line):
         if words[0] == "mmhyperface":
             status, out, log = run(*words[1:])
             assert status == 0 and out, f"{line}\n{log[-2000:]}"
+        elif words[0] == "cp":
+            shutil.copy(*words[1:])
+        elif words[:3] == ["mim", "train", "mmpretrain"]:
+            tool(Path.cwd(), "train.py", words[3:])
         else:
             script(words[0].removeprefix("tools/"), *words[1:])
 
@@ -81,8 +92,20 @@ def type_in(line):
 def readme(data, trained):
     save_as_arcface_torch("model.pt", size=32)
     result("pack", "my_faces", "--out", "my_pack")
+    for name in ("kappa.py", "distil.py"):  # test_examples runs them.
+        assert (yield) == f"# {name}\n{(EXAMPLES / name).read_text()}"
     yield
     assert load_model("model_kappa.pth").has_kappa
+
+
+def mmpretrain(data, trained):
+    lay_out(Path(), "resnet", data / "train")
+    longer = "train_cfg.update(max_epochs=10)\ndefault_hooks['checkpoint'].update(interval=10)"
+    Path("base.py").write_text(f"{BASES['resnet']}{longer}\ntrain_dataloader['batch_size'] = 48")
+    assert python(f"{(yield)}print(model.dim, other.dim)").endswith("64 128")
+    yield
+    assert all("kappa" in np.load(f"{name}.npz") for name in ("with_kappa", "student"))
+    assert load_model("model.pth").space_id == np.load("student.npz")["space_id"]
 
 
 def arcface_torch(data, trained):
@@ -180,20 +203,14 @@ def extending(data, trained):
         Path(code.split()[1]).write_text(code)  # Its first line names it.
     yield
     assert type(load_model("work_dirs/my_config/epoch_1.pth").backbone).__name__ == "MyBackbone"
-    for name, part in dict(kappa="model", distil="model.student").items():
-        small = f"{part}.preprocess.size=32", f"{part}.neck.type=FCNeck"
-        options = "data_root=my_faces", f"{part}.neck.out_channels=16", *small, *SHORT
-        done = result("train", f"{name}.py", "--cfg-options", *options)
-        assert load_model(done["checkpoint"]).has_kappa
-
-
-def nothing(data, trained):
-    yield
+    margin = torch.load("work_dirs/my_margin_config/epoch_1.pth")["mmhyperface"]["model"]["head"]
+    assert "StricterWhenLong" in str(margin)
 
 
 SCRIPTS = {
     "README.md": readme,
     "docs/data.md": data_page,
+    "docs/mmpretrain.md": mmpretrain,
     **{
         f"docs/{page.__name__}.md": page
         for page in (arcface_torch, training, ensembles, evaluating, comparing, deploying)
@@ -202,9 +219,52 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [page.relative_to(ROOT).as_posix() for page in PAGES if page.name != "tutorial.md"]
-)
+def commands(code):
+    return code.replace("\\\n", "").splitlines()
+
+
+def rehearse(line):
+    """Take a command that runs for hours up to its first step, which test_configs takes."""
+    program, *words = shlex.split(line, comments=True)
+    if program == "python":
+        usage = subprocess.check_output([sys.executable, ROOT / words[0], "--help"], text=True)
+        assert all(flag in usage for flag in words if flag.startswith("--"))
+        return
+    if program == "tools/dist_train.sh":
+        assert f"_{words.pop(1)}xb" in words[0], "the recipe is for another number of processes"
+        words.insert(0, "train")
+    args = build_parser().parse_args(words)
+    if words[0] == "train":
+        configs = [load_config(ROOT / args.config, args.cfg_options)]
+    else:
+        configs = Pipeline(ROOT / args.config, "out", args.cfg_options).read()[0].values()
+    roots = {next(datasets_in(cfg))["data_root"] for cfg in configs}
+    assert roots == {args.cfg_options["data_root"]}
+
+
+CODE = {page.relative_to(ROOT).as_posix(): BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
+LONG_COMMANDS = {
+    line
+    for blocks in CODE.values()
+    for kind, code in blocks
+    for line in (commands(code) if kind == "bash" else ())
+    if next((by for start, by in ELSEWHERE.items() if re.match(start, line)), "") == "rehearse"
+}
+
+
+@pytest.mark.parametrize("line", sorted(LONG_COMMANDS))
+def test_a_command_that_takes_hours_starts_as_written(line):
+    rehearse(line)
+
+
+def test_no_page_has_code_that_no_test_reaches():
+    for name in CODE.keys() - SCRIPTS.keys() - {"docs/tutorial.md"}:
+        lines = {line for kind, code in CODE[name] if kind for line in commands(code)}
+        assert lines <= LONG_COMMANDS, f"give {name} a script"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SCRIPTS)
 def test_a_page_runs_as_written(name, data, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("configs").symlink_to(ROOT / "configs")
@@ -213,11 +273,13 @@ def test_a_page_runs_as_written(name, data, trained, tmp_path, monkeypatch):
     models = dict(zip("abc", [*trained.members, trained.student], strict=True))
     for stem, path in dict(models, model=trained.student, student=trained.student).items():
         shutil.copy(path, f"{stem}.pth")
-    next(page := SCRIPTS.get(name, nothing)(data, trained))
-    for kind, code in BLOCK.findall((ROOT / name).read_text("utf-8")):
+    next(page := SCRIPTS[name](data, trained))
+    lines = []
+    for kind, code in CODE[name]:
         if kind == "python":
             page.send(code)
-        for line in code.replace("\\\n", "").splitlines() if kind == "bash" else ():
+        for line in commands(code) if kind == "bash" else ():
             if not any(re.match(pattern, line) for pattern in ELSEWHERE):
                 type_in(line)
-    assert next(page, "done") == "done"
+                lines.append(line)
+    assert lines and next(page, "done") == "done"
