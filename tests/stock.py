@@ -49,7 +49,7 @@ model = dict(
 data_preprocessor = dict(num_classes=12)
 optim_wrapper = dict(
     _delete_=True,
-    optimizer=dict(type="AdamW", lr=0.01, weight_decay=0.05),
+    optimizer=dict(type="AdamW", lr=0.003, weight_decay=0.05),
     constructor="LearningRateDecayOptimWrapperConstructor",
     paramwise_cfg=dict(layer_decay_rate=0.9),
 )
@@ -67,6 +67,32 @@ val_evaluator = test_evaluator = dict(_delete_=True, type="RetrievalRecall", top
 custom_hooks = [dict(type="PrepareProtoBeforeValLoopHook")]
 """,
 )
+
+
+# What else mmpretrain's recipes do to a model while it trains.
+EVENTFUL = """
+_base_ = "plain.py"
+head = dict(_delete_=True, type="ArcFaceClsHead", num_classes=12, in_channels=32, scale=8)
+model = dict(head=head)
+data_preprocessor = dict(num_classes=12)
+switch = dict(action_epoch=2, loss=dict(type="CrossEntropyLoss", loss_weight=0.0))
+custom_hooks = [
+    dict(type="ClassNumCheckHook"),
+    dict(type="SetAdaptiveMarginsHook"),
+    dict(type="PreciseBNHook", num_samples=24),
+    dict(type="SwitchRecipeHook", schedule=[switch]),
+]
+train_cfg = dict(max_epochs=2, val_interval=2)
+default_hooks = dict(checkpoint=dict(save_best="auto"))
+log_processor = dict(window_size=1)
+"""
+BY_STEPS = """
+_base_ = "plain.py"
+train_dataloader = dict(sampler=dict(type="InfiniteSampler"))
+train_cfg = dict(_delete_=True, by_epoch=False, max_iters=6, val_interval=6)
+param_scheduler = dict(_delete_=True, type="LinearLR", by_epoch=False, end=4)
+default_hooks = dict(checkpoint=dict(by_epoch=False, interval=6, save_best="auto"))
+"""
 
 
 def lay_out(folder, kind, faces):

@@ -129,7 +129,7 @@ class FaceModel(BaseModel):
         if isinstance(data_samples, list):  # As mmpretrain's models are called.
             data_samples = samples_of(data_samples)
         if mode == "tensor":
-            return self.embed_once(inputs)
+            return self.embed_batch(inputs, data_samples or Samples())
         if mode == "loss":
             return self.loss(inputs, data_samples)
         if mode == "predict":

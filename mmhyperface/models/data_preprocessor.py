@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from mmengine.model import BaseDataPreprocessor, stack_batch
-from torch import nn
 from torch.utils.data import default_collate
 
 from mmhyperface.errors import InputError
@@ -22,7 +21,18 @@ class FaceDataPreprocessor(BaseDataPreprocessor):
 
     def __init__(self) -> None:
         super().__init__(non_blocking=torch.cuda.is_available())
-        self.mixer: nn.Module | None = None
+        self.mixer: Any = None
+
+    @property
+    def batch_augments(self) -> Any:
+        """The mixer's, which mmpretrain's ``SwitchRecipeHook`` replaces."""
+        return self.mixer and self.mixer.batch_augments
+
+    @batch_augments.setter
+    def batch_augments(self, augments: Any) -> None:
+        if self.mixer is None:
+            raise InputError("Only a StockRecognizer mixes batches. Remove the batch_augments.")
+        self.mixer.batch_augments = augments
 
     def forward(self, data: dict[str, Any], training: bool = False) -> Batch:
         images = data["inputs"]

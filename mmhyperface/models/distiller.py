@@ -100,6 +100,11 @@ class Distiller(FaceModel):
     def classify(self, images: Tensor, samples: Samples) -> list[Any]:
         return self.student.classify(images, samples)
 
+    @property
+    def head(self) -> Any:
+        """For mmpretrain's hooks, which change a head's loss or margins."""
+        return self.student.head
+
     def get_layer_depth(self, name: str) -> tuple[int, int]:
         """For mmpretrain's layer-wise decay of the learning rate."""
         student: Any = self.student
@@ -148,7 +153,7 @@ class BEADistiller(Distiller):
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         target_mu, target_kappa = self.target(images, samples)
         ran = self.student.run(images, "stock" in samples)
-        mu, kappa, _ = ran.embedding
+        mu, kappa = self.student.loss_inputs(ran.embedding)
         return {
             "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa),
             "distill.cosine": (mu.detach() * target_mu).sum(dim=-1).mean(),

@@ -254,8 +254,13 @@ class Recognizer(FaceModel):
         name = "loss_cls" if is_stock(type(self.head)) else "loss_margin"
         return {name: head_loss(self.head, ran.outputs, ran.embedding.mu, samples)}
 
+    def loss_inputs(self, embedding: Any) -> tuple[Tensor, Tensor]:
+        """Return μ and κ for a loss that reads both."""
+        return embedding[:2]
+
     def _kappa_losses(self, embedding: Any, samples: Samples) -> dict[str, Tensor]:
-        (mu, spread, _), labels, loss = embedding, labels_of(samples), self.kappa_head.loss
+        mu, spread = self.loss_inputs(embedding)
+        labels, loss = labels_of(samples), self.kappa_head.loss
         if getattr(loss, "takes_labels", False):
             name, target = "loss_mls", labels
         elif "shares" in samples:

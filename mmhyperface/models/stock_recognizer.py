@@ -40,6 +40,10 @@ def preprocess_of(base: Mapping[str, Any], preprocessor: Part) -> Part:
     return {**framing(base), **normalisation(preprocessor), **padding}
 
 
+def _with_gradient_times(x: Tensor, gain: Tensor) -> Tensor:
+    return x.detach() + gain * (x - x.detach())
+
+
 @MODELS.register_module()
 class StockRecognizer(Recognizer):
     """An ``ImageClassifier`` or an ``ImageToImageRetriever``, under its own key names.
@@ -89,13 +93,14 @@ class StockRecognizer(Recognizer):
         self.preprocess = own = StockPreprocess(
             **{**preprocess_of(base, preprocessor), **(preprocess or {})}
         )
-        self._adopt(dict(model, data_preprocessor=own.stock_settings()))
+        alike = dict(own.stock_settings(), num_classes=preprocessor.get("num_classes"))
+        self._adopt(dict(model, data_preprocessor=alike))
 
         mixing = {key: preprocessor[key] for key in MIXING if key in preprocessor}
-        if mixing.setdefault("batch_augments", model.get("train_cfg")) or mixing.get("to_onehot"):
-            self.data_preprocessor.mixer = build_part(
-                dict(mixing, type="mmpretrain.ClsDataPreprocessor")
-            )
+        mixing.setdefault("batch_augments", model.get("train_cfg"))
+        self.data_preprocessor.mixer = build_part(
+            dict(mixing, type="mmpretrain.ClsDataPreprocessor")
+        )
 
         self.projection: nn.Module = nn.Identity()
         with evaluating(nn.ModuleList(self._network())):
@@ -149,6 +154,18 @@ class StockRecognizer(Recognizer):
     def run(self, images: Tensor, piped: bool = False) -> Pass:
         features, outputs, raw = self._network_outputs(self.preprocess(images, piped))
         return Pass(features, outputs, self._embedding(features, raw))
+
+    def loss_inputs(self, embedding: Any) -> tuple[Tensor, Tensor]:
+        """The same values, with each face's gradient scaled as if its κ were the embedding's size.
+
+        The gradients in μ and in log κ are both proportional to κ. The base's learning rate was
+        not chosen for that: one overshoot would send κ to zero, and all learning with it.
+        """
+        mu, kappa, _ = embedding
+        if self.is_gaussian:
+            return mu, kappa
+        gain = self.dim / kappa.detach()
+        return _with_gradient_times(mu, gain[:, None]), _with_gradient_times(kappa, gain)
 
     def classify(self, images: Tensor, samples: Samples) -> list[Any]:
         if "image_encoder" not in self.mu_parts and self._center_free:

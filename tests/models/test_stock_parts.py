@@ -163,6 +163,35 @@ def test_a_crop_is_framed_as_the_test_pipeline_frames_it(steps):
     assert np.abs(framed.numpy() - results["img"]).mean() < 1.5
 
 
+def test_a_kappa_that_fell_to_its_floor_comes_back():
+    model = StockRecognizer(classifier(HEAD), KAPPA)
+    images, labels = random_images(3), torch.arange(3)
+    model.head.fc.weight.copy_(model(images).mu.detach())  # Each image lies on its centre.
+    model.kappa_head.start_at(1e-4)
+    optimizer = torch.optim.SGD(model.kappa_head.parameters(), lr=0.1)
+    for _ in range(100):
+        optimizer.zero_grad()
+        (losses := model.loss(images, dict(label=labels)))["loss_kl_dirac"].backward()
+        optimizer.step()
+    assert losses["kappa"] > 10
+
+
+def test_mixing_follows_the_config_and_can_be_switched_off():
+    from mmpretrain.structures import DataSample
+
+    base = classifier(HEAD, data_preprocessor=dict(num_classes=3))
+    base["model"]["train_cfg"] = dict(augments=dict(type="Mixup", alpha=50.0))
+    prepare, images = StockRecognizer(base).data_preprocessor, random_images(9)
+
+    def prepared():
+        samples = [DataSample().set_gt_label(n % 3) for n in range(9)]
+        return prepare(dict(inputs=images, data_samples=samples), training=True)
+
+    assert prepared()["data_samples"]["shares"].amax(dim=1).min() < 0.7
+    prepare.batch_augments = None
+    assert torch.equal(prepared()["inputs"], images.flip(1).float())
+
+
 def test_what_cannot_be_followed_is_named():
     with pytest.warns(InputWarning, match="Albumentations is left out"):
         StockRecognizer(classifier(HEAD, [dict(type="Albumentations")]))

@@ -13,12 +13,13 @@ import pytest
 import torch
 from helpers import free_port, result, script, weights
 from mmengine.config import Config
-from stock import BASES, EXAMPLES, TOOLS, lay_out, stock_features, tool
+from stock import BASES, BY_STEPS, EVENTFUL, EXAMPLES, TOOLS, lay_out, stock_features, tool
 from torch.nn.functional import cosine_similarity
 
 from mmhyperface.apis import embed, load_model
 from mmhyperface.io.checkpoints import read_tensors
 
+ADD_ONS = "kappa", "distil"
 KINDS = ["resnet", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("vit", "retriever"))]
 
 
@@ -74,6 +75,9 @@ def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs
         embed(load_model(path), data / "train") for path in (student, teacher, folder / "b.pth")
     )
     near, far = ((mu * first["mu"]).sum(axis=1).mean() for mu in (own["mu"], stranger["mu"]))
+    print(
+        "NEAR", kind, near, far, own["kappa"].min(), own["kappa"].max(), file=open("/tmp/near", "a")
+    )
     assert near > far + 0.05 and own["kappa"].std() > 0
     validated = (last_validation(folder / "work_dirs" / run) for run in ("distil", "base"))
     assert next(validated).keys() == next(validated).keys()
@@ -92,6 +96,27 @@ def test_both_run_and_resume_on_two_processes(kind, stock_runs, data, tmp_path):
         assert read_tensors(tmp_path / name / "epoch_4.pth")["meta"]["iter"] == 16
         found = embed(load_model(tmp_path / name / "epoch_4.pth"), data / "test")
         assert np.isfinite(found["kappa"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("base", "labels_count"),
+    [(EVENTFUL, [True, False]), (BY_STEPS, [True])],
+    ids=["hooks", "steps"],
+)
+def test_the_bases_hooks_and_loop_reach_the_wrapped_model(base, labels_count, data, tmp_path):
+    lay_out(tmp_path, "resnet", data / "train")
+    (tmp_path / "base.py").rename(tmp_path / "plain.py")
+    (tmp_path / "base.py").write_text(base)
+    tool(tmp_path, "train.py", ["base.py"])
+    for name in ("base", "a", "b"):
+        shutil.copy(next(tmp_path.glob("work_dirs/base/best_*.pth")), tmp_path / f"{name}.pth")
+    lines = [[f"{name}.py", "--cfg-options", "default_hooks.logger.interval=6"] for name in ADD_ONS]
+    tool(tmp_path, "train.py", *lines)
+    for run in (tmp_path / "work_dirs" / name for name in ADD_ONS):
+        assert load_model(next(run.glob("best_*.pth"))).has_kappa
+    steps = map(json.loads, next(run.glob("*/vis_data/scalars.json")).read_text().splitlines())
+    assert [step["loss_cls"] > 0 for step in steps if "loss" in step] == labels_count
 
 
 @pytest.mark.slow

@@ -117,4 +117,7 @@ class RvMFHead(nn.Module):
             log_kappa = self.log_kappa(hidden).squeeze(-1)
             if self.from_norm is not None:
                 log_kappa = log_kappa + self.from_norm(hidden, norm)
-            return log_kappa.clamp(math.log(MIN_KAPPA), math.log(MAX_KAPPA)).exp()
+            bounded = log_kappa.clamp(math.log(MIN_KAPPA), math.log(MAX_KAPPA))
+            if self.training:  # A κ that has hit a bound can come back.
+                bounded = bounded.detach() + (log_kappa - log_kappa.detach())
+            return bounded.exp()
