@@ -57,6 +57,11 @@ def _probe(model: Recognizer, batches: Iterable[Any]) -> tuple[Tensor, Tensor, T
             mu = model.embed_batch(batch["inputs"], samples).mu
             columns.append((mu, model.centers_of(labels, mu), labels))
     mu, centers, labels = (torch.cat(column) for column in zip(*columns, strict=True))
+    if not (mu.isfinite().all() and centers.isfinite().all()):
+        raise InputError(
+            "The model's embeddings or centres are not finite, so its own training diverged. "
+            "Start from another checkpoint."
+        )
     return mu, centers, labels
 
 

@@ -75,9 +75,6 @@ def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs
         embed(load_model(path), data / "train") for path in (student, teacher, folder / "b.pth")
     )
     near, far = ((mu * first["mu"]).sum(axis=1).mean() for mu in (own["mu"], stranger["mu"]))
-    print(
-        "NEAR", kind, near, far, own["kappa"].min(), own["kappa"].max(), file=open("/tmp/near", "a")
-    )
     assert near > far + 0.05 and own["kappa"].std() > 0
     validated = (last_validation(folder / "work_dirs" / run) for run in ("distil", "base"))
     assert next(validated).keys() == next(validated).keys()
@@ -105,7 +102,9 @@ def test_both_run_and_resume_on_two_processes(kind, stock_runs, data, tmp_path):
     ids=["hooks", "steps"],
 )
 def test_the_bases_hooks_and_loop_reach_the_wrapped_model(base, labels_count, data, tmp_path):
-    lay_out(tmp_path, "resnet", data / "train")
+    faces = shutil.copytree(data / "train", tmp_path / "uneven")
+    (faces / "p00/0.png").unlink()  # Adaptive margins divide by the spread of the classes' sizes.
+    lay_out(tmp_path, "resnet", faces)
     (tmp_path / "base.py").rename(tmp_path / "plain.py")
     (tmp_path / "base.py").write_text(base)
     tool(tmp_path, "train.py", ["base.py"])
