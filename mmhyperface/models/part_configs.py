@@ -20,11 +20,14 @@ _LOADING_KEYS = ("init_cfg", "pretrained", "pretrained_cfg", "centers_from", "pr
 _HEADS = (
     *("cls_head", "linear_head", "margin_head", "stacked_head", "multi_label_linear_head"),
     *("vision_transformer_head", "deit_head", "efficientformer_head", "levit_head", "vig_head"),
+    *("conformer_head", "multi_label_cls_head"),
 )
 _UPSTREAM_PARTS = (
     "torch.nn.",
     "mmcv.cnn.bricks.",
+    "mmengine.utils.dl_utils.parrots_wrapper",  # SyncBN.
     "mmpretrain.models.backbones.",
+    "mmpretrain.models.selfsup.mocov3",  # Its ViT is a backbone too.
     "mmpretrain.models.necks.",
     "mmpretrain.models.classifiers.image",
     "mmpretrain.models.retrievers.image2image",

@@ -22,6 +22,7 @@ from torch.nn.functional import normalize
 from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.models import StockRecognizer
+from mmhyperface.models.storage import save_recognizer
 from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS
 
@@ -174,6 +175,13 @@ def test_a_kappa_that_fell_to_its_floor_comes_back():
         (losses := model.loss(images, dict(label=labels)))["loss_kl_dirac"].backward()
         optimizer.step()
     assert losses["kappa"] > 10
+
+
+def test_a_model_with_sync_bn_loads_on_a_cpu(tmp_path):
+    base, images = classifier(HEAD), random_images(2)
+    base["model"]["backbone"] = dict(RESNET, norm_cfg=dict(type="SyncBN"))
+    save_recognizer(tmp_path / "m.pth", model := StockRecognizer(base, KAPPA))
+    torch.testing.assert_close(load_model(tmp_path / "m.pth")(images), model.eval()(images))
 
 
 def test_mixing_follows_the_config_and_can_be_switched_off():

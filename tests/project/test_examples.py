@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import free_port, result, script, weights
+from helpers import free_port, result, script, weights, write_people
 from mmengine.config import Config
 from stock import BASES, BY_STEPS, EVENTFUL, EXAMPLES, TOOLS, lay_out, stock_features, tool
 from torch.nn.functional import cosine_similarity
@@ -78,6 +78,24 @@ def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs
     assert near > far + 0.05 and own["kappa"].std() > 0
     validated = (last_validation(folder / "work_dirs" / run) for run in ("distil", "base"))
     assert next(validated).keys() == next(validated).keys()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BASES)
+def test_the_results_serve_in_the_other_commands(kind, stock_runs, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := stock_runs(kind))
+    faces, photo = write_people(tmp_path / "faces", range(100, 130), 4), data / "test/p20/0.png"
+    for name in ADD_ONS:
+        short = "--work-dir", tmp_path / name, "--cfg-options", "train_cfg.max_epochs=1"
+        model = result("train", f"{name}.py", *short)["checkpoint"]
+        tool(folder, "test.py", [f"{name}.py", model, *short, "--out-item=metrics", "--out=m.json"])
+        theirs = json.loads((folder / "m.json").read_text())
+        ours = result("test", f"{name}.py", model, *short)
+        assert ours == pytest.approx({k: v for k, v in theirs.items() if "time" not in k})
+    result("publish", model, "--out", tmp_path / "small.pth")
+    result("calibrate", tmp_path / "small.pth", faces, "--far", 0.01, "--out", tmp_path / "c.pth")
+    assert "kappa" in str(result("verify", tmp_path / "c.pth", photo, photo))
+    result("report", tmp_path / "c.pth", data / "test", "--out", tmp_path / "report")
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ from mmhyperface.io.files import write_json
 from mmhyperface.models import PartialFCHead, StockRecognizer
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.distiller import Distiller
+from mmhyperface.models.part_configs import check_stored
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import take_record
 from mmhyperface.registry import HOOKS
@@ -120,7 +121,11 @@ class RecognizerHook(Hook):
             raise InputError(
                 "FaceSets' labels clash, so it is for testing. Train on a FaceDataset."
             )
-        recognizer.record()  # A model that cannot be saved should fail now.
+        stored = recognizer.record()["model"]  # A model that cannot be saved should fail now.
+        try:
+            check_stored({**stored, "type": "FaceRecognizer", "head": None}, "Its model")
+        except InputError as error:
+            runner.logger.warning(f"Only a config will open this run's checkpoints. {error}")
         if not len(runner.train_dataloader):
             raise InputError(
                 f"{source_of(dataset)} has {len(dataset)} images, less than one batch for each "
