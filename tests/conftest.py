@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,10 @@ from helpers import KAPPA, result, tiny_distiller, tiny_model, train, write_peop
 def pytest_addoption(parser):
     parser.addoption("--face-data", help="a folder with lfw/, cfp/, packs/ and arcface_torch/")
     parser.addoption("--yunet", help="YuNet's weights: their file, or 'yunet' to fetch them")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each of mmpretrain's datasets asks for a collection, which would walk all torch.
 
 
 @pytest.fixture(scope="session")

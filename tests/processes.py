@@ -3,6 +3,7 @@
 A fresh interpreter takes seconds to load them, so only tests of the launchers start one.
 """
 
+import gc
 import json
 import multiprocessing
 import multiprocessing.forkserver
@@ -35,6 +36,7 @@ def fork_server():
 def _as_rank(rank, count, port, answer, function, args):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, WORLD_SIZE=str(count))
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+    gc.freeze()  # A collection would walk the libraries' objects, and so copy all their pages.
     returned = function(*args)
     if not rank:
         answer.write_bytes(pickle.dumps(returned))

@@ -1,11 +1,14 @@
 """Small configs of mmpretrain's own, with no word of ours, and ways to run its tools."""
 
+import functools
 import os
 import runpy
 import shutil
 import sys
 from pathlib import Path
 
+import mmengine.config.config
+import mmengine.config.utils
 import mmpretrain
 import torch
 from helpers import ROOT
@@ -104,7 +107,17 @@ def lay_out(folder, kind, faces):
     return folder
 
 
+def _remember_answers():
+    """A short run spends half its time formatting one config and reading one index, repeatedly."""
+    texts, format_code = {}, mmengine.config.config.FormatCode
+    mmengine.config.config.FormatCode = lambda text, **options: (
+        texts.get(text) or texts.setdefault(text, format_code(text, **options))
+    )
+    mmengine.config.utils.load = functools.cache(mmengine.config.utils.load)
+
+
 def _run_tool(folder, name, lines):
+    _remember_answers()
     os.chdir(folder)
     for line in lines:
         sys.argv = [name, *map(str, line)]

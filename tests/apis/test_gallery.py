@@ -26,6 +26,7 @@ def random_entries(count, seed=0):
     return mu / np.linalg.norm(mu, axis=1, keepdims=True), 30 * rng.lognormal(0, 0.5, count)
 
 
+@pytest.mark.slow
 def test_any_run_of_changes_equals_fusing_what_is_left(inferencer, tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "_ROWS_A_BLOCK", 4)
     (mu, kappa), (probes, sure) = random_entries(40), random_entries(2, 1)

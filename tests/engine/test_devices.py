@@ -91,6 +91,7 @@ def test_a_step_takes_bytes_and_reads_nothing_on_the_host(kind, data, trained, t
     assert watch.found == []
 
 
+@pytest.mark.slow
 def test_the_vmf_functions_compile_as_one_graph():
     def everything(mu, kappa):
         values = [

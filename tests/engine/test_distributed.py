@@ -17,6 +17,7 @@ _BatchNorm.train = lambda self, mode=True: torch.nn.Module.train(self, False)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["margin", "distil"])
 def test_a_step_on_two_processes_equals_that_step_on_one(
     trained, data, tmp_path, monkeypatch, stage
@@ -70,10 +71,12 @@ def join_and_leave(folder):
     return torch.distributed.is_initialized()
 
 
+@pytest.mark.slow
 def test_processes_leave_their_group_without_a_deadlock(tmp_path):
     assert on_ranks(2, join_and_leave, tmp_path) is False
 
 
+@pytest.mark.slow
 def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):
     cluster = mock_slurm(tmp_path)
     config, folder = write_config(tmp_path / "c.py", data), tmp_path / "a b"

@@ -36,6 +36,7 @@ class Kill(Hook):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_in_mid_epoch_and_ends_exactly_as_an_unbroken_one(
     data, tmp_path, monkeypatch
 ):
@@ -62,6 +63,7 @@ def test_a_killed_run_resumes_in_mid_epoch_and_ends_exactly_as_an_unbroken_one(
     torch.testing.assert_close(weights(resumed), weights(unbroken), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_same_holds_on_three_processes(data, tmp_path):
     config, ends = write_config(tmp_path / "c.py", data, sync_bn="torch", **LONG), []
     for flags in ([], ["--resume", tmp_path / "c/iter_2.pth", "--work-dir", tmp_path / "again"]):
@@ -88,6 +90,7 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(data, tmp_path,
     assert all(value.isfinite().all() for value in load_recognizer(good).state_dict().values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

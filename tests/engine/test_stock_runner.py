@@ -29,6 +29,7 @@ def run_stock(config, **options):
     return runner
 
 
+@pytest.mark.slow
 def test_a_distiller_saves_its_average_and_resumes_it_exactly(data, trained, tmp_path):
     model, settings = tiny_distiller(trained.members), {"train_cfg.max_epochs": 2, **EMA}
     whole = train(tmp_path / "whole.py", data, model, **settings)

@@ -30,6 +30,7 @@ def losses(config, **options):
     return runner.model, torch.tensor(runner.message_hub.get_scalar("train/loss").data[0])
 
 
+@pytest.mark.slow
 def test_the_cache_gives_the_online_loss_with_no_teacher_in_memory(config, tmp_path):
     _, online = losses(config, **{"model.cache": None})
     model, cached = losses(config)
@@ -41,6 +42,7 @@ def test_the_cache_gives_the_online_loss_with_no_teacher_in_memory(config, tmp_p
     assert torch.equal(losses(config)[1], cached)
 
 
+@pytest.mark.slow
 def test_caching_resumes_and_is_shared_out_over_processes(config, tmp_path):
     def content():
         return {path.name: path.read_bytes() for path in (tmp_path / "cache").iterdir()}
@@ -60,6 +62,7 @@ def test_caching_resumes_and_is_shared_out_over_processes(config, tmp_path):
     assert result("cache", config)["new_shards"] == 0
 
 
+@pytest.mark.slow
 def test_a_cache_from_other_teachers_data_or_augmentations_is_refused(
     config, trained, data, tmp_path
 ):

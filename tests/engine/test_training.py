@@ -69,6 +69,7 @@ def test_distilling_leaves_the_teachers_as_they_were(trained, data, tmp_path):
     assert 1 < report["degrees"][0][1] < 75 and sum(report["kappa_shares"]) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_where_an_unbroken_one_does(trained, data, tmp_path):
     schedule = dict(param_scheduler=dict(type="OneCycleLR", eta_max=0.01, by_epoch=False))
     settings = {"train_cfg.max_epochs": 2, **schedule, **HOOKED}
@@ -79,6 +80,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(trained, data, tmp_path):
     torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_changed_teacher_stops_a_resume(trained, data, tmp_path):
     members = [shutil.copy(path, tmp_path / f"{n}.pth") for n, path in enumerate(trained.members)]
     train(tmp_path / "c.py", data, tiny_distiller(members), **HOOKED)
@@ -93,6 +95,7 @@ def test_identical_members_get_a_warning(trained, data, tmp_path):
     assert status == 0 and "identical members" in log
 
 
+@pytest.mark.slow
 def test_bad_teachers_stop_the_run_before_its_first_step(trained, data, tmp_path):
     def message(*members, **student):
         config = write_config(tmp_path / "c.py", data, tiny_distiller(members, **student), **HOOKED)
@@ -111,6 +114,7 @@ def test_bad_teachers_stop_the_run_before_its_first_step(trained, data, tmp_path
     assert not list((tmp_path / "c").glob("*.pth"))
 
 
+@pytest.mark.slow
 def test_bad_setups_stop_the_run_before_its_first_step(trained, data, tmp_path):
     def message(model=None, **settings):
         return refusal("train", write_config(tmp_path / "c.py", data, model, **settings))

@@ -67,6 +67,7 @@ def test_an_image_of_too_many_pixels_is_refused_by_its_header(suffix, side, trai
         assert "pixels, the limit" in inferencer(tmp_path / f"huge{suffix}")[0]["error"]
 
 
+@pytest.mark.slow
 def test_the_command_holds_a_packs_records_to_the_same_limit(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENCV_IO_MAX_IMAGE_PIXELS", raising=False)
     image = np.zeros((12_500, 12_500), np.uint8)

@@ -196,6 +196,7 @@ def distiller(members, method, **student):
     )
 
 
+@pytest.mark.slow
 def test_a_method_with_weights_resumes_exactly_and_a_cache_serves_all_methods(
     data, trained, tmp_path
 ):

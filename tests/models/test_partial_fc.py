@@ -15,6 +15,7 @@ def test_with_every_class_it_equals_the_dense_head():
     sharded_cases.compare()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [2, 3])
 def test_it_equals_the_dense_head_on_several_processes(processes):
     assert on_ranks(processes, sharded_cases.compare_in_a_group) == processes
@@ -74,6 +75,7 @@ def test_the_rows_gradient_is_handed_over_even_if_the_embeddings_need_none(rate,
     assert head.take_gradient() is None
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_another_number_of_processes_and_rows_keep_their_class(data, tmp_path):
     settings = {
         **SGD,

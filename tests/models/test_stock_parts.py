@@ -36,6 +36,7 @@ def stock_loader(folder, **settings):
     return dict(loader, _delete_=True, batch_size=24, **settings)
 
 
+@pytest.mark.slow
 def test_every_stage_trains_on_a_custom_dataset_and_our_hooks_work_there(data, tmp_path):
     loader = {"train_dataloader": stock_loader(data / "train"), "train_cfg.max_epochs": 6}
     counted = tiny_model(head=dict(tiny_model()["head"], num_classes=None))
@@ -76,6 +77,7 @@ def test_our_dataset_packs_what_theirs_does(data):
     assert ours[7]["data_samples"].gt_label == theirs[7]["data_samples"].gt_label == 1
 
 
+@pytest.mark.slow
 def test_the_metric_scores_a_model_that_is_wholly_mmpretrains(stock_runs, data, tmp_path):
     import mmpretrain
 

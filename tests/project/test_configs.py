@@ -32,6 +32,7 @@ def stand_in(path, parts):
     return str(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", RUNS, ids=lambda path: path.stem)
 def test_every_config_takes_a_real_step_on_a_pack(pack, tmp_path, path):
     options = {

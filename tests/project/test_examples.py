@@ -20,7 +20,6 @@ from mmhyperface.apis import embed, load_model
 from mmhyperface.io.checkpoints import read_tensors
 
 ADD_ONS = "kappa", "distil"
-KINDS = ["resnet", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("vit", "retriever"))]
 
 
 def last_validation(work_dir):
@@ -43,7 +42,8 @@ def test_an_add_on_leaves_the_bases_settings_alone(kind, name, data, tmp_path):
     assert {key for key in added if added[key] != base.get(key)} <= {"model", "load_from"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BASES)
 def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs, data):
     tool(folder := stock_runs(kind), "train.py", ["kappa.py"])
     runs = folder / "work_dirs"
@@ -65,7 +65,8 @@ def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs,
     assert (found["kappa"] > 1).all() and found["kappa"].std() > 0
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", BASES)
 def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs, data):
     tool(folder := stock_runs(kind), "train.py", ["distil.py"])
     student, teacher = folder / "work_dirs/distil/epoch_4.pth", folder / "a.pth"
@@ -95,7 +96,8 @@ def test_the_results_serve_in_the_other_commands(kind, stock_runs, data, tmp_pat
     result("publish", model, "--out", tmp_path / "small.pth")
     result("calibrate", tmp_path / "small.pth", faces, "--far", 0.01, "--out", tmp_path / "c.pth")
     assert "kappa" in str(result("verify", tmp_path / "c.pth", photo, photo))
-    result("report", tmp_path / "c.pth", data / "test", "--out", tmp_path / "report")
+    if kind == "vit":  # It takes long, and asks the same of every kind.
+        result("report", tmp_path / "c.pth", data / "test", "--out", tmp_path / "report")
 
 
 @pytest.mark.slow

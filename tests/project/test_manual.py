@@ -252,6 +252,7 @@ LONG_COMMANDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", sorted(LONG_COMMANDS))
 def test_a_command_that_takes_hours_starts_as_written(line):
     rehearse(line)
@@ -274,12 +275,13 @@ def test_a_page_runs_as_written(name, data, trained, tmp_path, monkeypatch):
     for stem, path in dict(models, model=trained.student, student=trained.student).items():
         shutil.copy(path, f"{stem}.pth")
     next(page := SCRIPTS[name](data, trained))
-    lines = []
+    ran = []
     for kind, code in CODE[name]:
         if kind == "python":
             page.send(code)
+            ran.append(code)
         for line in commands(code) if kind == "bash" else ():
             if not any(re.match(pattern, line) for pattern in ELSEWHERE):
                 type_in(line)
-                lines.append(line)
-    assert lines and next(page, "done") == "done"
+                ran.append(line)
+    assert ran and next(page, "done") == "done"

@@ -10,6 +10,7 @@ from mmhyperface import progress, registry
 from mmhyperface.errors import InputError, optional
 
 
+@pytest.mark.slow
 def test_the_mathematics_and_the_help_import_no_openmmlab():
     code = """
 import sys
@@ -22,17 +23,18 @@ print([name for name in ("mmengine", "mmcv", "mmpretrain", "scipy") if name in s
     assert python(code) == "[]"
 
 
+@pytest.mark.slow
 def test_importing_leaves_other_openmmlab_packages_as_they_were():
     code = """
 import torch, mmpretrain.models, mmengine.runner
 from mmengine.config import Config
 from mmengine.registry import DefaultScope, Registry, root
-from mmpretrain import get_model, registry
+from mmpretrain import registry
 
 def state():
     found = [r for m in (root, registry) for r in vars(m).values() if isinstance(r, Registry)]
     torch.manual_seed(0)
-    output = get_model("resnet18_8xb16_cifar10")(torch.ones(2, 3, 32, 32)).tolist()
+    output = mmpretrain.get_model("resnet18_8xb16_cifar10")(torch.ones(2, 3, 32, 32)).tolist()
     safe = set(torch.serialization.get_safe_globals())
     return [dict(r.module_dict) for r in found], output, torch.load, safe
 
@@ -64,6 +66,7 @@ def test_the_fixed_names_are_registered():
     assert root.METRICS.get("mmhyperface.MLSMetric") and root.HOOKS.get("mmhyperface.EnsembleHook")
 
 
+@pytest.mark.slow
 def test_mmpretrain_loads_beside_transformers_5_and_pycocotools(tmp_path):
     for name, version in dict(transformers="5.0.0", pycocotools="2.0.0").items():
         (tmp_path / f"{name}.py").touch()
@@ -107,6 +110,7 @@ def test_a_library_that_is_there_but_broken_is_not_called_missing(tmp_path, monk
         optional("absent_part", "This", "a")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_freed_memory_is_reused_on_a_cpu_only(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_"))]:

@@ -22,6 +22,7 @@ class Patches(torch.nn.Conv2d):
 """
 
 
+@pytest.mark.slow
 def test_a_downstream_project_inherits_a_config_and_swaps_a_part(data, tmp_path):
     (tmp_path / "mine.py").write_text(DOWNSTREAM)
     (tmp_path / "my_parts.py").write_text(PARTS)
@@ -59,6 +60,7 @@ model = dict(_delete_=True, type="BEADistiller", student=student, teacher=teache
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "small"),
     [

@@ -6,12 +6,14 @@ import sys
 
 import cv2
 import numpy as np
+import pytest
 from helpers import BLOCK, ROOT, draw_face, result, run
 from references import POINTS, save
 
 from mmhyperface.apis import FaceInferencer
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written(calibrated, trained, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(trained.student, "student.pth")

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from helpers import ROOT
 
 USE = """
@@ -16,6 +17,7 @@ main(["configs", "--json"])
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_holds_the_configs_and_they_can_be_listed_and_inherited(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     clutter = shutil.ignore_patterns("__pycache__")

@@ -73,6 +73,7 @@ def test_values_and_gradients_match_mpmath(dim):
         check_scalars(kappa, dim)
 
 
+@pytest.mark.slow
 def test_random_dimensions_and_concentrations_match_mpmath():
     rng = np.random.default_rng(0)
     for _ in range(100):

@@ -40,6 +40,7 @@ def test_mls_is_compared_with_its_own_seeds_cosine():
     assert "from_cosine" not in found["cosine/eer"]
 
 
+@pytest.mark.slow
 def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     config, plan = write_config(tmp_path / "run.py", data), tmp_path / "plan.py"
     stages = {f"s{n}": dict(config="run.py", options={"randomness.seed": n}) for n in (0, 1)}

@@ -104,6 +104,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_a_cut_pointer_still_finds_it(
     )
 
 
+@pytest.mark.slow
 def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_path):
     teacher = shutil.copy(trained.members[0], tmp_path / "teacher.pth")
     write_config(tmp_path / "c.py", data, tiny_distiller([teacher]))

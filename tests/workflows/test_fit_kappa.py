@@ -16,6 +16,7 @@ from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.workflows.kappa_fitting import sample_people
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centers", ["classifier", "estimated"])
 def test_mu_stays_exactly_as_it_was_and_kappa_is_tempered(trained, data, tmp_path, centers):
     flags = ["--estimate-centers"] * (centers == "estimated")
@@ -90,6 +91,7 @@ def test_estimated_centres_leave_the_image_out_and_give_the_true_cosine(images):
     )
 
 
+@pytest.mark.slow
 def test_tempering_undoes_a_known_distortion():
     kappa = torch.empty(3000).uniform_(2.5, 5.5).exp()
     labels, _, mu = drawn(600, 5, kappa)
@@ -101,6 +103,7 @@ def test_tempering_undoes_a_known_distortion():
     assert np.abs(np.log(fit["scale"] * distorted ** fit["power"] / kappa.numpy())).max() < 0.25
 
 
+@pytest.mark.slow
 def test_fit_kappa_embed_and_pipeline_run_on_two_processes(trained, data, tmp_path):
     def on_two(*args):
         return distributed(2, *args)[0]
@@ -130,6 +133,7 @@ def test_fit_kappa_embed_and_pipeline_run_on_two_processes(trained, data, tmp_pa
     assert torch.load(next(tmp_path.glob("stages/*/epoch_1.pth")))["meta"]["iter"] == 2
 
 
+@pytest.mark.slow
 def test_on_real_faces_blur_lowers_kappa(face_data, tmp_path):
     result("convert", face_data / "arcface_torch/mobilefacenet_casia.pt", "--out", tmp_path / "m")
     flags = "--max-images", 200, "--out", tmp_path / "k.pth"

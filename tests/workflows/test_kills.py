@@ -72,6 +72,7 @@ def commands(trained, data, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["train", "cache", "embed", "pipeline"])
 def test_a_command_that_is_killed_again_and_again_ends_as_an_unbroken_one(commands, tmp_path, name):
     assert attempt(commands[name], tmp_path / "whole", 0)
@@ -122,6 +123,7 @@ def launched(command, **variables):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(
     data, tmp_path, monkeypatch
 ):

@@ -38,6 +38,7 @@ def skipped(*args):
     return re.findall(r"(\w+): finished earlier", log)
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_redone(plan, tmp_path):
     first = result("pipeline", plan)
     assert "mls/eer" in first["models"]["sure"]["figures"]["test"]
@@ -52,6 +53,7 @@ def test_only_what_changed_is_redone(plan, tmp_path):
     assert skipped(*flags) == []
 
 
+@pytest.mark.slow
 def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
     plan, tmp_path, monkeypatch
 ):
@@ -78,6 +80,7 @@ def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
         assert was["cosine/eer"] == now["cosine/eer"] and was != now
 
 
+@pytest.mark.slow
 def test_an_interrupted_stage_goes_on_to_the_same_weights(plan, tmp_path, monkeypatch):
     result("pipeline", plan, "--work-dir", "whole")
     steps = []

@@ -12,6 +12,7 @@ from mmhyperface.workflows.quickstart import hold_out
 SHORT = ["train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"]
 
 
+@pytest.mark.slow
 def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, table, log = run("quickstart", "--cfg-options", *SHORT)
@@ -42,6 +43,7 @@ def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
     assert result(*embed[1].split())["images"] == 398
 
 
+@pytest.mark.slow
 def test_a_users_folder_with_awkward_names(tmp_path):
     folder = write_people(tmp_path / "my <faces>", range(4), 4)
     for number, person in enumerate(sorted(folder.iterdir())):

@@ -20,6 +20,7 @@ FIGURES = (
 )
 
 
+@pytest.mark.slow
 def test_the_report_holds_every_figure_and_keeps_names_as_text(data, trained, tmp_path):
     faces, out = shutil.copytree(data / "test", tmp_path / "faces"), tmp_path / "out"
     (faces / "p20").rename(faces / "<b>$\\frac$ 山")
@@ -58,6 +59,7 @@ def test_a_model_without_kappa_gets_the_figures_that_apply(data, trained, tmp_pa
     assert "no logged losses" in refusal(*command, tmp_path / "out", "--logs", data)
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_reported_on_a_bin_whose_people_are_inferred(data, trained, tmp_path):
     order = [(p, 0, p, 1) for p in range(20, 25)] + [(p, 0, p + 1, 1) for p in range(20, 24)] * 2
     files = [data / f"test/p{p}/{n}.png" for pair in order for p, n in (pair[:2], pair[2:])]

@@ -72,6 +72,7 @@ def test_a_real_bin(face_data):
     assert (len(faces), len(faces.same), faces.read(19).shape) == (20, 10, (112, 112, 3))
 
 
+@pytest.mark.slow
 def test_several_sets_in_one_run_equal_their_stored_embeddings(data, trained, tmp_path):
     for name, first in dict(a=20, b=40).items():
         (tmp_path / f"{name}.bin").write_bytes(python2(*bin_content(20, first)))

@@ -51,6 +51,7 @@ def test_faults_in_either_file_are_named(stored):
     assert "P_1_0002.png has a zero or non-finite mu" in refusal("score", *stored)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("protocol", "images", "half"),
     [

@@ -172,6 +172,7 @@ def test_an_onnx_model_embeds(data, tmp_path, scales_itself, batch):
     )
 
 
+@pytest.mark.slow
 def test_an_onnx_model_teaches_on_unlabelled_images(data, tmp_path):
     write_onnx(tmp_path / "m.onnx", False, "N")
     (tmp_path / "list").write_text("\n".join(map(str, data.glob("train/*/*.png"))))
@@ -189,6 +190,7 @@ def test_an_onnx_model_teaches_on_unlabelled_images(data, tmp_path):
     assert "cannot load" in refusal("train", tmp_path / "c.py")
 
 
+@pytest.mark.slow
 def test_an_onnx_model_is_converted_aligned_and_given_a_kappa(trained, data, tmp_path):
     write_onnx(tmp_path / "m.onnx", True, "N")
     converted = result("convert", tmp_path / "m.onnx", "--out", tmp_path / "a.pth")

@@ -66,6 +66,7 @@ def test_nothing_in_a_checkpoint_is_run(folder, tmp_path):
     assert not mark.exists()
 
 
+@pytest.mark.slow
 def test_it_teaches_one_of_our_students_beside_a_member_of_another_space(folder, data, tmp_path):
     members, neck = [folder / "a.pth", folder / "b.pth"], dict(type="FCNeck", out_channels=32)
     model = tiny_distiller(members, neck=neck)
@@ -76,6 +77,7 @@ def test_it_teaches_one_of_our_students_beside_a_member_of_another_space(folder,
     assert (own * first).sum(axis=1).mean() > 0.65
 
 
+@pytest.mark.slow
 def test_a_stock_student_takes_the_size_of_our_teachers(folder, trained, data, tmp_path):
     members = f"model.teacher.members=[{','.join(map(str, trained.members))}]"
     tool(folder, "train.py", ["distil.py", "--work-dir", tmp_path, "--cfg-options", members])
@@ -83,6 +85,7 @@ def test_a_stock_student_takes_the_size_of_our_teachers(folder, trained, data, t
     assert (student.dim, student.space_id) == (16, load_model(trained.first).space_id)
 
 
+@pytest.mark.slow
 def test_it_is_tested_given_a_kappa_aligned_and_exported(folder, data, tmp_path, monkeypatch):
     import onnxruntime
 
