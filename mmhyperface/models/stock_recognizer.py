@@ -20,6 +20,8 @@ from mmhyperface.structures.batch import Samples
 
 # These serve only the config's own runs, or name other files.
 _NOT_STORED = "data_preprocessor", "train_cfg", "prototype", "loss", "margins"
+# ArcFace's scale. Of 1, 16 and 64, it did best on LFW's validation people.
+_TAUGHT_MU_GAIN = 64
 
 
 def network_of(model: Mapping[str, Any]) -> Part:
@@ -160,12 +162,15 @@ class StockRecognizer(Recognizer):
 
         The gradients in μ and in log κ are both proportional to κ. The base's learning rate was
         not chosen for that: one overshoot would send κ to zero, and all learning with it.
+        It was chosen for a softmax, whose gradient is far steeper than a cosine's. So where a
+        teacher takes the softmax's place, μ's is raised to match.
         """
         mu, kappa, _ = embedding
         if self.is_gaussian:
             return mu, kappa
         gain = self.dim / kappa.detach()
-        return _with_gradient_times(mu, gain[:, None]), _with_gradient_times(kappa, gain)
+        mu_gain = gain[:, None] * (_TAUGHT_MU_GAIN if self._taught else 1)
+        return _with_gradient_times(mu, mu_gain), _with_gradient_times(kappa, gain)
 
     def classify(self, images: Tensor, samples: Samples) -> list[Any]:
         if "image_encoder" not in self.mu_parts and self._center_free:

@@ -21,7 +21,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.models import StockRecognizer
+from mmhyperface.models import StockRecognizer, VMFKLLoss
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS
@@ -184,6 +184,17 @@ def test_a_model_with_sync_bn_loads_on_a_cpu(tmp_path):
     base["model"]["backbone"] = dict(RESNET, norm_cfg=dict(type="SyncBN"))
     save_recognizer(tmp_path / "m.pth", model := StockRecognizer(base, KAPPA))
     torch.testing.assert_close(load_model(tmp_path / "m.pth")(images), model.eval()(images))
+
+
+@pytest.mark.parametrize("kappa", [2.0, 2000.0])
+def test_a_taught_mu_learns_as_by_a_scaled_cosine_whatever_its_kappa(kappa):
+    model = StockRecognizer(classifier(HEAD), KAPPA)
+    model.join_space("teacher", taught=True)
+    mu, target = normalize(torch.randn(5, 32)).requires_grad_(), normalize(torch.randn(5, 32))
+    inputs = model.loss_inputs((mu, torch.full((5,), kappa), None))
+    VMFKLLoss()(*inputs, target, torch.full((5,), 1e6)).backward()
+    assert torch.equal(inputs[0], mu)
+    torch.testing.assert_close(mu.grad, -64 * target / 5, rtol=1e-3, atol=1e-3)
 
 
 def test_mixing_follows_the_config_and_can_be_switched_off():
