@@ -96,8 +96,7 @@ def test_the_results_serve_in_the_other_commands(kind, stock_runs, data, tmp_pat
     result("publish", model, "--out", tmp_path / "small.pth")
     result("calibrate", tmp_path / "small.pth", faces, "--far", 0.01, "--out", tmp_path / "c.pth")
     assert "kappa" in str(result("verify", tmp_path / "c.pth", photo, photo))
-    if kind == "vit":  # It takes long, and asks the same of every kind.
-        result("report", tmp_path / "c.pth", data / "test", "--out", tmp_path / "report")
+    result("report", tmp_path / "c.pth", data / "test", "--out", tmp_path / "report")
 
 
 @pytest.mark.slow
