@@ -15,6 +15,7 @@ from mmhyperface.errors import InputError, optional
 from mmhyperface.io.calibration import check_model, rule_of
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
+from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.backbones.onnx import OnnxBackbone, open_session
@@ -166,5 +167,5 @@ def publish(model: str | Path, out: str | Path) -> dict[str, Any]:
     check_target(out, model)
     dropped = sorted(read_checkpoint(model).keys() - {"state_dict", RECORD})
     save_recognizer(out, load_recognizer(model), calibrated=True)
-    sizes = [Path(path).expanduser().stat().st_size for path in (model, out)]
+    sizes = [local_file(path).stat().st_size for path in (model, out)]
     return dict(out=str(out), bytes_before=sizes[0], bytes=sizes[1], dropped=dropped)

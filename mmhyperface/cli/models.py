@@ -41,18 +41,18 @@ def add_commands(commands: Any) -> None:
     add_launcher(parser)
 
     parser = add_command(commands, "convert", convert, "ms1mv3_r50/model.pt --out r50.pth")
-    parser.add_argument("weights", help="arcface_torch's file or folder, mmpretrain's, or an .onnx")
+    parser.add_argument("weights", help="a file, hf://owner/repo/file, or arcface_torch's folder")
     add_output(parser, "the checkpoint to write")
     parser.add_argument("--config", help="for mmpretrain's weights, if they carry none")
-    parser.add_argument("--channel-order", choices=["rgb", "bgr"], help="default: rgb")
-    parser.add_argument("--mean", type=float, nargs="+", help="one or three (default: 127.5)")
-    parser.add_argument("--std", type=float, nargs="+", help="one or three (default: 127.5)")
+    parser.add_argument("--channel-order", choices=["rgb", "bgr"], help="default: the family's")
+    parser.add_argument(
+        "--mean", type=float, nargs="+", help="one or three, of pixels from 0 to 255"
+    )
+    parser.add_argument("--std", type=float, nargs="+", help="one or three (default: the family's)")
     sides: Any = dict(type=positive, nargs=2, metavar=("H", "W"))
     parser.add_argument("--crop", **sides, help="the middle of the 112×112 crop to use")
     parser.add_argument("--size", **sides, help="what to resize it to (default: from the shapes)")
-    parser.add_argument(
-        "--no-classifier", action="store_true", help="ignore shards beside the file"
-    )
+    parser.add_argument("--no-classifier", action="store_true", help="leave out the class centres")
     parser.add_argument(
         "--num-classes", type=positive, help="stop unless the shards add up to this"
     )
@@ -107,7 +107,7 @@ def embed(args: argparse.Namespace) -> Result:
 
 
 def convert(args: argparse.Namespace) -> Result:
-    """Turn arcface_torch's or mmpretrain's weights, or an insightface .onnx, into a checkpoint."""
+    """Turn another project's weights, or an .onnx, into a checkpoint."""
     flags = {key: getattr(args, key) for key in ("channel_order", "mean", "std", "crop", "size")}
     preprocess = {k: v[0] if len(v) == 1 else v for k, v in flags.items() if v is not None}
     done = apis.convert(
@@ -121,9 +121,8 @@ def convert(args: argparse.Namespace) -> Result:
         for key in ("type", "base", "backbone", "neck", "preprocess")
         if key in done["model"]
     ]
-    return done, "\n    ".join(
-        [f"Wrote {args.out}, with {classifier}. In a config, its model has:", *parts]
-    )
+    found = " ".join([f"Read as {done['family']}, with {classifier}.", *done["notes"]])
+    return done, "\n    ".join([f"{found}\nWrote {args.out}. In a config, its model has:", *parts])
 
 
 def fit_kappa(args: argparse.Namespace) -> Result:

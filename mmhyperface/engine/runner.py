@@ -20,6 +20,7 @@ from mmhyperface.engine.optim import wrapper_for
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.io.checkpoints import read_tensors
 from mmhyperface.io.files import atomic_path
+from mmhyperface.io.hub import on_hub
 from mmhyperface.models.base import FaceModel
 from mmhyperface.registry import DATASETS, MODEL_WRAPPERS, RUNNERS
 
@@ -83,7 +84,8 @@ class FaceRunner(Runner):
         RecognizerHook.install(self)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        if "://" in str(filename) or not isinstance(model := unwrap(self.model), FaceModel):
+        remote = "://" in str(filename) and not on_hub(filename)
+        if remote or not isinstance(model := unwrap(self.model), FaceModel):
             return super().load_checkpoint(filename, *args, **kwargs)
         self._load_from, checkpoint = filename, read_tensors(filename)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)

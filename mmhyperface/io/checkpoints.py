@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import serialization
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path
+from mmhyperface.io.hub import local_file
 from mmhyperface.io.runner_pickles import stand_ins, without_stand_ins
 
 FORMAT_VERSION = 1
@@ -29,14 +31,16 @@ _RECORD_FIELDS = {"format_version": int, "model": dict, "space_id": str, "temper
 
 
 def read_tensors(path: str | Path, mapped: bool = True) -> Any:
-    """Load a torch file on the CPU, running no code from it. Tensors are read when used."""
-    path = Path(path).expanduser()
+    """Load a torch or safetensors file on the CPU, running no code from it."""
+    path = local_file(path)
     if not path.is_file():
         raise InputError(
             f"There is no checkpoint {path} (looked from {Path.cwd()}). Correct the path, or "
             "first run the stage that writes it."
         )
     try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
         zipped = zipfile.is_zipfile(path)
         names = serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
         with serialization.safe_globals(stand_ins(names)):

@@ -1,4 +1,4 @@
-"""Stand-ins for the objects that MMEngine's Runner leaves in a checkpoint."""
+"""Stand-ins for the objects that MMEngine or Lightning leaves in a checkpoint."""
 
 from typing import Any
 
@@ -23,22 +23,25 @@ class _Function:
         pass
 
 
-def _settings(*_: Any) -> dict[str, Any]:
-    return {}
+class _Settings:
+    """A kind of dictionary, which becomes a plain one."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return {}
 
 
-_MMENGINE = {
+_TRAINERS = "mmengine.", "pytorch_lightning.", "lightning.", "lightning_fabric.", "argparse."
+_KNOWN = {
     **NUMPY,
     "builtins.getattr": _Function,
-    "mmengine.config.config.ConfigDict": _settings,
     "mmengine.logging.history_buffer.HistoryBuffer": _History,
 }
 
 
 def stand_ins(names: list[str]) -> list[Any]:
     """Choose, for torch's ``safe_globals``, among the names that a Runner's checkpoint holds."""
-    known = (name for name in names if name in _MMENGINE or name.startswith("mmengine."))
-    return [(_MMENGINE.get(name, _Function), name) for name in known]
+    known = (name for name in names if name in _KNOWN or name.startswith(_TRAINERS))
+    return [(_KNOWN.get(n, _Settings if n.endswith("Dict") else _Function), n) for n in known]
 
 
 def without_stand_ins(value: Any) -> Any:

@@ -7,7 +7,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from mmhyperface.models.backbones.mobilefacenet import Stack, conv_unit
 from mmhyperface.registry import MODELS
@@ -22,6 +22,7 @@ class FCNeck(nn.Sequential):
         out_channels: The embedding's size.
         dropout: The share of features dropped in training.
         learn_scale: Train the last BatchNorm's scale, for a margin that shapes the norm.
+        eps: Of both BatchNorms.
     """
 
     def __init__(
@@ -30,13 +31,14 @@ class FCNeck(nn.Sequential):
         out_channels: int = 512,
         dropout: float = 0.0,
         learn_scale: bool = False,
+        eps: float = 1e-5,
     ) -> None:
-        features = nn.BatchNorm1d(out_channels)
+        features = nn.BatchNorm1d(out_channels, eps)
         # Where only the direction is used, a learned scale could only drift under weight decay.
         features.weight.requires_grad_(learn_scale)
         super().__init__(
             OrderedDict(
-                bn2=nn.BatchNorm2d(in_shape[0]),
+                bn2=nn.BatchNorm2d(in_shape[0], eps),
                 flatten=nn.Flatten(),
                 dropout=nn.Dropout(dropout),
                 fc=nn.Linear(math.prod(in_shape), out_channels),
@@ -68,6 +70,45 @@ class GDCNeck(nn.Sequential):
             nn.BatchNorm1d(out_channels),
         )
         super().__init__(OrderedDict(conv_sep=conv_unit(channels, hidden), features=features))
+
+
+@MODELS.register_module()
+class PooledNeck(nn.Module):
+    """EdgeFace's ending: the mean over the map, LayerNorm and a linear layer.
+
+    Args:
+        in_shape: The feature map's shape.
+        out_channels: The embedding's size.
+    """
+
+    def __init__(self, in_shape: Sequence[int], out_channels: int = 512) -> None:
+        super().__init__()
+        self.norm, self.fc = nn.LayerNorm(in_shape[0], 1e-6), nn.Linear(in_shape[0], out_channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.fc(self.norm(features.mean(dim=(2, 3))))
+
+
+@MODELS.register_module()
+class TokenNeck(nn.Module):
+    """The ending of arcface_torch's ViT: all tokens in a row, and two linear layers with BatchNorm.
+
+    Args:
+        in_shape: The feature map's shape.
+        out_channels: The embedding's size.
+    """
+
+    def __init__(self, in_shape: Sequence[int], out_channels: int = 512) -> None:
+        super().__init__()
+        self.feature = nn.Sequential(
+            nn.Linear(math.prod(in_shape), in_shape[0], bias=False),
+            nn.BatchNorm1d(in_shape[0], 2e-5),
+            nn.Linear(in_shape[0], out_channels, bias=False),
+            nn.BatchNorm1d(out_channels, 2e-5),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.feature(features.permute(0, 2, 3, 1).flatten(1))
 
 
 @MODELS.register_module()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mmhyperface.engine.configs import datasets_in
+from mmhyperface.io.hub import local_file, on_hub
 from mmhyperface.registry import DATASETS
 
 # Settings that cannot change a result.
@@ -47,6 +48,8 @@ def _essence(value: Any) -> Any:
         return {str(k): _essence(v) for k, v in value.items() if k not in _INCIDENTAL}
     if isinstance(value, list | tuple):
         return [_essence(item) for item in value]
+    if isinstance(value, str) and on_hub(value):
+        value = str(local_file(value))
     if isinstance(value, str) and "." in value and os.path.isfile(value):
         status = Path(value).stat()
         return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))

@@ -5,7 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mmhyperface.errors import InputError, optional
+from mmhyperface.errors import InputError
+from mmhyperface.io.hub import local_file
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 _LOWEST_SCORE = 0.8
@@ -14,16 +15,8 @@ _LONGER_SIDES = 640, 256, 1600
 
 
 def _weights(source: str | Path) -> Path:
-    if source == "yunet" and not Path(source).exists():
-        download = optional("huggingface_hub", "Fetching YuNet", "huggingface_hub").hf_hub_download
-        try:
-            return Path(download(REPOSITORY, FILE))
-        except Exception as error:  # The hub's and the network's errors share no base class.
-            raise InputError(
-                f"Cannot fetch {FILE} from the Hugging Face repository {REPOSITORY} "
-                f"({type(error).__name__}). Download it elsewhere, and give its file or folder."
-            ) from None
-    path = Path(source).expanduser()
+    fetched = source == "yunet" and not Path(source).exists()
+    path = local_file(f"hf://{REPOSITORY}/{FILE}" if fetched else source)
     if not (path := path / FILE if path.is_dir() else path).is_file():
         raise InputError(f"There is no detector {path}. Give {FILE}, its folder, or 'yunet'.")
     return path

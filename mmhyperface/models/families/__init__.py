@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import read_tensors
+from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.modules import import_modules
 
@@ -20,17 +21,24 @@ class Weights:
     """A file of weights, and what the user has said about it.
 
     Attributes:
+        source: A path, or ``hf://owner/repo/file``.
         preprocess: Replaces what the family reads or assumes.
         classifier: Whether to look for class centres.
         num_classes: How many there should be.
         config: The model's whole config, where the file may lack it.
+        notes: What the user should be told of the conversion.
     """
 
-    path: Path
+    source: str | Path
     preprocess: dict[str, Any] = field(default_factory=dict)
     classifier: bool = False
     num_classes: int | None = None
     config: Mapping[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def path(self) -> Path:
+        return local_file(self.source)
 
     @cached_property
     def content(self) -> Any:
@@ -42,14 +50,19 @@ class Weights:
         return None if self.path.suffix.lower() == ".onnx" else read_tensors(self.path)
 
     @cached_property
-    def state(self) -> dict[str, Any]:
+    def entries(self) -> dict[str, Any]:
         """The state dict, bare or inside a training checkpoint, without wrappers' prefixes."""
         state = self.content
         for key in ("state_dict_backbone", "state_dict"):
             state = state.get(key, state) if isinstance(state, dict) else state
-        if not isinstance(state, dict) or not all(isinstance(v, Tensor) for v in state.values()):
+        if not isinstance(state, dict):
             return {}
         return {re.sub(r"^(module\.|_orig_mod\.)+", "", str(k)): v for k, v in state.items()}
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """The same if it holds only tensors, or else nothing."""
+        return self.entries if all(isinstance(v, Tensor) for v in self.entries.values()) else {}
 
     def framing(self, sides: tuple[int, ...] | None) -> dict[str, Any]:
         """A narrow network takes the crop's middle columns; any other takes all of it, resized."""

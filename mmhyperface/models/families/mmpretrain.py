@@ -47,7 +47,7 @@ def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 FAMILY = Family(
-    "mmpretrain's classifiers and retrievers",
+    "mmpretrain",
     lambda weights: bool(weights.state and (weights.config or _config_text(weights))),
     _translate,
     describes_itself=True,

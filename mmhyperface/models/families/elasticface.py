@@ -1,0 +1,29 @@
+"""ElasticFace's files (Boutros and others, 2022): ``<step>backbone.pth``, ``<step>header.pth``."""
+
+import re
+
+from mmhyperface.models.families import Family, Weights, _networks as networks
+from mmhyperface.models.families._classifiers import table_beside
+
+_NAME = re.compile(r"(\d+)backbone\.pth")
+
+
+def _recognizes(weights: Weights) -> bool:
+    """Only its name or its excitation tells the file from arcface_torch's, which it then equals."""
+    state = weights.state
+    marked = _NAME.fullmatch(weights.path.name) or "layer1.0.se_block.fc1.weight" in state
+    return bool(marked) and state.keys() >= networks.IRESNET and "qs.weight" not in state
+
+
+def translate(weights: Weights, state: networks.State) -> networks.Translation:
+    step = _NAME.fullmatch(weights.path.name)
+    centers = table_beside(weights, f"{step[1]}header.pth", "kernel") if step else None
+    return networks.with_centers(weights, networks.iresnet(weights, state), centers, by_column=True)
+
+
+FAMILY = Family(
+    "ElasticFace",
+    _recognizes,
+    lambda weights: translate(weights, weights.state),
+    describes_itself=True,
+)
