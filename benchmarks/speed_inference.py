@@ -40,7 +40,7 @@ def inferencer(stage: Stage) -> None:
 
 
 def exported(stage: Stage) -> None:
-    from mmhyperface.models.backbones.onnx import open_session
+    from mmhyperface.io.onnx_networks import open_session
 
     path, crops = stage.folder / "model.onnx", _crops(stage.device)
     session = open_session(path.read_bytes(), path)

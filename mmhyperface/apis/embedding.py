@@ -46,7 +46,7 @@ def embed(
         >>> worst = faces["names"][faces["kappa"].argmin()]
     """
     faces = open_faces(data)
-    images = image_batches(faces, range(len(faces)), "Embedding", batch_size)
+    images = image_batches(faces, range(len(faces)), "Embedding", batch_size, False, model)
     return join(embed_batches(model, faces, images, flip))
 
 
@@ -93,7 +93,7 @@ def embed_to_file(
         say(f"Going on from {len(parts) - len(missing)} finished parts of {len(parts)}.")
 
     def embedded(indices: Any) -> Iterator[dict[str, Any]]:
-        for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged):
+        for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged, network):
             (arrays,) = embed_batches(network, faces, [batch], flip, keep_raw)
             yield dict(arrays, first=batch[0][0])
 

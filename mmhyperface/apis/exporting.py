@@ -1,8 +1,6 @@
 """Handing a model on: as an ONNX file, or as a checkpoint with nothing but the model."""
 
-import io
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -17,80 +15,14 @@ from mmhyperface.io.checkpoints import RECORD, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
+from mmhyperface.io.onnx_networks import open_session
 from mmhyperface.models import load_recognizer
-from mmhyperface.models.backbones.onnx import OnnxBackbone, open_session
+from mmhyperface.models.onnx_export import HALF_RANGE, as_onnx
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
 
 FORMAT_VERSION = 1
-_OPSET = 17
-_HALF_RANGE = 127.5
 _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
-
-
-class _Front(nn.Module):
-    """From arcface_torch's input to the backbone's."""
-
-    def __init__(self, model: Recognizer) -> None:
-        super().__init__()
-        self.preprocess = model.preprocess
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.preprocess(images * _HALF_RANGE + _HALF_RANGE)
-
-
-class _Back(nn.Module):
-    """From the images or, for a backbone that is ONNX already, from its output."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        if x.ndim == 2:
-            mu, kappa, _ = self.model.embed_features(x[:, :, None, None])
-        else:
-            mu, kappa, _ = self.model.embed_once(x * _HALF_RANGE + _HALF_RANGE)
-        return (mu, self.model.temper(kappa)) if self.model.has_kappa else (mu,)
-
-
-def _trace(onnx: Any, module: nn.Module, example: Tensor, source: str, outputs: list[str]) -> Any:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        # Whether the trace holds for other inputs is checked afterwards, on two batch sizes.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            module.eval(),
-            (example,),
-            buffer,  # type: ignore[arg-type]
-            input_names=[source],
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (source, *outputs)},
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    return onnx.load_from_string(buffer.getvalue())
-
-
-def _spliced(onnx: Any, model: Any, example: Tensor, outputs: list[str]) -> Any:
-    """Put our own parts before and after an ONNX backbone's graph."""
-    front = _trace(onnx, _Front(model), example, "data", ["front_output"])
-    back = _trace(onnx, _Back(model), torch.ones(2, model.feature_shape[0]), "back_input", outputs)
-    inner = onnx.load_from_string(model.backbone.graph.numpy().tobytes())
-    inner = optional("onnx.version_converter", "ONNX", "onnx").convert_version(inner, _OPSET)
-    weights = {tensor.name for tensor in inner.graph.initializer}
-    for entry in [entry for entry in inner.graph.input if entry.name in weights]:
-        inner.graph.input.remove(entry)
-    del inner.graph.value_info[:]  # These shapes may speak of a batch of one.
-    inner = onnx.compose.add_prefix(inner, "backbone/")
-    front = onnx.compose.add_prefix(front, "front/", rename_inputs=False, rename_outputs=False)
-    inner.ir_version = front.ir_version
-    inner = onnx.compose.merge_models(front, inner, [("front_output", inner.graph.input[0].name)])
-    whole = onnx.compose.merge_models(inner, back, [(inner.graph.output[0].name, "back_input")])
-    opsets = {opset.domain: opset.version for opset in whole.opset_import}
-    del whole.opset_import[:]
-    whole.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in opsets.items())
-    return whole
 
 
 def _metadata(model: Recognizer) -> dict[str, str]:
@@ -99,7 +31,7 @@ def _metadata(model: Recognizer) -> dict[str, str]:
         model.identity(),
         format_version=FORMAT_VERSION,
         written_by=mmhyperface.__version__,
-        preprocessing=dict(preprocessing, mean=_HALF_RANGE, std=_HALF_RANGE),
+        preprocessing=dict(preprocessing, mean=HALF_RANGE, std=HALF_RANGE),
         tempering=model.tempering,
     )
     if (calibration := model.calibration) is not None:
@@ -115,10 +47,12 @@ def _metadata(model: Recognizer) -> dict[str, str]:
 def _differences(model: Recognizer, graph: bytes, images: Tensor) -> dict[str, float]:
     """Return the largest error of μ, and the largest relative error of κ."""
     session, worst = open_session(graph, "the exported graph"), dict[str, float]()
-    for batch in images.split([1, len(images) - 1]):
+    fixed = session.get_inputs()[0].shape[0]
+    for count in (fixed,) if isinstance(fixed, int) else (1, len(images) - 1):
+        batch = images[torch.arange(-count, 0) % len(images)]
         with torch.no_grad():
             wanted = model.embed_arrays(batch, flip=False)
-        found = session.run(None, {"data": ((batch - _HALF_RANGE) / _HALF_RANGE).numpy()})
+        found = session.run(None, {"data": ((batch - HALF_RANGE) / HALF_RANGE).numpy()})
         for output, values in zip(session.get_outputs(), found, strict=True):
             name = output.name
             error = np.abs(values - wanted[name]) / (wanted[name] if name == "kappa" else 1)
@@ -137,16 +71,10 @@ def export_onnx(model: str | Path, out: str | Path) -> dict[str, Any]:
     """
     check_target(out, model)
     onnx, network = optional("onnx", "Exporting", "onnx onnxruntime"), load_recognizer(model)
-    outputs = ["mu", "kappa"][: 1 + network.has_kappa]
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
-    example = torch.zeros(2, 3, CROP_SIZE, CROP_SIZE)
     try:
-        if isinstance(getattr(network, "backbone", None), OnnxBackbone):
-            graph = _spliced(onnx, network, example, outputs)
-        else:
-            graph = _trace(onnx, _Back(network), example, "data", outputs)
-        graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value = network.dim
+        graph = as_onnx(network)
         onnx.helper.set_model_props(graph, metadata := _metadata(network))
         differences = _differences(network, data := graph.SerializeToString(), images)
     except InputError:
@@ -159,6 +87,7 @@ def export_onnx(model: str | Path, out: str | Path) -> dict[str, Any]:
             "written. Use a backbone that does not branch on its input's values or batch size."
         )
     write_bytes(out, data)
+    outputs = [output.name for output in graph.graph.output]
     return dict(out=str(out), outputs=outputs, metadata=metadata, differences=differences)
 
 

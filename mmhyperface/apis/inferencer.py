@@ -19,6 +19,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.io.calibration import check_model, read_calibration, rule_of
+from mmhyperface.io.columns import write_csv
+from mmhyperface.io.files import check_target
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import progress_bar
@@ -88,6 +90,7 @@ class FaceInferencer:
         arrays, row = {}, 0
         if images := [crop.image for crop in crops if crop.image is not None]:
             batch = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).to(self.model.device)
+            self.model.notice_collapse(batch)
             with evaluating(self.model):
                 arrays = self.model.embed_arrays(batch, self.flip)
         for photo, image, faces, error in crops:
@@ -143,14 +146,25 @@ class FaceInferencer:
             )
         return None
 
-    def quality(self, inputs: Any, landmarks: Any = None) -> list[dict[str, Any]]:
+    def quality(
+        self, inputs: Any, landmarks: Any = None, out: str | Path | None = None
+    ) -> list[dict[str, Any]]:
         """Say whether each photo is good enough to decide on.
+
+        ``out`` is a ``.csv`` file to write, with the columns ``name`` and ``kappa``.
 
         Returns:
             Its ``name``, ``kappa`` and ``faces``; whether it is ``usable``, which is ``None`` if
             only a κ floor could tell and there is none; and the ``reason``.
         """
-        answers = []
+        if out is not None:
+            paths = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), landmarks]
+            check_target(out, *(path for path in paths if isinstance(path, str | Path)))
+            if Path(out).suffix.lower() != ".csv":
+                raise InputError(f"The qualities are written as CSV. End {out} in .csv.")
+            if not self.model.has_kappa:
+                raise InputError("The model has no κ to write. Run 'mmhyperface fit-kappa' on it.")
+        answers: list[dict[str, Any]] = []
         for face in self(inputs, landmarks=landmarks):
             usable: bool | None = False
             reason = self.doubt(face)
@@ -160,6 +174,8 @@ class FaceInferencer:
                 usable, reason = True, f"Its κ reaches the floor of {self.kappa_floor:.4g}."
             shown = dict(name=face["name"], kappa=face["kappa"], faces=face["faces"])
             answers.append(dict(shown, usable=usable, reason=reason))
+        if out is not None:
+            write_csv(out, ["name", "kappa"], ([own["name"], own["kappa"]] for own in answers))
         return answers
 
     def _decide(self, faces: Sequence[Face], score: float) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from mmhyperface import apis
 
 Result = tuple[dict[str, Any], str]
 """What a subcommand found: for ``--json``, and for people."""
+DETECTOR = "find faces: 'yunet', which is fetched once, or its file or folder"
 
 
 def add_command(

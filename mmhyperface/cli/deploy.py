@@ -5,6 +5,7 @@ from typing import Any
 
 from mmhyperface import apis
 from mmhyperface.cli.arguments import (
+    DETECTOR,
     Result,
     add_command,
     add_custom_imports,
@@ -22,7 +23,7 @@ PHOTOS = "images, or folders, lists or packs of them"
 def add_alignment(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines")
-    add("--detector", help="find faces: 'yunet', which is fetched once, or its file or folder")
+    add("--detector", help=DETECTOR)
 
 
 def add_inference(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +67,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "quality", quality, "calibrated.pth a.jpg more_photos")
     parser.add_argument("model", help="a checkpoint")
     parser.add_argument("photos", nargs="+", help=PHOTOS)
+    parser.add_argument("--out", metavar="CSV", help="write each photo's name and kappa here")
     add_inference(parser)
 
     parser = add_command(commands, "audit", audit, "student.pth faces_emore --out audit")
@@ -90,7 +92,7 @@ def crop(args: argparse.Namespace) -> Result:
 
 
 def calibrate(args: argparse.Namespace) -> Result:
-    """Fit a threshold, a probability and a κ floor on labelled faces."""
+    """Fit a threshold, a probability and a κ floor on faces, labelled or not."""
     settings = args.far, args.reject, args.max_images, args.skip_damaged
     done = apis.calibrate(args.model, open_data(args), args.out, *settings)
     return dict(done, out=args.out), f"Wrote {args.out}. {calibration_text(done)}"
@@ -108,7 +110,11 @@ def verify(args: argparse.Namespace) -> Result:
 
 def quality(args: argparse.Namespace) -> Result:
     """Say whether photos are good enough to decide on."""
-    answers, lines = open_inferencer(args).quality(args.photos, args.landmarks), []
+    answers, lines = open_inferencer(args).quality(args.photos, args.landmarks, args.out), []
+    if args.out:
+        rated = sum(answer["kappa"] is not None for answer in answers)
+        text = f"Wrote {len(answers):,} photos to {args.out}; {len(answers) - rated:,} have no κ."
+        return dict(photos=answers, out=args.out), text
     for answer in answers:
         kappa = "-" if answer["kappa"] is None else f"{answer['kappa']:.4g}"
         verdict = "usable" if answer["usable"] else answer["reason"]

@@ -56,5 +56,6 @@ def report(args: argparse.Namespace) -> Result:
     """Draw a model's errors, and what its κ knows, on one page."""
     flags = given(args, "pairs", "teachers", "logs", "train_data", "max_images", "tensorboard")
     analysis = given(args, "outside_scores", "groups", "at_far", "reject_share")
+    analysis.update(given(args, "edc", "fmr", "limit", "starting_error"))
     done = apis.report(args.model, open_data(args), args.out, analysis=analysis, **flags)
     return done, f"Wrote {done['page']}, with {len(done['figures'])} figures"

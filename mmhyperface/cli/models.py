@@ -6,17 +6,26 @@ from typing import Any
 
 from mmhyperface import apis
 from mmhyperface.cli.arguments import (
+    DETECTOR,
     Result,
     add_command,
     add_data,
     add_launcher,
     add_model,
     add_output,
+    given,
     open_data,
     positive,
+    whole,
 )
 from mmhyperface.cli.launching import joined
 
+_CENTERS = dict(
+    classifier="by the classifier's centres of {:,} people",
+    estimated="by the labels of {:,} people",
+    clusters="without labels, by {:,} clusters of their embeddings",
+    views="without labels, by views of each image, as few people occur twice",
+)
 _GAINS = dict(
     cosine="cosine",
     mls_raw="MLS, raw κ",
@@ -58,7 +67,7 @@ def add_commands(commands: Any) -> None:
     )
 
     parser = add_command(
-        commands, "fit-kappa", fit_kappa, "r50.pth faces_emore --out r50_kappa.pth"
+        commands, "fit-kappa", fit_kappa, "model.onnx my_photos --out with_kappa.pth"
     )
     parser.add_argument("model", help="a checkpoint or .onnx")
     add_data(parser)
@@ -67,10 +76,15 @@ def add_commands(commands: Any) -> None:
         "--max-images",
         type=positive,
         default=20_000,
-        help="sampled by person (default: %(default)s)",
+        help="of a larger set (default: %(default)s)",
     )
-    parser.add_argument("--epochs", type=positive, default=3, help="default: %(default)s")
-    parser.add_argument("--channels", type=positive, default=48, help="the κ head's (default: 48)")
+    add = parser.add_argument
+    add("--detector", help=DETECTOR)
+    add("--ignore-labels", action="store_true", help="the folders or labels are not people")
+    add("--head", choices=["pooled", "conv"], help="default: pooled, unless the next two change")
+    add("--epochs", type=positive, default=3, help="of the conv head (default: %(default)s)")
+    add("--channels", type=positive, default=48, help="its width (default: %(default)s)")
+    add("--seed", type=whole, default=0, help="default: 0")
     parser.add_argument(
         "--estimate-centers",
         action="store_true",
@@ -127,18 +141,21 @@ def convert(args: argparse.Namespace) -> Result:
 
 def fit_kappa(args: argparse.Namespace) -> Result:
     """Give a finished recogniser its κ, leaving its μ as it is."""
-    settings = args.max_images, args.epochs, args.channels, args.estimate_centers, args.skip_damaged
+    settings = given(args, "max_images", "estimate_centers", "skip_damaged", "detector", "seed")
+    settings.update(given(args, "ignore_labels", "head", "epochs", "channels"))
     with joined(args):
-        done = apis.fit_kappa(args.model, open_data(args), args.out, *settings)
+        done = apis.fit_kappa(args.model, open_data(args), args.out, **settings)
     if not done:
         return done, ""
+    people, images = (done[key] + done[f"held_out_{key}"] for key in ("people", "images"))
+    wrote = (
+        f"Wrote {args.out}: κ from {images:,} images, {_CENTERS[done['centers']].format(people)}; "
+        f"skipped {done['skipped']:,}.\n"
+    ) + "Tempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
+    if not done["eer"]:
+        return done, f"{wrote}, by a cautious rule."
     lines = [
-        "Wrote {out}: κ from {images:,} images of {people:,} people; skipped {skipped:,}.".format(
-            **done
-        ),
-        "Tempered to {scale:.3g} · κ^{power:.2f} on {0:,} other people, whose EER is:".format(
-            done["held_out_people"], **done["tempering"]
-        ),
+        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:",
         f"{'':<36}" + "".join(f"{name:>8}" for name in done["eer"]),
     ]
     for key, title in _GAINS.items():

@@ -22,7 +22,16 @@ def add_analysis(parser: argparse.ArgumentParser, optional_rejection: bool = Tru
     add = parser.add_argument_group("risk control and groups").add_argument
     if optional_rejection:
         add("--rejection", action="store_true", help="the error as images are rejected")
-    add("--outside-scores", metavar="FILE", help="also reject by these 'image … score' lines")
+    add(
+        "--outside-scores",
+        metavar="FILE",
+        action="append",
+        help="also rank by each column of these 'image score …' lines; it can be repeated",
+    )
+    add("--edc", action="store_true", help="the error against discard, and its area (pAUC)")
+    add("--fmr", type=float, help="where its threshold is fixed (default: 1e-3)")
+    add("--starting-error", type=float, metavar="FNMR", help="fix it at this error instead")
+    add("--limit", type=float, metavar="SHARE", help="of pairs, for its area (default: 0.2)")
     add("--groups", metavar="CSV", help="'image, group' or 'person, group' lines")
     add("--at-far", type=float, metavar="FAR", help="set thresholds here (default: at the EER)")
     add("--reject-share", type=float, metavar="SHARE", help="for groups' κ floor (default: 0.2)")
@@ -59,7 +68,7 @@ def add_commands(commands: Any) -> None:
         help="the highest FAR not above the target (default), or insightface's nearest",
     )
     add("--resamples", type=whole, help="of people, for the intervals (default: 200; 0 for none)")
-    add("--plots", metavar="DIR", help="draw the ROC, the DET and any rejection curves")
+    add("--plots", metavar="DIR", help="draw the ROC, the DET and any rejection and discard curves")
     add_analysis(parser)
 
     shown: list[Option] = []

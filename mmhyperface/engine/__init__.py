@@ -2,7 +2,8 @@
 
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
+from mmhyperface.engine.hooks.tempering import TemperingHook
 from mmhyperface.engine.loop import FaceTrainLoop
 from mmhyperface.engine.runner import FaceRunner
 
-__all__ = ["EnsembleHook", "FaceRunner", "FaceTrainLoop", "RecognizerHook"]
+__all__ = ["EnsembleHook", "FaceRunner", "FaceTrainLoop", "RecognizerHook", "TemperingHook"]

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from mmhyperface.compat.distributed import on_cpu
 from mmhyperface.compat.memory import keep_freed_memory
+from mmhyperface.datasets.sources.detection import NoFaceError
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import FaceModel, evaluating
@@ -30,8 +31,8 @@ class _Decoded(Dataset):
         for index in self.indices[number * self.size : (number + 1) * self.size]:
             try:
                 images[int(index)] = self.faces.read(int(index))
-            except InputError:
-                if not self.skip:
+            except InputError as error:
+                if not (self.skip or isinstance(error, NoFaceError)):
                     raise
         return list(images), np.stack(list(images.values())) if images else None
 
@@ -47,8 +48,12 @@ def image_batches(
     title: str,
     batch_size: int | None = None,
     skip_damaged: bool = False,
+    *models: FaceModel,
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress."""
+    """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress.
+
+    The ``models`` that they are meant for are checked on the first of them.
+    """
     batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
     workers = 0 if on_cpu() else 4
@@ -59,7 +64,10 @@ def image_batches(
     with progress_bar(title, len(indices)) as bar:
         for sound, images in batches:
             if sound:
-                yield sound, images.permute(0, 3, 1, 2)
+                images = images.permute(0, 3, 1, 2)
+                for model in models:
+                    model.notice_collapse(images)
+                yield sound, images
             bar.update(min(batch_size, bar.total - bar.n))
 
 

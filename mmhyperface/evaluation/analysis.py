@@ -1,12 +1,15 @@
-"""What confidence does for scored pairs of images: rejection curves, and figures by group."""
+"""What confidence does for scored pairs of images: rejection, discarding, and figures by group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.features import Features
+from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.groups import compare_groups
 from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
 from mmhyperface.evaluation.stats.rejection import rejection_curves
@@ -19,27 +22,52 @@ class Analysis:
 
     Attributes:
         rejection: Add the error against the share of images rejected.
-        outside_scores: A file with another confidence for each image, to rank by as well.
+        outside_scores: One file or several, with other confidences of each image to rank by.
         groups: A file that puts images or people in groups.
         at_far: Set thresholds at this FAR rather than at the EER.
         reject_share: For groups, the share of all images that falls under the κ floor.
+        edc: Add the error against discard. Any of the next three asks for it too.
+        fmr: Where its threshold is set; by default 1e-3.
+        limit: The share of pairs up to which its area is taken; by default 0.2.
+        starting_error: Set its threshold at this error instead.
     """
 
     rejection: bool = False
-    outside_scores: str | None = None
+    outside_scores: str | Path | Sequence[str | Path] | None = None
     groups: str | None = None
     at_far: float | None = None
     reject_share: float = 0.2
+    edc: bool = False
+    fmr: float | None = None
+    limit: float | None = None
+    starting_error: float | None = None
 
     def __post_init__(self) -> None:
+        for name, value in self._discarding.items():
+            if not 0 < value < 1 + (name == "limit") * 1e-9:
+                raise InputError(
+                    f"--{name.replace('_', '-')} must lie between 0 and 1, not {value}."
+                )
+        if self.fmr and self.starting_error:
+            raise InputError("--fmr and --starting-error both set the threshold. Give one.")
         if not (0 <= self.reject_share < 1 and (self.at_far is None or 0 < self.at_far < 1)):
             raise InputError(
                 f"The share to reject and the FAR must lie between 0 and 1, not "
                 f"{self.reject_share} and {self.at_far}."
             )
 
+    @property
+    def _discarding(self) -> dict[str, Any]:
+        given = dict(fmr=self.fmr, limit=self.limit, starting_error=self.starting_error)
+        return {name: value for name, value in given.items() if value is not None}
+
+    @property
+    def _files(self) -> list[str]:
+        given = self.outside_scores or []
+        return [str(given)] if isinstance(given, str | Path) else [*map(str, given)]
+
     def __bool__(self) -> bool:
-        return bool(self.rejection or self.outside_scores or self.groups)
+        return bool(self.rejection or self._files or self.groups or self.edc or self._discarding)
 
     def run(
         self,
@@ -48,7 +76,7 @@ class Analysis:
         scores: np.ndarray,
         people: np.ndarray,
     ) -> dict[str, Any]:
-        """Return ``rejection`` and ``groups``, as far as they were asked for."""
+        """Return ``rejection``, ``edc`` and ``groups``, as far as they were asked for."""
         found, settings, names = {}, features.settings, features.embeddings.names
         if self.groups:
             group_of = read_groups(self.groups, names)
@@ -63,14 +91,31 @@ class Analysis:
                 settings.resamples,
             )
             found["groups"].update(file=self.groups, reject_share=self.reject_share)
-        if self.rejection or self.outside_scores:
-            confidences = features.confidences()
-            if self.outside_scores:
-                confidences["outside"] = read_scores(
-                    self.outside_scores, names, paired_images(pairs)
+        discarding, files = self.edc or self._discarding, self._files
+        if not (self.rejection or discarding or files):
+            return found
+        own = features.confidences()
+        outside = read_scores(files, names, paired_images(pairs), {*own, "random", "oracle"})
+        if discarding:
+            if not own | outside:
+                raise InputError(
+                    f"{features.embeddings.source} has no kappa and no norm to discard by. Give "
+                    "--outside-scores."
                 )
-            found["rejection"] = rejection_curves(
-                pairs, scores, confidences, people, self.at_far, settings.resamples
+            found["edc"] = error_against_discard(
+                pairs,
+                scores,
+                own | outside,
+                people,
+                resamples=settings.resamples,
+                **self._discarding,
             )
-            found["rejection"].update(pairs=len(scores), outside_scores=self.outside_scores)
+        if self.rejection or not discarding:
+            curves = rejection_curves(
+                pairs, scores, own | outside, people, self.at_far, settings.resamples
+            )
+            if outside:  # Programs may know the last column by this name.
+                curves["ranked_by"].setdefault("outside", curves["ranked_by"][[*outside][-1]])
+            curves.update(pairs=len(scores), outside_columns=[*outside])
+            found["rejection"] = dict(curves, outside_scores=files[-1] if files else None)
         return found

@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,17 @@ from mmhyperface.io.tables import (
 )
 
 NO_GROUP = "(no group)"
+_SCORES = "image … score"
+_GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
 
 
 def read_image_table(
-    path: Path, names: Sequence[str], form: str, columns: slice, widths: Collection[int] = ()
+    path: Path,
+    names: Sequence[str],
+    form: str,
+    columns: slice,
+    widths: Collection[int] = (),
+    blanks: bool = False,
 ) -> np.ndarray:
     """Read lines of an image and numbers. Images without a line get NaN; other lines are unused.
 
@@ -39,14 +47,17 @@ def read_image_table(
         form: What a line looks like, for messages.
         columns: Which of the numbers to return.
         widths: How many numbers a line may have; by default, as many as the first.
+        blanks: A line with only an image counts as no line.
     """
     find, table = Finder(names), None
     most, gapped = 0, dict[int, Row]()
     for row in image_rows(path, form, find):
         # A row's number may come before the image, or all of the numbers.
         at = next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
-        name = row.fields[at]
+        name = _GUARD.sub("", row.fields[at])
         numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
+        if blanks and not numbers:
+            continue
         widths = widths or [max(1, len(numbers))]
         if len(numbers) not in widths or None in numbers:
             raise unreadable(path, row, form)
@@ -66,20 +77,48 @@ def read_image_table(
                 "for two faces in a photo, give each a copy of the file."
             )
         table[index] = values
-    assert table is not None
+    if table is None:
+        raise InputError(f"{path} holds no numbers. Write '{form}' on each line.")
     return table
 
 
-def read_scores(path: str | Path, names: Sequence[str], needed: np.ndarray) -> np.ndarray:
-    """Read the last number of each image's line. The images in ``needed`` must have one."""
-    path = Path(path).expanduser()
-    scores = read_image_table(path, names, "image … score", slice(-1, None))[:, 0]
-    if len(missing := needed[np.isnan(scores[needed])]):
-        raise InputError(
-            f"{path} has no score for {names[missing[0]]} ({len(missing)} images have none). Add "
-            "a line for each."
-        )
-    return scores
+def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
+    """Read what the line above the data calls its ``count`` columns of numbers, if it fits them."""
+    first = next(image_rows(path, _SCORES, Finder(names)))
+    above = [row.fields for row in takewhile(lambda row: row.line < first.line, iter_rows(path))]
+    if not above or not count <= len(above[-1]) <= len(first.fields):
+        return None
+    return above[-1][:count] if is_image_name(first.fields[-1]) else above[-1][-count:]
+
+
+def read_scores(
+    paths: Sequence[str | Path],
+    names: Sequence[str],
+    needed: np.ndarray,
+    taken: Collection[str] = (),
+) -> dict[str, np.ndarray]:
+    """Read every column of numbers in some files. The images in ``needed`` must have them.
+
+    A column goes by its heading, with its file's stem before it if that name is ``taken``. Without
+    a heading it goes by that stem, or by ``outside`` if it is the only one.
+    """
+    found: dict[str, np.ndarray] = {}
+    for path in (Path(path).expanduser() for path in paths):
+        table = read_image_table(path, names, _SCORES, slice(None), blanks=True)
+        if len(missing := needed[np.isnan(table[needed, 0])]):
+            raise InputError(
+                f"{path} has no score for {names[missing[0]]} ({len(missing)} images have none). "
+                "Add a line for each."
+            )
+        count, plain = table.shape[1], "outside" if len(paths) == 1 else path.stem
+        numbered = [f"{path.stem}.{n + 1}" for n in range(count)] if count > 1 else [plain]
+        for name, column in zip(
+            _column_names(path, names, count) or numbered, table.T, strict=True
+        ):
+            while name in found or name in taken:
+                name = f"{path.stem}.{name}"
+            found[name] = column
+    return found
 
 
 def person_names(name: str) -> list[str]:

@@ -4,7 +4,7 @@ from mmhyperface.models import baselines, margins
 from mmhyperface.models.backbones import IResNet, MobileFaceNet, OnnxBackbone, PlainNet, resnet12
 from mmhyperface.models.distiller import BEADistiller
 from mmhyperface.models.face_recognizer import FaceRecognizer
-from mmhyperface.models.heads import MarginHead, PartialFCHead, RvMFHead
+from mmhyperface.models.heads import MarginHead, PartialFCHead, PooledRvMFHead, RvMFHead
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
 from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck
@@ -27,6 +27,7 @@ __all__ = [
     "OnnxBackbone",
     "PartialFCHead",
     "PlainNet",
+    "PooledRvMFHead",
     "RvMFHead",
     "StockRecognizer",
     "VMFKLLoss",

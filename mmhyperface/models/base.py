@@ -73,6 +73,9 @@ class FaceModel(BaseModel):
         """Name the ``space_id``, the ``weights`` and the ``dim`` of a finished model."""
         raise NotImplementedError
 
+    def notice_collapse(self, images: Tensor, samples: Samples | None = None) -> None:
+        """Given the first faces at hand, warn if a loaded model cannot tell any faces apart."""
+
     def embed_once(self, images: Tensor) -> Any:
         """Return the ``FaceEmbedding`` of the images as they are."""
         raise NotImplementedError
@@ -116,6 +119,7 @@ class FaceModel(BaseModel):
 
     def predict(self, images: Tensor, samples: Samples) -> list[Any]:
         """Return one record an image for the metrics: a ``DataSample`` if the batch had those."""
+        self.notice_collapse(images, samples)
         arrays = self.embed_arrays(images, self.flip_test, self.keep_raw, samples)
         if "stock" in samples:
             for row, sample in enumerate(found := self.classify(images, samples)):

@@ -75,6 +75,9 @@ class FaceRecognizer(Recognizer):
         self._stock_neck = is_stock(type(self.neck[0] if isinstance(neck, list) else self.neck))
         with evaluating(self.neck):
             self.dim = self.project(torch.zeros(1, *self.feature_shape)).shape[-1]
+        self._tapped = bool(getattr(self.backbone, "taps", None))
+        if self._tapped:  # The neck gets the graph's embedding, and κ the map that made it.
+            self.feature_shape = self.backbone.tap_shape
         self.head = build_part(head, in_channels=self.dim) if head else None
         self._add_kappa_head(kappa_head)
 
@@ -107,8 +110,17 @@ class FaceRecognizer(Recognizer):
         )
 
     def run(self, images: Tensor, piped: bool = False) -> Pass:
-        features = self.features_of(images, piped)
-        return Pass(features, raw := self.project(features), self._embedding(features, raw))
+        if self._tapped:
+            return self.run_from(self.backbone(self.preprocess(images, piped)))
+        return self.run_from(self.features_of(images, piped))
+
+    def run_from(self, outputs: Any) -> Pass:
+        """Go on from the backbone's outputs."""
+        raw, features = (
+            self.project(as_map(outputs)),
+            as_map(outputs[0] if self._tapped else outputs),
+        )
+        return Pass(features, raw, self._embedding(features, raw))
 
     def classify(self, images: Tensor, samples: Any) -> list[Any]:
         if not is_stock(type(self.head)):

@@ -14,7 +14,8 @@ import mmhyperface
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import FORMAT_VERSION, RECORD, digest_weights
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models.base import FaceModel, at_least_float32
+from mmhyperface.models.base import FaceModel, at_least_float32, evaluating
+from mmhyperface.models.collapse import warn_if_collapsed
 from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.heads import MarginHead
 from mmhyperface.models.heads.access import center_layer, head_loss, look_up_centers
@@ -70,6 +71,7 @@ class Recognizer(FaceModel):
         classifier_path: The module that only training needs, and that holds the class centres.
         dim: The embedding's size.
         rotation: ``(d, d)``, applied last, if the model was aligned to another.
+        source: The file that it was loaded from, if any.
     """
 
     parts: dict[str, Any]
@@ -80,7 +82,9 @@ class Recognizer(FaceModel):
     head: Any
     kappa_head: Any
     rotation: Tensor | None
+    source: str | None = None
     kappa_loss_scale = 1.0
+    _seen_faces = False
 
     def __init__(self, joint: bool, flip_test: bool, init_cfg: Any) -> None:
         super().__init__(flip_test, init_cfg)
@@ -240,6 +244,16 @@ class Recognizer(FaceModel):
 
     def embed_batch(self, images: Tensor, samples: Samples) -> Any:
         return self.run(images, True).embedding if "stock" in samples else self.embed_once(images)
+
+    def notice_collapse(self, images: Tensor, samples: Samples | None = None) -> None:
+        if self.source and not self._seen_faces:
+            with evaluating(self):
+                self._seen_faces = warn_if_collapsed(
+                    lambda x: self.embed_batch(x, samples or {}).mu,
+                    images.to(self.device),
+                    self.source,
+                    self.preprocess.settings,
+                )
 
     def shield_from_classifier(self) -> None:
         """Let the labels train the classifier alone, which then only reads the embedding."""

@@ -57,7 +57,7 @@ def rebuild(
     check_fit(state, own["mu"] | own["kappa_head"], source)
     model.load_state_dict(state, strict=False)
     model.set_classifier(given["classifier"] if classifier else {})
-    model.is_init = True
+    model.is_init, model.source = True, str(source)
     return model.train(False)
 
 
@@ -79,10 +79,14 @@ def build_recognizer(
     return model
 
 
-def save_recognizer(path: str | Path, model: Recognizer, calibrated: bool = False) -> None:
-    """Write a finished model, with no training state; and its calibration, if that still holds."""
+def as_checkpoint(model: Recognizer, calibrated: bool = False) -> dict[str, Any]:
+    """A finished model, with no training state; and its calibration, if that still holds."""
     record: dict[str, Any] = dict(describe(model))
     if calibrated and model.calibration is not None:
         record["calibration"] = model.calibration
     state = {key: value.cpu() for key, value in model.state_dict().items()}
-    write_checkpoint(path, {"state_dict": state, RECORD: record, "meta": {}})
+    return {"state_dict": state, RECORD: record, "meta": {}}
+
+
+def save_recognizer(path: str | Path, model: Recognizer, calibrated: bool = False) -> None:
+    write_checkpoint(path, as_checkpoint(model, calibrated))

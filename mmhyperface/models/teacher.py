@@ -115,6 +115,10 @@ class BEATeacher(FaceModel):
             members[number].rotate(rotation, self.space_id)
         self.unaligned = []
 
+    def notice_collapse(self, images: Tensor, samples: Samples | None = None) -> None:
+        for member in self.recognizers:
+            member.notice_collapse(images, samples)
+
     def embed_members(self, images: Tensor, samples: Samples | None = None) -> list[FaceEmbedding]:
         """Return each member's own embedding."""
         if self.unaligned:

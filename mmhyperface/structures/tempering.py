@@ -1,5 +1,7 @@
 """The κ that MLS reads: ``scale · κ^power``."""
 
+from collections.abc import Sequence
+from statistics import fmean, geometric_mean
 from typing import Any, TypedDict
 
 
@@ -10,6 +12,11 @@ class Tempering(TypedDict):
 
 def untempered() -> Tempering:
     return Tempering(scale=1.0, power=1.0)
+
+
+def mean_tempering(parts: Sequence[Tempering]) -> Tempering:
+    scales, powers = [part["scale"] for part in parts], [part["power"] for part in parts]
+    return Tempering(scale=geometric_mean(scales), power=fmean(powers))
 
 
 def tempered(kappa: Any, tempering: Tempering) -> Any:

@@ -10,7 +10,13 @@ from scipy.special import ndtri
 
 from mmhyperface.io.logs import Losses
 from mmhyperface.visualization.drawing import literal, panels
-from mmhyperface.visualization.score_tables import RANKINGS, error_name, score_name
+from mmhyperface.visualization.score_tables import (
+    RANKINGS,
+    discard_title,
+    error_name,
+    rankings,
+    score_name,
+)
 
 Results = Mapping[str, Mapping[str, Any]]
 _FEW_PAIRS = 100
@@ -57,11 +63,11 @@ def _rejection(results: Results) -> Figure:
     figure, axes = panels(len(results), 2)
     for panel, (name, result) in zip(axes, results.items(), strict=True):
         rejection = result["rejection"]
-        for ranking, curve in rejection["ranked_by"].items():
+        for ranking, curve in rankings(rejection).items():
             area = "" if curve["area"] is None else f" (area {curve['area']:.2%})"
             style = dict(random=dict(c="grey", ls="--"), oracle=dict(c="black", ls=":"))
             errors = np.array(curve["errors"], dtype=float)
-            label = RANKINGS.get(ranking, ranking) + area
+            label = literal(RANKINGS.get(ranking, ranking)) + area
             shares = np.array(rejection["shares"])
             (line,) = panel.plot(shares, errors, label=label, **style.get(ranking, {}))
             few = np.array(curve.get("same_pairs", [_FEW_PAIRS] * len(shares))) < _FEW_PAIRS
@@ -77,11 +83,33 @@ def _rejection(results: Results) -> Figure:
     return figure
 
 
+def _discard(results: Results) -> Figure:
+    figure, axes = panels(len(results), 2)
+    for panel, (name, edc) in zip(axes, results.items(), strict=True):
+        shares, start, labels = np.array(edc["shares"]), edc["starting_error"], []
+        shown = shares <= max(0.5, edc["limit"])
+        for ranking, errors in edc["errors"].items():
+            panel.step(shares[shown], np.array(errors)[shown], where="post")
+            labels.append(f"{RANKINGS.get(ranking, ranking)} (pAUC {edc['pauc'][ranking]:.4f})")
+        panel.axhline(start, c="grey", ls="--")
+        panel.plot(shares[shown], (start - shares[shown]).clip(0), c="black", ls=":")
+        panel.axvspan(0, edc["limit"], color="grey", alpha=0.1, lw=0)
+        panel.set(xlabel="same-person pairs discarded", ylabel=discard_title(edc))
+        panel.set(xlim=(0, shares[shown][-1]), ylim=(0, None))
+        panel.set_title(literal(f"Scored by {score_name(name)}"))
+        panel.xaxis.set_major_formatter(PercentFormatter(1))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+        panel.legend(panel.lines, [*map(literal, labels), "random", "ideal"], fontsize=9)
+    return figure
+
+
 def score_figures(results: Results) -> dict[str, Figure]:
-    """Draw ``roc``, ``det`` and ``rejection``, as far as the named results have them."""
+    """Draw ``roc``, ``det``, ``rejection`` and ``edc``, as far as the named results have them."""
     figures = _roc_and_det(results)
     if rejected := {name: result for name, result in results.items() if "rejection" in result}:
         figures["rejection"] = _rejection(rejected)
+    if discarded := {name: result["edc"] for name, result in results.items() if "edc" in result}:
+        figures["edc"] = _discard(discarded)
     return figures
 
 

@@ -62,6 +62,26 @@ def figures_table(result: Result) -> Table:
     return Table([], ["Figure", "%", "95% interval", "FAR reached"], rows)
 
 
+def rankings(rejection: Result) -> dict[str, Any]:
+    """Each curve once: ``outside`` may only be a second name."""
+    own = "outside" in rejection.get("outside_columns", ["outside"])
+    return {k: curve for k, curve in rejection["ranked_by"].items() if own or k != "outside"}
+
+
+def discard_title(edc: Result) -> str:
+    return "FNMR" if edc["fmr"] is None else f"FNMR at FMR {edc['fmr']:g}"
+
+
+def discard_table(edc: Result) -> Table:
+    rows = []
+    for name, area in edc["pauc"].items():
+        relative, span = edc["relative"][name], edc["intervals"].get("relative", {}).get(name)
+        rows.append([RANKINGS.get(name, name), f"{area:.5f}"])
+        rows[-1].append("-" if relative is None else f"{relative:.3f}")
+        rows[-1].append(" to ".join(f"{end:.3f}" for end in span or ()))
+    return Table([], ["Discarded by", "pAUC", "Relative to random", "95% interval"], rows)
+
+
 def rejection_table(rejection: Result) -> Table:
     shown = slice(None, None, 2)
     rows = [
@@ -70,7 +90,7 @@ def rejection_table(rejection: Result) -> Table:
             *map(_percent, [*curve["errors"][shown], curve["area"]]),
             _span(curve["intervals"].get("area")),
         ]
-        for name, curve in rejection["ranked_by"].items()
+        for name, curve in rankings(rejection).items()
     ]
     shares = [f"{share:.0%}" for share in rejection["shares"][shown]]
     return Table([], ["Ranked by", *shares, "Area", "95% interval"], rows)
@@ -100,6 +120,9 @@ def score_tables(result: Result) -> dict[str, Table]:
     if rejection := result.get("rejection"):
         title = f"{error_name(rejection)} by {score} in %, as images are rejected"
         tables[title] = rejection_table(rejection)
+    if edc := result.get("edc"):
+        title = f"{discard_title(edc)} by {score} is {edc['starting_error']:.2%}"
+        tables[f"{title}; up to {edc['limit']:.0%} of pairs discarded"] = discard_table(edc)
     if groups := result.get("groups"):
         title = f"Groups in %, with intervals, at the {score} threshold {groups['threshold']:.4g}"
         if groups["kappa_floor"] is not None:
@@ -142,9 +165,10 @@ def calibration_text(calibration: Result) -> str:
         wanted = f"{100 * asked[key]:g}" if asked.get(key) else ""
         span = " to ".join(f"{100 * end:.3g}" for end in held["intervals"].get(key) or ())
         rows.append([title, wanted, f"{100 * held[key]:.3g}", span])
+    who = "clusters" if calibration.get("clustered") else "people"
     floor = "" if rule["kappa_floor"] is None else f" and the κ floor {rule['kappa_floor']:.4g}"
     return (
-        f"From {calibration['fitted_on']['people']:,} people, the "
+        f"From {calibration['fitted_on']['people']:,} {who}, the "
         f"{score_name(calibration['similarity'])} threshold is {rule['threshold']:.4g}{floor}.\n"
-        f"On {held['people']:,} other people, in %:\n"
+        f"On {held['people']:,} other {who}, in %:\n"
     ) + table_text(Table([], ["", "Asked", "Reached", "95% interval"], rows))

@@ -28,7 +28,7 @@ def _shared_images(
     for model in models:
         model.to(get_device())
     for _, images in image_batches(
-        faces, spread(len(faces), most), "Embedding", None, skip_damaged
+        faces, spread(len(faces), most), "Embedding", None, skip_damaged, *models
     ):
         for model, own in zip(models, mus, strict=True):
             with torch.no_grad():

@@ -32,8 +32,8 @@ _SUSPECT_ROWS, _SUSPECTS_A_ROW = 6, 3
 
 def _embed(model: FaceModel, faces: FaceSet, skip_damaged: bool, file: IO[bytes]) -> Any:
     """Return the images that were read, their μ mapped from ``file``, and their raw κ."""
-    read, kappas = [], []
-    for indices, images in image_batches(faces, range(len(faces)), "Embedding", None, skip_damaged):
+    read, kappas, every = [], [], range(len(faces))
+    for indices, images in image_batches(faces, every, "Embedding", None, skip_damaged, model):
         with evaluating(model):
             arrays = model.embed_arrays(images.to(model.device), flip=False)
         file.write(arrays["mu"].astype(np.float16).tobytes())

@@ -1,4 +1,4 @@
-"""Fitting a model's decisions to labelled faces."""
+"""Fitting a model's decisions to faces like those that it will meet."""
 
 from collections.abc import Sequence
 from itertools import tee
@@ -6,24 +6,38 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.face_set import sample_people
+from mmhyperface.datasets.sources.face_set import UNLABELLED, sample_people, sample_runs
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import embed_batches, image_batches, join
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.stats.calibration import check_rule, fit_rule
+from mmhyperface.evaluation.stats.clusters import find_people
 from mmhyperface.evaluation.stats.pairs import MAX_IMAGES_FOR_ALL_PAIRS
 from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
-from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
+from mmhyperface.io.checkpoints import RECORD, find_record, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
+from mmhyperface.models.families import Weights
+from mmhyperface.models.loading import load_recognizer
+from mmhyperface.models.storage import as_checkpoint
 from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.structures.tempering import untempered
 
 _HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
+
+
+def _clustered(mu: np.ndarray) -> np.ndarray:
+    if (people := find_people(torch.from_numpy(mu), _FEWEST_PEOPLE)) is None:
+        raise InputError(
+            "No image has a label, and too few people clearly occur twice to find them by their "
+            "embeddings. Give more photos of each, or give each person a folder, or a label."
+        )
+    return people
 
 
 def _hold_out(labels: np.ndarray) -> np.ndarray:
@@ -55,12 +69,13 @@ def calibrate(
 
     Args:
         model: A checkpoint, or several to fuse by BEA.
-        data: Labelled crops: a folder of people, a list file or a pack.
+        data: Crops: a folder, a list file or a pack. If none has a label, the people are found
+            by clustering the embeddings, so many must occur more than once.
         out: A copy of the checkpoint with its calibration; or a ``.json`` with that alone, as an
             ensemble needs.
         far: The share of different-person pairs that may be called the same.
         reject: The share of faces that should fall under the κ floor.
-        max_images: Of a larger set, this many are sampled by person.
+        max_images: Of a larger set, this many are sampled.
         skip_damaged: Leave out unreadable images.
 
     Returns:
@@ -76,23 +91,27 @@ def calibrate(
             f"{MAX_IMAGES_FOR_ALL_PAIRS}, not {far}, {reject} and {max_images}."
         )
     alone = Path(out).suffix.lower() == ".json"
-    if not alone and (len(paths) > 1 or Path(paths[0]).suffix.lower() == ".onnx"):
+    if not alone and len(paths) > 1:
         raise InputError(f"Only one checkpoint can hold a calibration. End {out} in .json.")
-    faces.require_labels()
-    chosen: Any = range(len(faces))
-    if len(faces) > max_images:
-        chosen = np.sort(np.concatenate(sample_people(faces, max_images) or [chosen[:max_images]]))
+    chosen: Any = sample_runs(len(faces), max_images)
+    if labelled := (faces.labels != UNLABELLED).any():
+        faces.require_labels()
+    if labelled and len(faces) > max_images:
+        chosen = np.sort(np.concatenate(sample_people(faces, max_images) or [chosen]))
     network = load_model(paths).to(get_device())
     network.tempering = untempered()
-    batches, again = tee(image_batches(faces, chosen, "Embedding", None, skip_damaged))
+    batches, again = tee(image_batches(faces, chosen, "Embedding", None, skip_damaged, network))
     embedded = zip(embed_batches(network, faces, batches, True, keep_raw=True), again, strict=True)
     arrays = join((dict(batch, index=np.array(read)) for batch, (read, _) in embedded), faces)
-    labels, raw = faces.labels[arrays["index"]], arrays.get("kappa_raw")
+    skipped = len(chosen) - len(arrays["index"])
     with located(faces.source):
+        labels = faces.labels[arrays["index"]] if labelled else _clustered(arrays["mu"])
+        arrays = {key: column[labels >= 0] for key, column in arrays.items()}
+        labels, raw = labels[labels >= 0], arrays.get("kappa_raw")
         held = _hold_out(labels)
         if raw is not None:
             network.tempering = fit_tempering(
-                arrays["mu"][~held, None], raw[~held, None], labels[~held]
+                arrays["mu"][~held, None], raw[~held, None], labels[~held], cautious=not labelled
             )
         calibration = dict(
             format_version=FORMAT_VERSION,
@@ -102,7 +121,8 @@ def calibrate(
             far=far,
             reject=reject,
             fitted_on=dict(people=len(np.unique(labels[~held])), images=int((~held).sum())),
-            skipped=len(chosen) - len(labels),
+            skipped=skipped,
+            clustered=not labelled,
         )
         for flip, mu, kappa in ((True, "mu", "kappa_raw"), (False, "raw_image", "kappa_image")):
             vectors = Vectors(arrays[mu], None if raw is None else network.temper(arrays[kappa]))
@@ -112,7 +132,8 @@ def calibrate(
     if alone:
         write_json(out, calibration)
     else:
-        checkpoint = read_checkpoint(paths[0])
+        if not find_record(checkpoint := Weights(paths[0]).content, paths[0]):
+            checkpoint = as_checkpoint(load_recognizer(paths[0], classifier=True))
         checkpoint[RECORD].update(
             space_id=network.space_id, tempering=network.tempering, calibration=calibration
         )

@@ -29,6 +29,7 @@ from mmhyperface.models.base import FaceModel
 from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
+from mmhyperface.structures.tempering import mean_tempering, untempered
 from mmhyperface.workflows.stamps import Stamper
 from mmhyperface.workflows.tempering import temper, tempering_people
 
@@ -63,6 +64,7 @@ class Pipeline:
         default = Path("work_dirs") / self.path.stem
         self.work_dir = Path(work_dir or self.plan.get("work_dir") or default)
         self.options = dict(options or {})
+        self._raw = not self.options.get("tempering", True)
         if "tempering" in self.options:
             self.plan["tempering"] = self.options.pop("tempering")
         self.stages: dict[str, dict[str, Any]] = self.plan.get("stages") or {}
@@ -85,7 +87,7 @@ class Pipeline:
         if not self.plan.get("tempering"):
             return {}
         dataset = dict(self._with_roots(self.plan["tempering"]))
-        optional = dataset.pop("optional", False)
+        optional, cautious = dataset.pop("optional", False), dataset.pop("cautious", True)
         try:
             with located(f"{self.path}, tempering"):
                 tempering_people(DATASETS.build(dataset))
@@ -94,16 +96,20 @@ class Pipeline:
                 raise
             warnings.warn(f"{error} Until then, κ is not tempered.", InputWarning, stacklevel=1)
             return {}
-        return dict(val_dataloader=dict(dataset=dataset))
+        return dict(
+            val_dataloader=dict(dataset=dataset), **({"cautious": True} if cautious else {})
+        )
 
     def _temper(self, model: FaceModel) -> None:
         if self._tempering and model.has_kappa:
             dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
-            model.tempering = temper(model.to(get_device()), dataset)
+            model.tempering = temper(model.to(get_device()), dataset, "cautious" in self._tempering)
 
     def _ready_to_score(self, model: FaceModel) -> FaceModel:
         """Temper an ensemble, which has no file to keep its tempering in."""
         if isinstance(model, BEATeacher):
+            if not self._raw:  # Without people to fit it on, it is tempered as its members are.
+                model.tempering = mean_tempering([own.tempering for own in model.recognizers])
             self._temper(model)
         return model
 
@@ -207,6 +213,8 @@ class Pipeline:
             if "tempered_on" in meta:
                 self._temper(model := load_model(latest))
                 last[RECORD]["tempering"] = model.tempering
+            elif self._raw:
+                last[RECORD]["tempering"] = untempered()
             kept = {key: last[key] for key in ("state_dict", RECORD)}
             write_checkpoint(target, dict(kept, meta=meta))
         barrier()

@@ -78,7 +78,7 @@ class Report:
             teacher = BEATeacher(members).to(get_device())
         faces, pairs = _paired(faces, pair_list, max_images)
         self.faces = faces
-        batches = image_batches(faces, range(len(faces)), "Embedding")
+        batches = image_batches(faces, range(len(faces)), "Embedding", None, False, model)
         arrays = join(embed_batches(model, faces, batches, flip=True), faces)
         known = dict(space_id=np.array(model.space_id), flip=np.array(True))
         embeddings, source = (

@@ -23,6 +23,7 @@ _INCIDENTAL = {
     "pin_memory",
     "quiet",
     "resume",
+    "tempering",  # The hook, which leaves the weights as they are.
     "test_root",
     "work_dir",
 }

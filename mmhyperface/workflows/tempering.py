@@ -25,7 +25,7 @@ def tempering_people(dataset: FaceDataset) -> list[np.ndarray]:
     return people
 
 
-def temper(model: FaceModel, dataset: FaceDataset) -> Tempering:
+def temper(model: FaceModel, dataset: FaceDataset, cautious: bool = True) -> Tempering:
     """Fit the tempering on pairs of which half of the images are damaged.
 
     The damage is the dataset's pipeline or, if it has none, ``RandomDegrade``.
@@ -47,4 +47,4 @@ def temper(model: FaceModel, dataset: FaceDataset) -> Tempering:
         for column in zip(*parts, strict=True)
     )
     labels = np.array([dataset.faces.label(index) for index in indices.tolist()])
-    return fit_tempering(mu, kappa, labels)
+    return fit_tempering(mu, kappa, labels, cautious)

@@ -44,7 +44,8 @@ def _measure(
     teacher: BEATeacher, faces: FaceSet, samples: int, skip_damaged: bool
 ) -> dict[str, np.ndarray]:
     def batches() -> Iterator[dict[str, np.ndarray]]:
-        for read, images in image_batches(faces, range(len(faces)), "Sampling", None, skip_damaged):
+        every = range(len(faces))
+        for read, images in image_batches(faces, every, "Sampling", None, skip_damaged, teacher):
             with torch.no_grad():
                 members = teacher.embed_members(images.to(teacher.device))
             yield dict(member_uncertainty(members, samples), index=np.array(read))

@@ -5,8 +5,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mmhyperface.errors import InputError
+from mmhyperface.datasets.sources.face_set import CroppedPhotos, FaceSet
+from mmhyperface.datasets.sources.landmarks import align_face
+from mmhyperface.errors import InputError, located
 from mmhyperface.io.hub import local_file
+from mmhyperface.io.images import CROP_SIZE
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 _LOWEST_SCORE = 0.8
@@ -26,12 +29,15 @@ class Detector:
     """``source`` is YuNet's ``.onnx`` file, its folder, or ``"yunet"`` to fetch it once."""
 
     def __init__(self, source: str | Path) -> None:
-        path = _weights(source)
+        path = self._path = _weights(source)
         try:
             self._network = cv2.FaceDetectorYN.create(str(path), "", (64, 64), _LOWEST_SCORE)
             self._network.detect(np.zeros((64, 64, 3), dtype=np.uint8))
         except cv2.error:
             raise InputError(f"OpenCV cannot run {path} as YuNet. Give {FILE}.") from None
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return Detector, (self._path,)  # For a loader's workers.
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
         """Return each face's five points in an RGB photo, ``(faces, 5, 2)``, the largest first."""
@@ -46,3 +52,23 @@ class Detector:
                 faces = faces[np.argsort(-faces[:, 2] * faces[:, 3])]
                 return (faces[:, 4:14].reshape(-1, 5, 2) + 0.5) * shape / (width, height) - 0.5
         return np.zeros((0, 5, 2))
+
+
+class NoFaceError(InputError):
+    """A sound photo that shows nobody. Whoever reads a whole set leaves it out."""
+
+
+class DetectedFaces(CroppedPhotos):
+    """The largest face in each of another set's photos. A 112×112 crop stays as it is."""
+
+    def __init__(self, photos: FaceSet, detector: str | Path) -> None:
+        super().__init__(photos)
+        self._detect = Detector(detector)
+
+    def decode(self, index: int) -> np.ndarray:
+        if (photo := self._photos.decode(index)).shape[:2] == (CROP_SIZE, CROP_SIZE):
+            return photo
+        if not len(found := self._detect(photo)):
+            raise NoFaceError(f"No face was found in {self.place(index)}.")
+        with located(self.place(index)):
+            return align_face(photo, found[0])

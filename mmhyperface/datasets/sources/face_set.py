@@ -1,6 +1,7 @@
 """What folders, list files and packs have in common."""
 
 import hashlib
+import math
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -12,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
-from mmhyperface.io.images import CROP_SIZE, decode_image, fit_crop, read_image_file
+from mmhyperface.io.images import CROP_SIZE, decode_image, encode_image, fit_crop, read_image_file
 from mmhyperface.progress import tracked
 
 UNLABELLED = -1
 _MOST_IMAGES_A_PERSON = 30
+_RUN = 100
 CHECKED_ON_OPENING = 20_000
 """Of a larger set, this many spread images are checked up front, and the rest as they are read."""
 
@@ -169,6 +171,35 @@ class ImageFiles(FaceSet):
             return read_image_file(self.path(index))
         except OSError as error:
             raise InputError(f"Cannot read {self.place(index)}: {error.strerror}.") from None
+
+
+class CroppedPhotos(FaceSet):
+    """Another set's photos, each of which ``decode`` turns into a crop."""
+
+    def __init__(self, photos: FaceSet) -> None:
+        self._photos, self.source, self.labels = photos, photos.source, photos.labels
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def name(self, index: int) -> str:
+        return self._photos.name(index)
+
+    def person(self, index: int) -> str | None:
+        return self._photos.person(index)
+
+    def place(self, index: int) -> str:
+        return self._photos.place(index)
+
+    def encoded(self, index: int) -> bytes:
+        return encode_image(self.decode(index), ".png")
+
+
+def sample_runs(size: int, count: int) -> np.ndarray:
+    """Pick up to ``count`` indices in spread runs, as a person's images tend to lie together."""
+    runs = np.array_split(np.arange(count := min(size, count)), math.ceil(count / _RUN))
+    gaps = np.linspace(0, size - count, len(runs)).astype(np.int64)
+    return np.concatenate([run + gap for run, gap in zip(runs, gaps, strict=True)])
 
 
 def sample_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:

@@ -8,10 +8,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.face_set import CroppedPhotos, FaceSet
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.columns import read_image_table
-from mmhyperface.io.images import CROP_SIZE, encode_image
+from mmhyperface.io.images import CROP_SIZE
 
 # Where the eyes, the nose and the corners of the mouth lie in a crop, as x + iy, left first.
 _TARGETS = np.array(
@@ -51,26 +51,14 @@ def no_landmarks(place: str, path: str | Path) -> InputError:
     return InputError(f"{place} has no landmarks in {path}. Add its line, or leave the image out.")
 
 
-class AlignedFaces(FaceSet):
+class AlignedFaces(CroppedPhotos):
     """Another set's photos, each aligned by its landmarks as it is read."""
 
     def __init__(self, photos: FaceSet, path: Path, check: bool) -> None:
-        self._photos, self._path, self.source = photos, path, photos.source
-        self.labels, self._points = photos.labels, read_landmarks(path, photos.names)
+        super().__init__(photos)
+        self._path, self._points = path, read_landmarks(path, photos.names)
         if check and (missing := np.isnan(self._points[:, 0])).any():
             raise no_landmarks(self.place(int(missing.argmax())), path)
-
-    def __len__(self) -> int:
-        return len(self._photos)
-
-    def name(self, index: int) -> str:
-        return self._photos.name(index)
-
-    def person(self, index: int) -> str | None:
-        return self._photos.person(index)
-
-    def place(self, index: int) -> str:
-        return self._photos.place(index)
 
     def index_bytes(self) -> Iterator[Any]:
         yield from self._photos.index_bytes()
@@ -78,9 +66,6 @@ class AlignedFaces(FaceSet):
 
     def source_digest(self) -> str:
         return self._photos.source_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
-
-    def encoded(self, index: int) -> bytes:
-        return encode_image(self.decode(index), ".png")
 
     def decode(self, index: int) -> np.ndarray:
         if np.isnan(self._points[index, 0]):

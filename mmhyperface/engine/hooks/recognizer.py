@@ -140,6 +140,9 @@ class RecognizerHook(Hook):
             recognizer.require_head()
         if recognizer.num_classes:
             self._prepare_classifier(runner, recognizer, dataset)
+        if (teacher := getattr(model, "teacher", None)) is not None:
+            for batch in map(teacher.data_preprocessor, probe(dataset, 4, clean=True)):
+                teacher.notice_collapse(batch["inputs"], batch["data_samples"])
         if isinstance(model, Distiller) and model.cache is not None:
             fill_cache(model, runner.train_dataloader)
             dataset.cache, model.teacher = model.cache, None

@@ -83,6 +83,7 @@ def _headline(result: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
     yield from ((f"eer@reject={at}", eer) for at, eer in result.get("eer_at_reject", {}).items())
     for name, curve in result.get("rejection", {}).get("ranked_by", {}).items():
         yield f"rejection_area@by={name}", curve["area"]
+    yield from ((f"pauc@by={k}", area) for k, area in result.get("edc", {}).get("pauc", {}).items())
 
 
 class FaceMetric(BaseMetric):

@@ -42,8 +42,8 @@ class MLSMetric(FaceMetric):
         far_rule: ``"below"``, the highest FAR not above the target, or ``"nearest"``.
         grid: For the accuracy by cosine, try only insightface's 400 thresholds.
         resamples: Of people, for the intervals; 0 for none.
-        analysis: Any of ``rejection``, ``outside_scores``, ``groups``, ``at_far`` and
-            ``reject_share``, as the flags of ``mmhyperface score``.
+        analysis: Any of ``rejection``, ``outside_scores``, ``groups``, ``at_far``,
+            ``reject_share``, ``edc``, ``fmr``, ``starting_error`` and ``limit``, as in ``score``.
     """
 
     pools = False

@@ -13,9 +13,20 @@ from mmhyperface.structures.tempering import Tempering
 
 _POWERS = (0.02, 2.0)
 _LOG_KAPPAS = (0.0, math.log(1e5))
+# Among faces of a new kind, unsure strangers share a direction, which MLS takes for a match. A
+# steep power and a low κ are what make it do so; a high κ costs far less.
+_CAUTIOUS_POWER, _CAUTIOUS_LIFT = 0.3, 1.3
+_PRESUMED_POWER = 0.15
 
 
-def fit_tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> Tempering:
+def presumed_tempering(median: float) -> Tempering:
+    """Temper without pairs, around the median raw κ of clean faces, which may be threefold off."""
+    return Tempering(scale=_CAUTIOUS_LIFT * median ** (1 - _PRESUMED_POWER), power=_PRESUMED_POWER)
+
+
+def fit_tempering(
+    mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray, cautious: bool = False
+) -> Tempering:
     """Choose the scale and power whose MLS best tells pairs of these images apart.
 
     The loss is logistic. Its slope and threshold are fitted too, and both kinds of pair count
@@ -25,6 +36,7 @@ def fit_tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> Temp
         mu: Each image, and then any damaged copies of it, ``(n, views, d)``.
         kappa: Their raw κ, ``(n, views)``.
         labels: Each image's person, ``(n,)``. Those with one image are left out.
+        cautious: Give up some of the gain on these faces, for safety on other kinds.
     """
     _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)
     own = counts[person] > 1
@@ -49,9 +61,11 @@ def fit_tempering(mu: np.ndarray, kappa: np.ndarray, labels: np.ndarray) -> Temp
         value = value + pull * (log_middle - middle) ** 2 / 2
         return value.item(), torch.autograd.grad(value, variables)[0].numpy()
 
-    bounds = [_LOG_KAPPAS, _POWERS, (0, 50), (-50, 50)]
+    highest, lift = (_CAUTIOUS_POWER, _CAUTIOUS_LIFT) if cautious else (_POWERS[1], 1)
+    bounds = [_LOG_KAPPAS, (_POWERS[0], highest), (0, 50), (-50, 50)]
     start = float(middle.clamp(*_LOG_KAPPAS))
+    powers = 0.1, min(1.0, highest)
     with torch.enable_grad():
-        fits = [minimize(loss, [start, p, 3, 0], jac=True, bounds=bounds) for p in (0.1, 1.0)]
+        fits = [minimize(loss, [start, p, 3, 0], jac=True, bounds=bounds) for p in powers]
     log_middle, power = min(fits, key=lambda fit: fit.fun).x[:2]
-    return Tempering(scale=math.exp(log_middle - power * middle.item()), power=float(power))
+    return Tempering(scale=lift * math.exp(log_middle - power * middle.item()), power=float(power))

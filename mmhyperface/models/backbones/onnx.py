@@ -1,33 +1,22 @@
-"""An insightface ``.onnx`` recogniser, run by onnxruntime."""
+"""An ``.onnx`` recogniser, run by onnxruntime."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmhyperface.errors import InputError, optional
+from mmhyperface.errors import InputError
+from mmhyperface.io.onnx_networks import Network
 from mmhyperface.registry import MODELS
 
 
-def library(name: str) -> Any:
-    return optional(name, "An ONNX model", "onnx onnxruntime")
-
-
-def open_session(graph: bytes, source: str | Path) -> Any:
-    runtime = library("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 3  # insightface's files declare an output batch of 1.
-    available = runtime.get_available_providers()
-    providers: list[Any] = ["CPUExecutionProvider"]
-    if "CUDAExecutionProvider" in available and torch.cuda.is_available():
-        providers.insert(0, ("CUDAExecutionProvider", dict(device_id=torch.cuda.current_device())))
-    try:
-        return runtime.InferenceSession(graph, options, providers=providers)
-    except Exception as error:  # onnxruntime's errors share no base class.
-        raise InputError(f"onnxruntime cannot load {source}: {error}") from None
+def channels_first(features: Tensor) -> Tensor:
+    """Make ``(b, c, h, w)`` of a tapped tensor. A last map has more channels than rows."""
+    if features.ndim == 3:
+        return features.transpose(1, 2)[:, :, None]
+    first, second, third = (int(side) for side in features.shape[1:])
+    return features.permute(0, 3, 1, 2) if third > max(first, second) else features
 
 
 @MODELS.register_module()
@@ -37,24 +26,39 @@ class OnnxBackbone(nn.Module):
     Args:
         graph_bytes: The size of the graph.
         out_channels: The size of its embedding.
+        tap: The name of its last feature map, which κ then reads in place of the embedding.
+        tap_shape: That map's ``(channels, height, width)``.
     """
 
     graph: Tensor
 
-    def __init__(self, graph_bytes: int, out_channels: int) -> None:
+    def __init__(
+        self,
+        graph_bytes: int,
+        out_channels: int,
+        tap: str | None = None,
+        tap_shape: Sequence[int] = (),
+    ) -> None:
         super().__init__()
         self.out_shape = (out_channels, 1, 1)
+        self.taps, self.tap_shape = [tap] if tap else [], tuple(tap_shape)
         self.register_buffer("graph", torch.zeros(graph_bytes, dtype=torch.uint8))
-        self._runtime: Any = None
+        self._network: Network | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def network(self, size: Sequence[int]) -> Network:
+        if self._network is None:
+            graph = self.graph.cpu().numpy().tobytes()
+            self._network = Network(graph, "the stored ONNX graph", size, self.taps)
+        return self._network
+
+    def tidy(self, *outputs: Tensor) -> Any:
+        """Turn the graph's tensors into the embedding or, with a tap, the map and the embedding."""
+        embedding = outputs[-1].float().flatten(1)
+        return (channels_first(outputs[0].float()), embedding) if self.taps else embedding
+
+    def forward(self, x: Tensor) -> Any:
         if self.training:
             raise InputError("An ONNX model cannot be trained. Distil it into a student instead.")
-        if self._runtime is None:
-            self._runtime = open_session(
-                self.graph.cpu().numpy().tobytes(), "the stored ONNX graph"
-            )
-        entry = self._runtime.get_inputs()[0]
-        parts = x.float().cpu().contiguous().split(1 if entry.shape[0] == 1 else len(x))
-        outputs = [self._runtime.run(None, {entry.name: part.numpy()})[0] for part in parts]
-        return torch.from_numpy(np.concatenate(outputs)).to(x.device)
+        network = self.network(x.shape[2:])
+        outputs = network(x.float().cpu().numpy(), [*self.taps, network.output])
+        return self.tidy(*(torch.from_numpy(output).to(x.device) for output in outputs))

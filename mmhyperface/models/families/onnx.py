@@ -1,5 +1,6 @@
-"""An ONNX recogniser, as insightface ships them."""
+"""An ONNX recogniser, whoever exported it."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,45 +8,81 @@ import torch
 from torch import Tensor
 
 from mmhyperface.errors import InputError
-from mmhyperface.models.backbones.onnx import library, open_session
+from mmhyperface.io.onnx_graphs import first_weighed, read_graph, waists
+from mmhyperface.io.onnx_networks import Network
+from mmhyperface.models.backbones.onnx import OnnxBackbone, channels_first
 from mmhyperface.models.families import Family, Weights
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import rebuild
+
+_LAST_WAISTS = 24
+
+
+def _own_scaling(black: float, step: float) -> dict[str, float]:
+    """Say what a graph must be fed whose first weights see 0 as ``black``, and 1 as ``step`` more.
+
+    Those weights expect pixels around zero. A graph that hardly moves for a step of 1, or whose
+    zero lies far up, is therefore made for 0 to 255; one whose zero is near a half, for 0 to 1.
+    """
+    if abs(step) < 0.05 or -black / step > 20:
+        return dict(mean=0.0, std=1.0)
+    return dict(mean=0.0, std=255.0) if 0.25 < -black / step < 0.75 else {}
+
+
+def look_inside(graph: bytes, plain: Network) -> tuple[dict[str, Any], dict[str, float]]:
+    """Return the backbone's config, with its last feature map; and any scaling that it asks for."""
+    inner, batch = plain.model.graph, plain.batch or 2
+    entry = first_weighed(inner, plain.output) or plain.input
+    names = [entry, *waists(inner, plain.output)[-_LAST_WAISTS:]]
+    network = Network(graph, plain.source, plain.size, names)
+    black, grey = (
+        network.run(np.full((batch, 3, *plain.size), level), [*dict.fromkeys(names)])
+        for level in (0.0, 1.0)
+    )
+    backbone = dict(type="OnnxBackbone", graph_bytes=len(graph), out_channels=plain.dim)
+    for name, values in zip(dict.fromkeys(names), grey, strict=True):
+        if values.dtype.kind == "f" and values.ndim in (3, 4) and len(values) == batch:
+            shape = channels_first(torch.from_numpy(values)).shape[1:]
+            if name != plain.input and shape[0] > 1 and shape[1:].numel() > 1:
+                backbone.update(tap=name, tap_shape=tuple(shape))
+    if plain.dtype.kind in "iu":
+        return backbone, dict(mean=0.0, std=1.0)
+    low, high = (float(np.mean(values[0], dtype=float)) for values in (black, grey))
+    return backbone, _own_scaling(low, high - low) if abs(high - low) > 0 else {}
+
+
+def tapped(model: Recognizer) -> Recognizer:
+    """Find the last feature map of an ONNX model whose checkpoint does not name one."""
+    backbone = getattr(model, "backbone", None)
+    if not isinstance(backbone, OnnxBackbone) or backbone.taps:
+        return model
+    found, _ = look_inside(
+        backbone.graph.numpy().tobytes(), backbone.network(model.preprocess.size)
+    )
+    parts, state = model.split(whole := model.state_dict()), dict(whole)
+    for key in parts["kappa_head"]:
+        del state[key]
+    settings = dict(model.record()["model"], backbone=found, kappa_head=None)
+    again = rebuild(settings, state, str(model.source), classifier=True)
+    again.join_space(model.space_id)
+    return again
 
 
 def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    path = weights.path
-    if not path.is_file():
-        raise InputError(f"There is no model {path}. Correct the path.")
-    graph = path.read_bytes()
-    session = open_session(graph, path)
-    inputs, outputs = (
-        [e.shape for e in side] for side in (session.get_inputs(), session.get_outputs())
-    )
-    if [output.name for output in session.get_outputs()] == ["mu", "kappa"]:
-        raise InputError(f"{path} was exported for other programs. Give its checkpoint.")
-    ranks = [len(shape) for shape in (*inputs, *outputs)]
-    if ranks != [4, 2] or inputs[0][1] != 3 or session.get_inputs()[0].type != "tensor(float)":
-        raise InputError(
-            f"{path} maps {inputs} to {outputs}, so it is no recogniser. Give a model from one "
-            "float32 [N, 3, H, W] input to one [N, D] output."
-        )
-    height, width = (side if isinstance(side, int) else 112 for side in inputs[0][2:])
-    blank = {session.get_inputs()[0].name: np.zeros((1, 3, height, width), dtype=np.float32)}
-    dim = session.run(None, blank)[0].shape[1]
-    # insightface's rule: a graph that starts by subtracting and multiplying scales for itself.
-    names = [node.name for node in library("onnx").load_from_string(graph).graph.node[:8]]
-    scales = all(
-        any(n.startswith(op) for n in names) for op in (("Sub", "_minus"), ("Mul", "_mul"))
-    )
-    parts = dict(
-        backbone=dict(type="OnnxBackbone", graph_bytes=len(graph), out_channels=dim),
-        neck=dict(type="FlattenNeck"),
-        preprocess={
-            **(dict(mean=0.0, std=1.0) if scales else {}),
-            **weights.framing((height, width)),
-        },
-    )
-    state = {"backbone.graph": torch.frombuffer(bytearray(graph), dtype=torch.uint8)}
-    return parts, state
+    graph, size = read_graph(weights.source), weights.preprocess.get("size")
+    network = Network(graph, weights.path, (size, size) if isinstance(size, int) else size)
+    if network.outputs == ["mu", "kappa"]:
+        raise InputError(f"{weights.path} was exported for other programs. Give its checkpoint.")
+    backbone, scaling = look_inside(graph, network)
+    if len(network.outputs) > 1:
+        weights.notes.append(f"Of its outputs, {network.output!r} is taken for the embedding.")
+    if scaling and not {"mean", "std"} & weights.preprocess.keys():
+        weights.notes.append(f"It scales its input, so it is fed 0 to {255 / scaling['std']:g}.")
+    preprocess = scaling | weights.framing(network.size)
+    parts = dict(backbone=backbone, neck=dict(type="FlattenNeck"), preprocess=preprocess)
+    return parts, {"backbone.graph": torch.frombuffer(bytearray(graph), dtype=torch.uint8)}
 
 
-FAMILY = Family("ONNX", lambda weights: weights.path.suffix.lower() == ".onnx", _translate, True)
+FAMILY = Family(
+    "ONNX", lambda weights: Path(weights.source).suffix.lower() == ".onnx", _translate, True
+)

@@ -2,6 +2,7 @@
 
 from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.heads.partial_fc import PartialFCHead
+from mmhyperface.models.heads.pooled import PooledRvMFHead
 from mmhyperface.models.heads.rvmf import RvMFHead
 
-__all__ = ["MarginHead", "PartialFCHead", "RvMFHead"]
+__all__ = ["MarginHead", "PartialFCHead", "PooledRvMFHead", "RvMFHead"]

@@ -1,0 +1,109 @@
+"""ONNX graphs as data: reading one whole, and finding places in it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmhyperface.errors import InputError, optional
+from mmhyperface.io.hub import beside, local_file
+
+LARGEST_GRAPH = (1 << 31) - 1
+"""What protobuf can hold."""
+_WEIGHING = ("Conv", "MatMul", "Gemm", "Einsum", "DynamicQuantize")
+_REARRANGING = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"}
+
+
+def library(name: str) -> Any:
+    return optional(name, "An ONNX model", "onnx onnxruntime")
+
+
+def parse(graph: bytes, source: str | Path) -> Any:
+    onnx = library("onnx")
+    try:
+        return onnx.load_from_string(graph)
+    except library("google.protobuf.message").DecodeError:
+        raise InputError(f"onnx cannot load {source}: it is cut short, or is no graph.") from None
+
+
+def external_weights(graph: Any) -> Iterator[Any]:
+    """Yield the tensors of a graph whose values are in other files."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    tensors = [*graph.initializer, *(attribute.t for attribute in attributes)]
+    yield from (tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL)
+    for attribute in attributes:
+        if attribute.HasField("g"):
+            yield from external_weights(attribute.g)
+
+
+def read_graph(source: str | Path) -> bytes:
+    """Return a file's graph, with any weights that it keeps in files beside it."""
+    if not (path := local_file(source)).is_file():
+        raise InputError(f"There is no model {path}. Correct the path.")
+    model = parse(graph := path.read_bytes(), path)
+    if not (tensors := list(external_weights(model.graph))):
+        return graph
+    entries = [next(e for e in t.external_data if e.key == "location") for t in tensors]
+    files = {name: beside(source, name) for name in {entry.value for entry in entries}}
+    # The hub's cache links both files into one folder. No other way out of the folder is allowed.
+    folders = path.parent.resolve(), path.resolve().parent
+    for name, file in files.items():
+        if file is None or not any(map(file.resolve().is_relative_to, folders)):
+            raise InputError(f"{path} keeps its weights in {name}. Copy that file into its folder.")
+    if len(graph) + sum(file.stat().st_size for file in files.values() if file) > LARGEST_GRAPH:
+        raise InputError(f"{path} has over 2 GB of weights, the limit. Convert its PyTorch file.")
+    for tensor, entry in zip(tensors, entries, strict=True):
+        file = Path(files[entry.value] or "").resolve()
+        entry.value = file.name
+        try:
+            library("onnx.external_data_helper").load_external_data_for_tensor(
+                tensor, str(file.parent)
+            )
+        except Exception as error:  # onnx's errors share no base class.
+            raise InputError(f"{file} does not hold the weights of {path}: {error}") from None
+        tensor.data_location = tensor.DEFAULT
+        del tensor.external_data[:]
+    return model.SerializeToString()
+
+
+def inputs_of(graph: Any) -> list[Any]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [entry for entry in graph.input if entry.name not in weights]
+
+
+def image_path(graph: Any, output: str) -> list[Any]:
+    """List the nodes through which the image's values, and not only its shape, reach an output."""
+    reached, nodes, needed = {entry.name for entry in inputs_of(graph)}, [], {output}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and reached.intersection(node.input):
+            reached.update(node.output)
+            nodes.append(node)
+    kept = []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    return kept[::-1]
+
+
+def first_weighed(graph: Any, output: str) -> str | None:
+    """Name the tensor that meets the network's first weights: the image, after any scaling."""
+    made = {entry.name for entry in inputs_of(graph)}
+    for node in image_path(graph, output):
+        if any(kind in node.op_type for kind in _WEIGHING):
+            return next(name for name in node.input if name in made)
+        made.update(node.output)
+    return None
+
+
+def waists(graph: Any, output: str) -> list[str]:
+    """Name the computed tensors that every way from the image to an output passes, in order."""
+    nodes = image_path(graph, output)
+    last_use = {name: number for number, node in enumerate(nodes) for name in node.input}
+    found, reach = [], max(last_use.get(entry.name, 0) for entry in inputs_of(graph))
+    for number, node in enumerate(nodes):
+        used = [name for name in node.output if name and name in last_use]
+        if reach <= number and len(used) == 1 and node.op_type not in _REARRANGING:
+            found += used
+        reach = max([reach, *(last_use[name] for name in used)])
+    return found
