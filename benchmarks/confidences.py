@@ -3,11 +3,15 @@
     python benchmarks/confidences.py MODEL DATA
 
 MODEL was trained on other people than LFW's and CFP's. DATA holds ``lfw`` with the split's lists,
-and ``cfp``, both aligned. Each head is fitted as ``fit-kappa`` fits its own, on the same stored
-feature maps and with three seeds. Nothing is mirrored.
+and ``cfp``, both aligned. Each head is fitted as ``fit-kappa`` fits its own, on the same
+views and with three seeds. Nothing is mirrored.
 """
 
 import argparse
+import tempfile
+from collections import defaultdict
+from functools import partial
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -18,19 +22,19 @@ from torch import Tensor
 
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
-from mmhyperface.datasets.sources.face_set import sample_people
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
-from mmhyperface.evaluation.stats.centers import leave_one_out_centers
 from mmhyperface.evaluation.stats.comparison import compare_runs
-from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.io.embeddings import Embeddings
-from mmhyperface.models import RvMFHead, load_recognizer
+from mmhyperface.models import PooledRvMFHead, RvMFHead, load_recognizer
 from mmhyperface.models.baselines import PFEGHead
 from mmhyperface.structures.tempering import tempered
 from mmhyperface.visualization.tables import comparison_markdown
-from mmhyperface.workflows import kappa_fitting as fitting
+from mmhyperface.workflows.kappa import heads
+from mmhyperface.workflows.kappa.targets import Targets, find_targets
+from mmhyperface.workflows.kappa.views import Views, stored_views
+from mmhyperface.workflows.kappa_fitting import fit_head, split_people, temper_and_measure
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
 OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]
@@ -41,10 +45,10 @@ class ByPerson(torch.utils.data.Dataset):
 
     metainfo = None
 
-    def __init__(self, views: fitting.Views, labels: Tensor) -> None:
-        rows = labels.repeat_interleave(fitting.VIEWS)
-        self.columns = [*(column.flatten(0, 1) for column in views), rows]
-        people = [np.flatnonzero(rows == label) for label in labels.unique()]
+    def __init__(self, views: Views, targets: Targets) -> None:
+        labels = targets.labels.repeat(views.count)
+        self.columns = [*(c.flatten(0, 1) for c in views.read(targets.rows)[1:]), labels]
+        people = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         self.faces = SimpleNamespace(people=lambda: people)
 
     def __len__(self) -> int:
@@ -54,62 +58,66 @@ class ByPerson(torch.utils.data.Dataset):
         return [column[key[0]] for column in self.columns]
 
 
-def fit_head(method: str, views: fitting.Views, labels: Tensor, seed: int) -> RvMFHead:
+def trained(method: str, model: Any, views: Views, targets: Targets, seed: int) -> tuple[Any, Any]:
+    """Return a head of three convolutions, and its tempering."""
     torch.manual_seed(seed)
-    shape, dim = views.features.shape[2:], views.mu.shape[-1]
-    if method == "κ":
-        head = RvMFHead(shape, channels=CHANNELS, use_norm=True)
-        centers = leave_one_out_centers(views.mu[:, 0], labels)
-        fitting.fit_to_centers(head, views, centers, EPOCHS, seed)
-        return head
+    (fitted, held), shape = split_people(targets, seed), model.feature_shape
     if method == "PFE-G":
-        head = PFEGHead(shape, dim, channels=CHANNELS)
+        head: Any = PFEGHead(shape, model.dim, channels=CHANNELS)
     else:
-        head = RvMFHead(shape, channels=CHANNELS, use_norm=True, loss=dict(type="PairwiseMLSLoss"))
-    head.start_at(2 * dim)
-    fitting.train_head(head, ByPerson(views, labels), dict(type="PersonSampler"), EPOCHS, seed)
-    return head
+        loss = dict(type="PairwiseMLSLoss") if method == "PFE-v" else None
+        head = RvMFHead(shape, channels=CHANNELS, use_norm=True, loss=loss)
+    if method.startswith("PFE"):
+        head.start_at(2 * model.dim)
+        heads.train_head(head, ByPerson(views, fitted), dict(type="PersonSampler"), EPOCHS, seed)
+    else:
+        heads.fit_by_gradient(head, views, fitted, EPOCHS, seed)
+    if not head.gives_kappa:
+        return head, None
+    model.kappa_head = head
+    return head, temper_and_measure(model, views, held)["tempering"]
 
 
-def fit_heads(model: Any, data: Path) -> dict[str, list[tuple[RvMFHead, Any]]]:
+def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any, Any]]]:
     """Return each method's heads, each with its tempering."""
-    faces = open_faces(data / "lfw/train_no_cfp.txt")
-    asked = np.concatenate(sample_people(faces, len(faces)))
-    indices, views = fitting.run_network(model, faces, asked, skip_damaged=False)
-    labels = torch.from_numpy(faces.labels[indices]).long()
-    held, fitted = fitting.split_people(labels, faces)
-    features, _, norm = (column[held].flatten(0, 1) for column in views)
-    mu, people = views.mu[held].numpy(), labels[held].numpy()
-    views, heads = fitting.Views(*(column[fitted] for column in views)), dict[str, Any]()
-    for method in ("κ", "PFE-v", "PFE-G"):
+    faces, found = open_faces(data / "lfw/train_no_cfp.txt"), defaultdict(list)
+    every, pooled = np.arange(len(faces)), partial(PooledRvMFHead, model.feature_shape, model.dim)
+    with stored_views(model, faces, every, scratch, pooled().statistics) as views:
+        targets = find_targets("estimated", views, model, faces)
         for seed in range(SEEDS):
-            head = fit_head(method, views, labels[fitted], seed)
-            kappa = fitting.predict(head, features, norm).reshape(len(mu), -1)
-            tempering = fit_tempering(mu, kappa, people) if head.gives_kappa else None
-            heads.setdefault(method, []).append((head, tempering))
-    return heads
+            model.kappa_head = pooled()
+            tempering = fit_head(model, views, targets, seed=seed)["tempering"]
+            found["κ"].append((model.kappa_head, tempering))
+    with stored_views(model, faces, every, scratch, lambda features, _: features) as views:
+        for method, seed in product(("κ, conv head", "PFE-v", "PFE-G"), range(SEEDS)):
+            found[method].append(trained(method, model, views, targets, seed))
+    model.kappa_head = None
+    return found
 
 
 @torch.no_grad()
-def score(model: Any, heads: dict[str, Any], dataset: FaceDataset, pair_list: Any) -> Any:
+def score(model: Any, fitted: dict[str, Any], dataset: FaceDataset, pair_list: Any) -> Any:
     faces, parts = dataset.faces, []
     for batch in dataset.probe(len(faces), 12):
-        features = model.extract_features(batch["inputs"])
-        parts.append((features.bfloat16(), *model.embed_features(features)[::2]))
-    features, mu, norm = (torch.cat(column) for column in zip(*parts, strict=True))
+        features, _, (mu, _, norm) = model.run(batch["inputs"])
+        parts.append((features, mu, norm))
+    mu, norm = (torch.cat([part[n] for part in parts]) for n in (1, 2))
     plain = dict(names=np.array(faces.names), mu=mu.numpy(), norm=norm.numpy())
     pairs = pairs_of_set(faces, pair_list)
 
-    def figures(head: RvMFHead | None = None, tempering: Any = None) -> Any:
+    def predict(head: Any) -> np.ndarray:
+        return torch.cat([head.eval()(own, length) for own, _, length in parts]).numpy()
+
+    def figures(head: Any = None, tempering: Any = None) -> Any:
         arrays = dict(plain)
         if head is not None and tempering is None:
-            arrays["precision"] = fitting.predict(head, features, norm)
+            arrays["precision"] = predict(head)
         elif head is not None:
-            arrays["kappa_raw"] = raw = fitting.predict(head, features, norm)
+            arrays["kappa_raw"] = raw = predict(head)
             arrays["kappa"] = tempered(raw, tempering)
         return resampled_figures(Embeddings(faces.source, arrays), pairs, faces.labels, [1e-2])
 
-    runs = {method: [figures(*head) for head in own] for method, own in heads.items()}
+    runs = {method: [figures(*head) for head in own] for method, own in fitted.items()}
     runs["norm"] = [figures()]
     return {method: compare_runs(own, runs["κ"]) for method, own in runs.items()}
 
@@ -120,7 +128,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     args = parser.parse_args()
     model, cfp = load_recognizer(args.model), args.data / "cfp"
-    heads = fit_heads(model, args.data)
+    with tempfile.TemporaryDirectory() as folder:
+        fitted = fit_heads(model, args.data, Path(folder, "views"))
 
     def lfw(*pipeline: RandomDegrade) -> tuple[FaceDataset, None]:
         return FaceDataset(str(args.data / "lfw"), "test.txt", pipeline, view=0), None
@@ -131,7 +140,7 @@ def main() -> None:
         "LFW, other damage": lfw(RandomDegrade(kinds=OTHER_KINDS)),
         "CFP-FP": (FaceDataset(str(cfp / "Data/Images")), cfp / "Protocol/Split/FP"),
     }
-    results = {name: score(model, heads, *test) for name, test in tests.items()}  # type: ignore[misc]
+    results = {name: score(model, fitted, *test) for name, test in tests.items()}  # type: ignore[misc]
     print(comparison_markdown(dict(reference="κ", tests=results)))
 
 

@@ -1,6 +1,7 @@
 """Other projects' files and programs, made small."""
 
 import os
+import zlib
 from types import SimpleNamespace
 
 import cv2
@@ -67,6 +68,23 @@ def save_as_arcface_torch(path, parts=IRESNET, prefix="", **preprocess):
     state = {prefix + key.partition(".")[2]: value for key, value in model.state_dict().items()}
     torch.save(state, path)
     return model, state
+
+
+def drawn_weights(shapes):
+    """The weights that the reference outputs were computed with."""
+    state = {}
+    for key, shape in shapes.items():
+        x = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
+        if key.endswith("num_batches_tracked"):
+            x = 0
+        elif key.endswith("running_var"):
+            x = 1 + 0.1 * abs(x)
+        elif len(shape) > 1:
+            x = x / np.sqrt(np.prod(shape[1:]))
+        else:
+            x = 0.7 + 0.1 * x if key.endswith("weight") else 0.02 * x
+        state[key] = torch.tensor(x, dtype=torch.float32)
+    return state
 
 
 def bin_content(pairs=20, first=20):

@@ -13,7 +13,7 @@ from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.groups import compare_groups
 from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
 from mmhyperface.evaluation.stats.rejection import rejection_curves
-from mmhyperface.io.columns import read_groups, read_scores
+from mmhyperface.io.columns import read_groups, read_score_columns
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Analysis:
         if not (self.rejection or discarding or files):
             return found
         own = features.confidences()
-        outside = read_scores(files, names, paired_images(pairs), {*own, "random", "oracle"})
+        outside = read_score_columns(files, names, paired_images(pairs), {*own, "random", "oracle"})
         if discarding:
             if not own | outside:
                 raise InputError(

@@ -91,7 +91,7 @@ def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | N
     return above[-1][:count] if is_image_name(first.fields[-1]) else above[-1][-count:]
 
 
-def read_scores(
+def read_score_columns(
     paths: Sequence[str | Path],
     names: Sequence[str],
     needed: np.ndarray,
@@ -119,6 +119,11 @@ def read_scores(
                 name = f"{path.stem}.{name}"
             found[name] = column
     return found
+
+
+def read_scores(path: str | Path, names: Sequence[str], needed: np.ndarray) -> np.ndarray:
+    """Read the last number of each image's line."""
+    return [*read_score_columns([path], names, needed).values()][-1]
 
 
 def person_names(name: str) -> list[str]:

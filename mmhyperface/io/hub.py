@@ -4,6 +4,7 @@ import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from mmhyperface.errors import InputError
 
@@ -23,8 +24,9 @@ def local_file(source: str | Path) -> Path:
     from huggingface_hub import hf_hub_download
 
     repository, revision, file = found.groups()
+    options: dict[str, Any] = dict(revision=revision) if revision else {}
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        return Path(hf_hub_download(repository, file, **options))
     except Exception as error:  # The hub's and the network's errors share no base class.
         raise InputError(
             f"Cannot fetch {file} from the Hugging Face repository {repository} "

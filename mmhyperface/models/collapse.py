@@ -19,23 +19,23 @@ _HIGHEST, _HIGHEST_IF_POSITIVE = 0.75, 0.98
 def warn_if_collapsed(
     embed: Callable[[Tensor], Tensor], images: Tensor, source: str, settings: Mapping[str, Any]
 ) -> bool:
-    """Compare faces with themselves upside down, as the ones at hand may all be one person's.
+    """Compare faces with their negatives, upside down; those at hand may all be one person's.
 
     Returns:
         Whether the images allowed that. Blank ones do not.
     """
-    turned = (images := images[:_IMAGES]).flip(-2)
-    if (images.float() - turned.float()).abs().mean() < _GREY_LEVELS:
+    turned = 255 - (images := images[:_IMAGES]).flip(-2)
+    if images.float().std() < _GREY_LEVELS:
         return False
     first, second = (mu := embed(torch.cat([images, turned]))).chunk(2)
     cosine = float((first @ second.T).mean())
     if cosine > (_HIGHEST_IF_POSITIVE if mu.min() >= 0 else _HIGHEST):
         warnings.warn(
-            f"The embeddings of {source} have collapsed: even faces upside down have a cosine of "
-            f"{cosine:.2f} to upright ones. The likely cause is the scaling or the channel order. "
-            f"It is fed {settings['channel_order'].upper()} with the mean {settings['mean']} and "
-            f"the std {settings['std']}; set those that it was trained with by 'mmhyperface "
-            "convert --mean … --std … --channel-order …'.",
+            f"The embeddings of {source} have collapsed: faces have a cosine of {cosine:.2f} even "
+            "to their negatives, upside down. The likely cause is the scaling or the channel "
+            f"order. It is fed {settings['channel_order'].upper()} with the mean "
+            f"{settings['mean']} and the std {settings['std']}; set those that it was trained "
+            "with by 'mmhyperface convert --mean … --std … --channel-order …'.",
             InputWarning,
             stacklevel=1,
         )

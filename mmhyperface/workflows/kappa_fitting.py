@@ -65,7 +65,7 @@ def _check_size(images: int, faces: FaceSet) -> None:
         )
 
 
-def _temper_and_measure(model: Recognizer, views: Views, held: Targets) -> dict[str, Any]:
+def temper_and_measure(model: Recognizer, views: Views, held: Targets) -> dict[str, Any]:
     """Set the model's tempering by people that its κ has not seen, and say what κ gains on them."""
     shown = [0, *range(CLEAN, views.count)]
     kappa = heads.predict(model.kappa_head, views, held.rows)[:, shown].numpy()
@@ -108,7 +108,7 @@ def fit_head(
     if pooled:
         heads.level_off(head, targets)
         heads.fit_pooled(head, regression := heads.Regression(views), fitted)
-    found = _temper_and_measure(model, views, held)
+    found = temper_and_measure(model, views, held)
     if pooled:  # It costs nothing to learn from those people too, once they have served.
         heads.fit_pooled(head, regression, held)
     people, held_out = (len(np.unique(part.labels)) for part in (fitted, held))

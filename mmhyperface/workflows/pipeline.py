@@ -94,16 +94,15 @@ class Pipeline:
         except InputError as error:
             if not optional:
                 raise
-            warnings.warn(f"{error} Until then, κ is not tempered.", InputWarning, stacklevel=1)
+            message = f"{error} Until then, κ is not tempered on other people."
+            warnings.warn(message, InputWarning, stacklevel=1)
             return {}
-        return dict(
-            val_dataloader=dict(dataset=dataset), **({"cautious": True} if cautious else {})
-        )
+        return dict(val_dataloader=dict(dataset=dataset), **({} if cautious else dict(bold=True)))
 
     def _temper(self, model: FaceModel) -> None:
         if self._tempering and model.has_kappa:
             dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
-            model.tempering = temper(model.to(get_device()), dataset, "cautious" in self._tempering)
+            model.tempering = temper(model.to(get_device()), dataset, "bold" not in self._tempering)
 
     def _ready_to_score(self, model: FaceModel) -> FaceModel:
         """Temper an ensemble, which has no file to keep its tempering in."""

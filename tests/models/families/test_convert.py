@@ -1,5 +1,4 @@
 import json
-import zlib
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ from helpers import (
     train,
     weights,
 )
-from layouts import IRESNET, save_as_arcface_torch
+from layouts import IRESNET, drawn_weights, save_as_arcface_torch
 
 from mmhyperface.apis import embed, load_model
 
@@ -23,23 +22,6 @@ MOBILE = (
     dict(type="MobileFaceNet", width=16, hidden_width=8, blocks=[2, 1, 3, 1]),
     dict(type="GDCNeck", out_channels=16, hidden_channels=24),
 )
-
-
-def drawn_weights(shapes):
-    """The weights that the reference outputs were computed with."""
-    state = {}
-    for key, shape in shapes.items():
-        x = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(shape)
-        if key.endswith("num_batches_tracked"):
-            x = 0
-        elif key.endswith("running_var"):
-            x = 1 + 0.1 * abs(x)
-        elif len(shape) > 1:
-            x = x / np.sqrt(np.prod(shape[1:]))
-        else:
-            x = 0.7 + 0.1 * x if key.endswith("weight") else 0.02 * x
-        state[key] = torch.tensor(x, dtype=torch.float32)
-    return state
 
 
 @pytest.mark.parametrize("name", ["r18", "mbf"])

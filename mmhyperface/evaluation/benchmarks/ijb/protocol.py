@@ -39,7 +39,7 @@ class _Benchmark:
         self._files["detector_scores"] = path and str(path)
         if path:
             images = np.concatenate([templates.image for templates in used])
-            self._weights = [*read_scores([path], names, images).values()][-1]
+            self._weights = read_scores(path, names, images)
             if len(negative := images[self._weights[images] < 0]):
                 raise InputError(
                     f"{path}: {names[negative[0]]} has a negative score, which cannot weigh an "

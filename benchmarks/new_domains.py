@@ -1,0 +1,117 @@
+"""MLS against the cosine where every face is of a new kind, and κ under damage that it never saw.
+
+    python benchmarks/new_domains.py MODEL DATA
+
+MODEL comes from ``fit-kappa``. Each set is every image of 50 of the CFP split's test people, all
+changed alike. ``calibrate`` gets the validation people, changed alike and without labels. AT&T's
+40 people are halved in the same way. The figures are EERs over all pairs, without the mirror.
+"""
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cfp_split
+import cv2
+import numpy as np
+import torch
+
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.degradations import KINDS, RandomDegrade
+from mmhyperface.datasets.sources.att import read_att_faces
+from mmhyperface.errors import InputError
+from mmhyperface.evaluation.stats.pairs import all_pairs
+from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.io.calibration import rule_of
+from mmhyperface.models import load_recognizer
+from mmhyperface.structures.tempering import tempered
+from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.workflows.calibrating import calibrate
+from mmhyperface.workflows.tempering import temper
+
+IMAGES, SEVERITY, FAR = 700, 0.7, 1e-3
+
+
+def harsh_light(image: np.ndarray) -> np.ndarray:
+    """A lamp above: the brow burns out, and the chin is lost."""
+    return (image * np.interp(range(112), [35, 85], [2.5, 0.15])[:, None, None]).clip(0, 255)
+
+
+def night_camera(image: np.ndarray) -> np.ndarray:
+    grey = cv2.GaussianBlur(image[..., 0], (0, 0), 1.2)[..., None]
+    return (40 + 0.5 * grey + np.random.normal(0, 8, grey.shape)).clip(0, 255).repeat(3, axis=2)
+
+
+CHANGES: dict[str, Any] = {
+    "clean": lambda image: image,
+    "mixed": lambda image: RandomDegrade()(dict(img=image))["img"],
+    "harsh light": harsh_light,
+    "night camera": night_camera,
+    **{
+        k: partial(f, severity=SEVERITY) for k, f in KINDS.items() if k not in RandomDegrade().kinds
+    },
+}
+
+
+def domains(data: Path) -> Iterator[tuple[str, Any, Any, np.ndarray]]:
+    """Yield each one's name, its images to calibrate on, those to score, and their people."""
+    with tempfile.TemporaryDirectory() as folder:
+        parts = [cfp_split.open_part(data, part, Path(folder)) for part in ("val", "test")]
+        for name, change in CHANGES.items():
+            own, new = ([cfp_split.changed(p, n, change) for n in range(IMAGES)] for p in parts)
+            yield name, own, new, parts[1].labels[:IMAGES]
+    names, images = map(np.array, zip(*read_att_faces(), strict=True))
+    people = np.array([int(name[1:].partition("/")[0]) for name in names])
+    yield "AT&T", images[people <= 20], images[people > 20], people[people > 20]
+
+
+def embedded(model: Any, images: Any) -> tuple[np.ndarray, np.ndarray]:
+    batches = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).split(8)
+    mu, kappa, _ = map(torch.cat, zip(*map(model, batches), strict=True))
+    return mu.numpy(), kappa.numpy()
+
+
+def adapted(path: str, images: Any, mu: np.ndarray, kappa: np.ndarray, pairs: Any) -> list[str]:
+    """Calibrate on a flat folder, and give the EER and the FAR that its threshold really has."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number, image in enumerate(images):
+            cv2.imwrite(f"{folder}/{number}.png", image.astype(np.uint8)[..., ::-1])
+        try:
+            found = calibrate(path, folder, f"{folder}/calibration.json", FAR, reject=0)
+        except InputError:
+            return ["refused", ""]
+    scores = score_pairs(pairs, mu, tempered(kappa, found["tempering"]))
+    far = (scores[~pairs.same] > rule_of(found, flip=False).threshold).mean()
+    return [f"{100 * Roc(scores, pairs.same).eer():.2f}", f"{far:.1e}"]
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    args, rows, clean = parser.parse_args(), [], None
+    (model := load_recognizer(args.model)).flip_test = False
+    bold = temper(model, FaceDataset(str(args.data / "lfw"), "val.txt"), cautious=False)
+    for name, own, new, people in domains(args.data):
+        (mu, kappa), pairs = embedded(model, new), all_pairs(people)
+        clean = kappa if clean is None else clean
+        falls = "" if name in ("clean", "mixed", "AT&T") else f"{(kappa < clean).mean():.0%}"
+        cosine = score_pairs(pairs, mu)
+        scores = [
+            cosine,
+            *(score_pairs(pairs, mu, tempered(kappa, t)) for t in (bold, model.tempering)),
+        ]
+        row = [name, falls, f"{cosine[~pairs.same].mean():.2f}"]
+        row += [f"{100 * Roc(score, pairs.same).eer():.2f}" for score in scores]
+        rows.append(row + adapted(args.model, own, mu, kappa, pairs))
+    columns = "κ falls", "strangers", "cosine", "MLS, bold", "MLS", "calibrated", "its FAR"
+    print(table_text(Table([], ["faces", *columns], rows)))
+
+
+if __name__ == "__main__":
+    main()
