@@ -47,7 +47,7 @@ class ByPerson(torch.utils.data.Dataset):
 
     def __init__(self, views: Views, targets: Targets) -> None:
         labels = targets.labels.repeat(views.count)
-        self.columns = [*(c.flatten(0, 1) for c in views.read(targets.rows)[1:]), labels]
+        self.columns: list[Any] = [*(c.flatten(0, 1) for c in views.read(targets.rows)[1:]), labels]
         people = [np.flatnonzero(labels == label) for label in np.unique(labels)]
         self.faces = SimpleNamespace(people=lambda: people)
 

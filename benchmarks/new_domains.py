@@ -10,7 +10,6 @@ changed alike. ``calibrate`` gets the validation people, changed alike and witho
 import argparse
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +51,9 @@ CHANGES: dict[str, Any] = {
     "harsh light": harsh_light,
     "night camera": night_camera,
     **{
-        k: partial(f, severity=SEVERITY) for k, f in KINDS.items() if k not in RandomDegrade().kinds
+        k: lambda image, damage=f: damage(image, SEVERITY)
+        for k, f in KINDS.items()
+        if k not in RandomDegrade().kinds
     },
 }
 

@@ -1,7 +1,9 @@
 """Other projects' files and programs, made small."""
 
+import json
 import os
 import zlib
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -11,6 +13,10 @@ from helpers import draw_face
 from references import POINTS, save
 
 from mmhyperface.models import FaceRecognizer
+
+AUTHORS = json.loads((Path(__file__).parent / "models/families/authors_outputs.json").read_text())
+"""The keys of each project's own network, made shallow and given 16 outputs; and what that network,
+with ``drawn_weights`` and its project's preprocessing, made of ``test_published.IMAGE``."""
 
 
 def write(path, rows, mark=" ", header=""):

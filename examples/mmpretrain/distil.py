@@ -10,4 +10,5 @@ model = dict(
 default_hooks = dict(
     recognizer=dict(type="mmhyperface.RecognizerHook"),
     ensemble=dict(type="mmhyperface.EnsembleHook"),
+    tempering=dict(type="mmhyperface.TemperingHook"),
 )

@@ -1,13 +1,21 @@
 """Registered models and their parts."""
 
 from mmhyperface.models import baselines, margins
-from mmhyperface.models.backbones import IResNet, MobileFaceNet, OnnxBackbone, PlainNet, resnet12
+from mmhyperface.models.backbones import (
+    FaceEdgeNeXt,
+    FaceViT,
+    IResNet,
+    MobileFaceNet,
+    OnnxBackbone,
+    PlainNet,
+    resnet12,
+)
 from mmhyperface.models.distiller import BEADistiller
 from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.heads import MarginHead, PartialFCHead, PooledRvMFHead, RvMFHead
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
-from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck
+from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck, PooledNeck, TokenNeck
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -16,8 +24,10 @@ __all__ = [
     "BEADistiller",
     "BEATeacher",
     "FCNeck",
+    "FaceEdgeNeXt",
     "FaceEmbedding",
     "FaceRecognizer",
+    "FaceViT",
     "FlattenNeck",
     "GDCNeck",
     "IResNet",
@@ -27,9 +37,11 @@ __all__ = [
     "OnnxBackbone",
     "PartialFCHead",
     "PlainNet",
+    "PooledNeck",
     "PooledRvMFHead",
     "RvMFHead",
     "StockRecognizer",
+    "TokenNeck",
     "VMFKLLoss",
     "baselines",
     "load_recognizer",

@@ -29,7 +29,7 @@ from helpers import (
     write_config,
     write_people,
 )
-from layouts import bin_content, lay_out_ijb, save_as_arcface_torch, write
+from layouts import AUTHORS, bin_content, drawn_weights, lay_out_ijb, save_as_arcface_torch, write
 from references import some_faces
 from stock import BASES, EXAMPLES, lay_out, tool
 
@@ -115,6 +115,23 @@ def arcface_torch(data, trained):
     result("pack", "my_faces", "--out", "faces_emore")
     yield
     assert load_model("r50_kappa.pth").space_id == load_model("r50.pth").space_id
+
+
+def published(data, trained):
+    state = drawn_weights(AUTHORS["adaface"]["shapes"])
+    torch.save(dict(state_dict=state), "adaface.ckpt")
+    yield
+    assert load_model("adaface.pth").preprocess.channel_order == "bgr"
+
+
+def kappa(data, trained):
+    result("export", trained.first, "--out", "model.onnx")
+    shutil.copytree(data / "test/p20", "photos")
+    for path in (data / "train").glob("*/[01].png"):
+        shutil.copy(path, f"photos/{path.parent.name}_{path.name}")
+    yield
+    assert len(Path("quality.csv").read_text().splitlines()) == 30
+    assert Path("with_kappa.onnx").is_file()
 
 
 def data_page(data, trained):
@@ -213,7 +230,16 @@ SCRIPTS = {
     "docs/mmpretrain.md": mmpretrain,
     **{
         f"docs/{page.__name__}.md": page
-        for page in (arcface_torch, training, ensembles, evaluating, comparing, deploying)
+        for page in (
+            arcface_torch,
+            published,
+            kappa,
+            training,
+            ensembles,
+            evaluating,
+            comparing,
+            deploying,
+        )
     },
     "docs/extending.md": extending,
 }

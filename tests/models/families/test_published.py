@@ -1,8 +1,4 @@
-"""``authors_outputs.json`` has the keys of each project's own network, made shallow and given 16
-outputs, and what that network and its project's preprocessing made of ``IMAGE``."""
-
 import argparse
-import json
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -13,11 +9,10 @@ import safetensors.torch
 import timm
 import torch
 from helpers import refusal, result, run, tiny_model, train, weights
-from layouts import drawn_weights, save_as_arcface_torch
+from layouts import AUTHORS, drawn_weights, save_as_arcface_torch
 
 from mmhyperface.apis import embed, load_model
 
-AUTHORS = json.loads(Path(__file__).with_name("authors_outputs.json").read_text())
 ROWS, COLUMNS = np.mgrid[:112, :112]
 WAVES = [np.sin(ROWS / (5 + 4 * k) + k) * np.cos(COLUMNS / (13 - 3 * k)) for k in range(3)]
 IMAGE = torch.from_numpy((128 + 120 * np.stack(WAVES)).round().astype("uint8"))[None]
