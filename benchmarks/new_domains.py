@@ -21,6 +21,7 @@ import torch
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.att import read_att_faces
+from mmhyperface.datasets.transforms import RandomWarp
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.pairs import all_pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
@@ -50,6 +51,7 @@ CHANGES: dict[str, Any] = {
     "mixed": lambda image: RandomDegrade()(dict(img=image))["img"],
     "harsh light": harsh_light,
     "night camera": night_camera,
+    "misaligned": RandomWarp(20, 0.2, 10).apply,
     **{
         k: lambda image, damage=f: damage(image, SEVERITY)
         for k, f in KINDS.items()

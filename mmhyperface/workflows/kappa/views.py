@@ -14,7 +14,6 @@ from torch import Tensor
 from mmhyperface.datasets.dataset import own_random_state
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, shard_rows
-from mmhyperface.datasets.transforms import RandomWarp
 from mmhyperface.engine.inference import image_batches, nothing_read, usual_batch_size
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import evaluating
@@ -23,7 +22,6 @@ from mmhyperface.models.recognizer import Recognizer
 CLEAN = 2
 """The first views are the image and its mirror. The others are damaged."""
 _MANY_IMAGES = 2000
-_MISALIGNED_SHARE = 0.25
 _BYTES_AT_ONCE = 1 << 24
 
 
@@ -36,20 +34,13 @@ class Block(NamedTuple):
     norm: Tensor
 
 
-def _damaged(image: np.ndarray) -> np.ndarray:
-    if np.random.random() >= _MISALIGNED_SHARE:
-        return RandomDegrade().apply(image)
-    severity = np.random.random()
-    return RandomWarp(8 + 22 * severity, 0.08 + 0.2 * severity, 4 + 10 * severity).apply(image)
-
-
 def _views_of(images: Tensor, indices: list[int], count: int, seed: int) -> Tensor:
-    views = []
+    views, damaged = [], RandomDegrade().apply
     with own_random_state():
         for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
             np.random.seed([index, seed])
             sides = [image, np.ascontiguousarray(image[:, ::-1])]
-            views += [*sides, *(_damaged(sides[(index + n) % 2]) for n in range(count - CLEAN))]
+            views += [*sides, *(damaged(sides[(index + n) % 2]) for n in range(count - CLEAN))]
     return torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2)
 
 
