@@ -6,7 +6,6 @@ default_hooks = dict(
     # MMEngine deletes the oldest checkpoint before it writes the newest, so keep at least two.
     checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=2),
     recognizer=dict(type="RecognizerHook"),
-    tempering=dict(type="TemperingHook"),
 )
 
 env_cfg = dict(

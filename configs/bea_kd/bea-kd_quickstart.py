@@ -16,3 +16,4 @@ model = dict(
     ),
 )
 custom_hooks = [dict(type="EnsembleHook")]
+default_hooks = dict(tempering=dict(type="TemperingHook"))

@@ -31,6 +31,11 @@ _SCORES = "image … score"
 _GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
 
 
+def _image_column(row: Row) -> int:
+    """A row's number may come before the image, or all of the numbers."""
+    return next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
+
+
 def read_image_table(
     path: Path,
     names: Sequence[str],
@@ -52,8 +57,7 @@ def read_image_table(
     find, table = Finder(names), None
     most, gapped = 0, dict[int, Row]()
     for row in image_rows(path, form, find):
-        # A row's number may come before the image, or all of the numbers.
-        at = next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
+        at = _image_column(row)
         name = _GUARD.sub("", row.fields[at])
         numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
         if blanks and not numbers:
@@ -83,12 +87,18 @@ def read_image_table(
 
 
 def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
-    """Read what the line above the data calls its ``count`` columns of numbers, if it fits them."""
+    """Read what a line above the data calls its ``count`` columns of numbers, if one fits them."""
     first = next(image_rows(path, _SCORES, Finder(names)))
-    above = [row.fields for row in takewhile(lambda row: row.line < first.line, iter_rows(path))]
-    if not above or not count <= len(above[-1]) <= len(first.fields):
-        return None
-    return above[-1][:count] if is_image_name(first.fields[-1]) else above[-1][-count:]
+    at = _image_column(first)
+    for row in reversed([*takewhile(lambda row: row.line < first.line, iter_rows(path))]):
+        # A column of row numbers, or that of the images, may have no heading.
+        heading = [""] * (len(first.fields) - len(row.fields)) + row.fields
+        found = (
+            heading[:count] if count <= at == len(first.fields) - 1 else heading[at + 1 :][:count]
+        )
+        if len(found) == count and all(name[:1].isalpha() for name in found):
+            return None if isinstance(first.fields, WithGap) else found
+    return None
 
 
 def read_score_columns(

@@ -71,17 +71,23 @@ def inputs_of(graph: Any) -> list[Any]:
     return [entry for entry in graph.input if entry.name not in weights]
 
 
+def _reads(node: Any) -> set[str]:
+    """A node's inputs. The branches of an ``If`` or a ``Loop`` also use tensors around them."""
+    inner = (own for attribute in node.attribute for own in attribute.g.node)
+    return set(node.input).union(*map(_reads, inner))
+
+
 def image_path(graph: Any, output: str) -> list[Any]:
     """List the nodes through which the image's values, and not only its shape, reach an output."""
     reached, nodes, needed = {entry.name for entry in inputs_of(graph)}, [], {output}
     for node in graph.node:
-        if node.op_type not in ("Shape", "Size") and reached.intersection(node.input):
+        if node.op_type not in ("Shape", "Size") and reached & _reads(node):
             reached.update(node.output)
             nodes.append(node)
     kept = []
     for node in reversed(nodes):
         if needed.intersection(node.output):
-            needed.update(node.input)
+            needed.update(_reads(node))
             kept.append(node)
     return kept[::-1]
 
@@ -99,7 +105,7 @@ def first_weighed(graph: Any, output: str) -> str | None:
 def waists(graph: Any, output: str) -> list[str]:
     """Name the computed tensors that every way from the image to an output passes, in order."""
     nodes = image_path(graph, output)
-    last_use = {name: number for number, node in enumerate(nodes) for name in node.input}
+    last_use = {name: number for number, node in enumerate(nodes) for name in _reads(node)}
     found, reach = [], max(last_use.get(entry.name, 0) for entry in inputs_of(graph))
     for number, node in enumerate(nodes):
         used = [name for name in node.output if name and name in last_use]

@@ -34,6 +34,7 @@ _EPOCHS, _CHANNELS = 3, 48
 _HELD_OUT_SHARE = 0.2
 _MOST_HELD_OUT = 3000
 _FEWEST_IMAGES = 8
+_LOWEST_LABELLED_SHARE = 0.25
 _LOWEST_SPREAD = 0.05
 
 
@@ -63,6 +64,13 @@ def _check_size(images: int, faces: FaceSet) -> None:
             f"{faces.source} gives {images} faces, and {several} people with two images or more. "
             f"Fitting κ needs {_FEWEST_IMAGES} faces of anybody; thousands are better."
         )
+
+
+def _labelled_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
+    """Sample the people who have several images, unless that would leave most of the set unused."""
+    usable = sum(len(own) for own in faces.people() if len(own) > 1)
+    enough = usable >= _LOWEST_LABELLED_SHARE * min(len(faces), max_images)
+    return sample_people(faces, max_images) if enough else []
 
 
 def temper_and_measure(model: Recognizer, views: Views, held: Targets) -> dict[str, Any]:
@@ -162,7 +170,7 @@ def fit_kappa(
         network.kappa_head = new = build_part(settings, in_shape=network.feature_shape)
     network.to(get_device())
 
-    people = [] if ignore_labels else sample_people(faces, max_images)
+    people = [] if ignore_labels else _labelled_people(faces, max_images)
     if len(people) < FEWEST_PEOPLE:
         kind, asked = "clusters", sample_runs(len(faces), max_images)
     elif network.num_classes and not estimate_centers:

@@ -105,3 +105,11 @@ def test_a_slip_in_the_plan_is_found_before_any_training(plan, tmp_path):
     plan.write_text(PLAN.replace('sure="@kappa"', 'sure="@kapa"'))
     assert "@kapa is not an earlier stage" in refusal("pipeline", plan)
     assert not (tmp_path / "work_dirs").exists()
+
+
+@pytest.mark.slow
+def test_without_people_for_it_the_stages_tempering_serves_unless_it_is_turned_off(plan):
+    hook = "default_hooks.tempering.type=TemperingHook"
+    for folder, power, options in (("on", 0.15, []), ("off", 1, ["tempering=None"])):
+        result("pipeline", plan, "--work-dir", folder, "--cfg-options", hook, *options)
+        assert load_model(f"{folder}/kappa.pth").tempering["power"] == power

@@ -162,10 +162,19 @@ def test_strangers_are_fitted_by_views_and_quality_writes_their_kappa(trained, d
     assert result("score", tmp_path / "e.npz", *flags)["edc"]["pauc"].keys() == {"norm", "kappa"}
 
 
+def test_labels_that_are_few_or_are_not_people_are_not_used(trained, data, tmp_path):
+    photos = write_people(flat(tmp_path / "photos", data / "train"), range(40, 44), 2)
+    fit = "fit-kappa", trained.first, photos, "--out", tmp_path / "k.pth", "--estimate-centers"
+    assert result(*fit)["images"] > 50
+    for number, path in enumerate(sorted(photos.glob("*.png"))):
+        path.rename(photos / f"p{40 + number % 4}" / f"x{path.name}")
+    assert "pass --ignore-labels" in refusal(*fit)
+    assert result(*fit, "--ignore-labels")["centers"] in ("clusters", "views")
+
+
 def test_training_tempers_by_rule_what_it_saves(trained, data, tmp_path):
-    path = train(
-        tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA), load_from=str(trained.first)
-    )
+    settings = {"load_from": str(trained.first), "default_hooks.tempering.type": "TemperingHook"}
+    path = train(tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA), **settings)
     found = embed(load_model(path), data / "train", flip=False)
     assert np.median(found["kappa"]) / np.median(found["kappa_raw"]) == pytest.approx(1.3, rel=0.1)
     assert np.log(found["kappa"]).std() < 0.2 * np.log(found["kappa_raw"]).std()

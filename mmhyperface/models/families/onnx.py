@@ -41,7 +41,8 @@ def look_inside(graph: bytes, plain: Network) -> tuple[dict[str, Any], dict[str,
     )
     backbone = dict(type="OnnxBackbone", graph_bytes=len(graph), out_channels=plain.dim)
     for name, values in zip(dict.fromkeys(names), grey, strict=True):
-        if values.dtype.kind == "f" and values.ndim in (3, 4) and len(values) == batch:
+        floats = isinstance(values, np.ndarray) and values.dtype.kind == "f"
+        if floats and values.ndim in (3, 4) and len(values) == batch:
             shape = channels_first(torch.from_numpy(values)).shape[1:]
             if name != plain.input and shape[0] > 1 and shape[1:].numel() > 1:
                 backbone.update(tap=name, tap_shape=tuple(shape))

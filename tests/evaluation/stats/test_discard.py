@@ -5,6 +5,7 @@ from layouts import write
 
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.io.columns import read_score_columns
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,17 @@ def test_every_outside_column_is_measured_under_its_name(tmp_path):
     assert table.count("\nsharp ") == table.count("\nother ") == 2 and "outside" not in table
     assert "cannot set an FMR of 1e-05" in refusal(*command, "--fmr", 1e-5)
     assert "--limit must lie between" in refusal(*command, "--limit", 20)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,x,y\na.jpg,2,3",
+        "Scores\nname\tx\ty\tunused\n-\t-\t-\na.jpg\t2\t3\t",
+        ",name,x,y\n0,a.jpg,2,3",
+        "x\ty\tname\n2\t3\ta.jpg",
+    ],
+)
+def test_a_column_finds_its_heading(tmp_path, text):
+    (tmp_path / "q").write_text(text)
+    assert read_score_columns([tmp_path / "q"], ["a.jpg"], np.arange(1)) == dict(x=2, y=3)

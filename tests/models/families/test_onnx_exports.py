@@ -94,6 +94,22 @@ def test_what_a_graph_is_fed_follows_from_what_it_does(tmp_path, scaling, std):
     assert model.preprocess.settings["std"] == [std] * 3
 
 
+def test_a_branch_does_not_hide_the_map_or_the_scaling(tmp_path):
+    net, path = Net(centred), tmp_path / "m.onnx"
+    model = onnx.load(export(path, net))
+    make, last = onnx.helper, model.graph.output[0]
+    inner = make.make_tensor_value_info("inner", onnx.TensorProto.FLOAT, None)
+    branch = make.make_graph([make.make_node("Identity", [last.name], ["inner"])], "b", [], [inner])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(True), "yes"))
+    model.graph.node.append(
+        make.make_node("If", ["yes"], ["e"], then_branch=branch, else_branch=branch)
+    )
+    last.name = "e"
+    onnx.save(model, path)
+    found = load_model(path)
+    assert (found.feature_shape, found.preprocess.settings["std"]) == ((8, 4, 4), [1, 1, 1])
+
+
 def test_weights_beside_a_graph_are_its_own_from_any_folder(tmp_path, monkeypatch):
     for seed in (0, 1):
         (tmp_path / str(seed)).mkdir()
