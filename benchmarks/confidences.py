@@ -35,6 +35,7 @@ from mmhyperface.workflows.kappa import heads
 from mmhyperface.workflows.kappa.targets import Targets, find_targets
 from mmhyperface.workflows.kappa.views import Views, stored_views
 from mmhyperface.workflows.kappa_fitting import fit_head, split_people, temper_and_measure
+from mmhyperface.workflows.tempering import temper
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
 OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]
@@ -88,6 +89,8 @@ def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any
             model.kappa_head = pooled()
             tempering = fit_head(model, views, targets, seed=seed)["tempering"]
             found["κ"].append((model.kappa_head, tempering))
+            bold = temper(model, FaceDataset(str(data / "lfw"), "val.txt"), cautious=False)
+            found["κ, bold"].append((model.kappa_head, bold))
     with stored_views(model, faces, every, scratch, lambda features, _: features) as views:
         for method, seed in product(("κ, conv head", "PFE-v", "PFE-G"), range(SEEDS)):
             found[method].append(trained(method, model, views, targets, seed))
@@ -128,6 +131,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     args = parser.parse_args()
     model, cfp = load_recognizer(args.model), args.data / "cfp"
+    model.flip_test = False
     with tempfile.TemporaryDirectory() as folder:
         fitted = fit_heads(model, args.data, Path(folder, "views"))
 

@@ -4,7 +4,8 @@
 
 MODEL comes from ``fit-kappa``. Each set is every image of 50 of the CFP split's test people, all
 changed alike. ``calibrate`` gets the validation people, changed alike and without labels. AT&T's
-40 people are halved in the same way. The figures are EERs over all pairs, without the mirror.
+40 people are halved in the same way. The figures are the EER and the TAR at a FAR of 1e-2, over all
+pairs and without the mirror.
 """
 
 import argparse
@@ -78,8 +79,13 @@ def embedded(model: Any, images: Any) -> tuple[np.ndarray, np.ndarray]:
     return mu.numpy(), kappa.numpy()
 
 
+def figures(scores: np.ndarray, pairs: Any) -> str:
+    roc: Any = Roc(scores, pairs.same)
+    return f"{100 * roc.eer():.1f} / {100 * roc.at_far(1e-2).tar:.1f}"
+
+
 def adapted(path: str, images: Any, mu: np.ndarray, kappa: np.ndarray, pairs: Any) -> list[str]:
-    """Calibrate on a flat folder, and give the EER and the FAR that its threshold really has."""
+    """Calibrate on a flat folder; give its figures and the FAR that its threshold really has."""
     with tempfile.TemporaryDirectory() as folder:
         for number, image in enumerate(images):
             cv2.imwrite(f"{folder}/{number}.png", image.astype(np.uint8)[..., ::-1])
@@ -89,7 +95,7 @@ def adapted(path: str, images: Any, mu: np.ndarray, kappa: np.ndarray, pairs: An
             return ["refused", ""]
     scores = score_pairs(pairs, mu, tempered(kappa, found["tempering"]))
     far = (scores[~pairs.same] > rule_of(found, flip=False).threshold).mean()
-    return [f"{100 * Roc(scores, pairs.same).eer():.2f}", f"{far:.1e}"]
+    return [figures(scores, pairs), f"{far:.1e}"]
 
 
 @torch.no_grad()
@@ -110,7 +116,7 @@ def main() -> None:
             *(score_pairs(pairs, mu, tempered(kappa, t)) for t in (bold, model.tempering)),
         ]
         row = [name, falls, f"{cosine[~pairs.same].mean():.2f}"]
-        row += [f"{100 * Roc(score, pairs.same).eer():.2f}" for score in scores]
+        row += [figures(score, pairs) for score in scores]
         rows.append(row + adapted(args.model, own, mu, kappa, pairs))
     columns = "κ falls", "strangers", "cosine", "MLS, bold", "MLS", "calibrated", "its FAR"
     print(table_text(Table([], ["faces", *columns], rows)))
