@@ -14,7 +14,7 @@ from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import embed_batches, image_batches, join
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.stats.calibration import check_rule, fit_rule
-from mmhyperface.evaluation.stats.clusters import find_people
+from mmhyperface.evaluation.stats.clusters import find_people, part_lookalikes
 from mmhyperface.evaluation.stats.pairs import MAX_IMAGES_FOR_ALL_PAIRS
 from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.tempering import fit_tempering
@@ -31,8 +31,12 @@ _HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
 
 
-def _clustered(mu: np.ndarray) -> np.ndarray:
-    if (people := find_people(torch.from_numpy(mu), _FEWEST_PEOPLE)) is None:
+def _clustered(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    people = find_people(mu := torch.from_numpy(arrays["mu"]), _FEWEST_PEOPLE)
+    if people is not None and "kappa_raw" in arrays:
+        # Taken for one person, these strangers would be missing from the FAR.
+        people = part_lookalikes(people, mu, torch.from_numpy(arrays["kappa_raw"]))
+    if people is None or (np.bincount(people[people >= 0]) > 1).sum() < _FEWEST_PEOPLE:
         raise InputError(
             "No image has a label, and too few people clearly occur twice to find them by their "
             "embeddings. Give more photos of each, or give each person a folder, or a label."
@@ -105,7 +109,7 @@ def calibrate(
     arrays = join((dict(batch, index=np.array(read)) for batch, (read, _) in embedded), faces)
     skipped = len(chosen) - len(arrays["index"])
     with located(faces.source):
-        labels = faces.labels[arrays["index"]] if labelled else _clustered(arrays["mu"])
+        labels = faces.labels[arrays["index"]] if labelled else _clustered(arrays)
         arrays = {key: column[labels >= 0] for key, column in arrays.items()}
         labels, raw = labels[labels >= 0], arrays.get("kappa_raw")
         held = _hold_out(labels)

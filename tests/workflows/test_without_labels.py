@@ -35,6 +35,20 @@ def faces_of(labels, dim, cosine, shared=0.0):
     return unit(cosine * centers[labels] + (1 - cosine**2).sqrt() * noise)
 
 
+def test_strangers_whom_the_model_cannot_tell_apart_are_not_one_person():
+    labels, poor = np.arange(600) % 60, np.arange(600) >= 450
+    cosine = torch.tensor(np.where(poor, 0.2, 0.8)).float()
+    mu = torch.cat(
+        [faces_of(labels[~poor], 128, 0.8), faces_of(labels[poor], 128, 0.2, shared=0.7)]
+    )
+    mu, kappa = torch.cat([mu, mu[:1]]), 128 * cosine / (1 - cosine**2)
+    found = clusters.find_people(mu, 4)
+    assert adjusted_rand_score(labels, found[:-1]) < 0.5
+    parted = clusters.part_lookalikes(found, mu, torch.cat([kappa, kappa[:1]]))
+    assert adjusted_rand_score(labels[~poor], parted[:450]) == 1
+    assert len(set(parted[450:600]) - set(parted[:450])) == 150 and parted[-1] == -1
+
+
 def test_linking_equals_scipys_average_linkage():
     mu = faces_of(np.arange(300) % 40, 16, 0.7)
     wanted = fcluster(linkage(mu.double(), "average", "cosine"), 0.6, "distance")

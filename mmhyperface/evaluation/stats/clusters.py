@@ -12,6 +12,8 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface import vmf
+
 _COSINES_AT_ONCE = 1 << 22
 _PAIRS = 20_000
 _COPY = 0.999
@@ -22,6 +24,8 @@ _GROUP_JOINS, _FACE_JOINS = 5.5, 3.0
 _WRONG_JOINS = 0.75
 """The share of lone faces' joins that chance may explain, were they all strangers."""
 _LOWEST_SHARE = 0.25
+_TOO_ALIKE = 5.0
+"""How many times the cosine that their κ predicts. A new camera alone can give one person 3."""
 
 
 def _strangers(mu: Tensor) -> tuple[float, float]:
@@ -108,3 +112,22 @@ def find_people(mu: Tensor, fewest: int) -> np.ndarray | None:
     people = np.full(len(place), -1)
     people[distinct] = group
     return people if (sizes > 1).sum() >= fewest else None
+
+
+def part_lookalikes(people: np.ndarray, mu: Tensor, kappa: Tensor) -> np.ndarray:
+    """Break up clusters that are far more alike than their raw κ lets one person's faces be.
+
+    A model can put all the faces that it cannot recognise in one place, whoever they show.
+    """
+    own = np.flatnonzero(people >= 0)
+    group = torch.from_numpy(people[own])
+
+    def pair_sums(rows: Tensor) -> Tensor:
+        squares = _sums(rows.square().sum(dim=1, keepdim=True), group)[0][:, 0]
+        return _sums(rows, group)[0].square().sum(dim=1) - squares
+
+    lengths = vmf.mean_resultant_length(kappa[own], mu.shape[1])
+    alike = pair_sums(mu[own]) > _TOO_ALIKE * pair_sums(lengths[:, None])
+    parted, people = own[alike[group].numpy()], people.copy()
+    people[parted] = people.max() + 1 + np.arange(len(parted))
+    return people
