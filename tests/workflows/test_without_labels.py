@@ -23,6 +23,7 @@ from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.models import PooledRvMFHead
 from mmhyperface.structures.tempering import tempered
 from mmhyperface.workflows.kappa.heads import Regression
+from mmhyperface.workflows.kappa.targets import find_targets
 from mmhyperface.workflows.kappa.views import Views
 
 
@@ -47,6 +48,20 @@ def test_strangers_whom_the_model_cannot_tell_apart_are_not_one_person():
     parted = clusters.part_lookalikes(found, mu, torch.cat([kappa, kappa[:1]]))
     assert adjusted_rand_score(labels[~poor], parted[:450]) == 1
     assert len(set(parted[450:600]) - set(parted[:450])) == 150 and parted[-1] == -1
+
+
+def test_kappa_does_not_learn_from_where_the_model_puts_unrecognisable_faces(tmp_path):
+    labels, poor = np.arange(600) % 60, np.arange(600) >= 450
+    cosine = np.where(poor[:, None] | (np.arange(3) == 2), 0.2, 0.8).ravel()
+    good, bad = (faces_of(labels.repeat(3), 128, *how) for how in ((0.8,), (0.2, 0.7)))
+    mu = torch.where(torch.from_numpy(cosine > 0.5)[:, None], good, bad).view(600, 3, 128)
+    views = Views(tmp_path, 3, (1,), 128)
+    views.write(0, [(list(range(600)), (torch.zeros(600, 3, 1), mu, torch.ones(600, 3)))])
+    views.open(1)
+    assert len(set(clusters.find_people(mu[:, 0], 4)[poor])) == 1
+    found = find_targets("clusters", views, None, None)
+    assert found.centers == "clusters" and found.rows.tolist() == list(range(450))
+    assert adjusted_rand_score(labels[~poor], found.labels) == 1
 
 
 def test_linking_equals_scipys_average_linkage():

@@ -20,6 +20,9 @@ FEWEST_PEOPLE = 4
 _USUAL_COSINE = 0.8
 _HALF_TRUSTED = 3
 """A centre from this many other images counts half as much as a sure one."""
+# Shares of a cluster's own mean cosine, and how many views it takes to give it away.
+_ARRIVED, _APART = 0.8, 0.5
+_FEWEST_STRAYS, _STRAY_SHARE = 3, 1e-3
 
 
 class Targets(NamedTuple):
@@ -100,6 +103,26 @@ def _of_views(views: Views) -> Targets:
     return Targets("views", rows, rows, cosines.clamp(max=0.99), torch.ones(len(rows)))
 
 
+def _recognisable(people: np.ndarray, views: Views, mu: Tensor) -> np.ndarray:
+    """Give -1 to the clusters into which damage moves other people's faces.
+
+    Those are nobody, but where the model puts what it cannot recognise. Their faces lie close
+    together, so they would teach a high κ for the worst images.
+    """
+    labels, group, sizes = map(
+        torch.from_numpy, np.unique(people, return_inverse=True, return_counts=True)
+    )
+    sums = mu.new_zeros(len(sizes), mu.shape[1]).index_add_(0, group, mu)
+    labels, sums, sizes = (column[(labels >= 0) & (sizes > 1)] for column in (labels, sums, sizes))
+    within = (sums.square().sum(dim=1) - sizes) / (sizes * (sizes - 1))
+    probes, strays = (sums / (sizes * within)[:, None]).T, torch.zeros_like(sizes)
+    for block in views.blocks():
+        apart = (mu[block.rows] @ probes < _APART)[:, None]
+        strays += (apart & (block.mu[:, CLEAN:] @ probes > _ARRIVED)).sum(dim=(0, 1))
+    most = max(_FEWEST_STRAYS, _STRAY_SHARE * len(views) * (views.count - CLEAN))
+    return np.where(np.isin(people, labels[strays >= most]), -1, people)
+
+
 def find_targets(kind: str, views: Views, model: Recognizer, faces: FaceSet) -> Targets:
     """Use the ``kind`` of centres or, if that gives too few people, the best that there is."""
     mu = views.gather(lambda block: normalize(block.mu[:, :CLEAN].sum(dim=1)))
@@ -109,4 +132,5 @@ def find_targets(kind: str, views: Views, model: Recognizer, faces: FaceSet) -> 
             return found
     if (people := find_people(mu, FEWEST_PEOPLE)) is None:
         return _of_views(views)
+    people = _recognisable(people, views, mu)
     return _of_people("clusters", views, mu, people, model, faces) or _of_views(views)
