@@ -24,6 +24,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.evaluation.stats.centers import group_sums
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.models import FaceEmbedding, PooledRvMFHead, load_recognizer
@@ -59,7 +60,7 @@ def cr_fiqa(views: Views, targets: Targets, head: PooledRvMFHead) -> Scorer:
     """Regress the own centre's cosine over one plus the nearest other's, on κ's statistics."""
     person = torch.from_numpy(np.unique(targets.labels, return_inverse=True)[1])
     mu = views.gather(lambda block: block.mu[:, 0], targets.rows)
-    centers = normalize(torch.zeros(int(person.max()) + 1, mu.shape[1]).index_add_(0, person, mu))
+    centers = normalize(group_sums(mu, person)[0])
 
     def nearest_other(block: Block) -> Tensor:
         own = person[np.searchsorted(targets.rows, block.rows), None, None]

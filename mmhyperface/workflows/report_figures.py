@@ -16,7 +16,7 @@ from mmhyperface.engine.inference import image_batches
 from mmhyperface.engine.preparation import check_class_count
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.alignment import degrees_between
-from mmhyperface.evaluation.stats.centers import leave_one_out_centers
+from mmhyperface.evaluation.stats.centers import group_sums, leave_one_out_centers
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.io.checkpoints import RECORD, find_record
@@ -114,7 +114,7 @@ def _softmax(
     for number, (path, mu) in enumerate(zip(paths, mus, strict=True), 1):
         centers, scale = _classifier(path)
         if own is None:
-            sums = mu.new_zeros(int(labels.max()) + 1, mu.shape[1]).index_add_(0, labels, mu)
+            sums = group_sums(mu, labels)[0]
             cosine = mu @ normalize(sums).T
             cosine[range(len(mu)), labels] = (mu * normalize(sums[labels] - mu)).sum(dim=-1)
             best = [(scale * cosine).softmax(dim=-1).max(dim=-1)]

@@ -13,6 +13,12 @@ from mmhyperface.progress import PATIENCE, progress_bar
 _COSINES_AT_ONCE = 1 << 25
 
 
+def group_sums(rows: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
+    """Add up rows ``(n, d)`` by their group, numbered from 0. Return the sums and the sizes."""
+    sizes = group.bincount()
+    return rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, group, rows), sizes
+
+
 def center_rank(mu: Tensor, centers: Tensor, labels: Tensor) -> float:
     """The share of other people's centres that lie further from an image than its own does.
 
@@ -40,9 +46,9 @@ def leave_one_out_centers(mu: Tensor, labels: Tensor) -> Tensor:
         mu: Unit embeddings, ``(n, d)``.
         labels: Each image's person, ``(n,)``.
     """
-    _, person, counts = labels.unique(return_inverse=True, return_counts=True)
-    others = mu.new_zeros(len(counts), mu.shape[1]).index_add_(0, person, mu)[person] - mu
-    count = counts[person] - 1
+    person = labels.unique(return_inverse=True)[1]
+    sums, counts = group_sums(mu, person)
+    others, count = sums[person] - mu, counts[person] - 1
     # Two images of a person have an expected cosine of A², with A each one's to the centre.
     a_squared = ((mu * others).sum(dim=-1) / count).mean().clamp(0.05, 1)
     expected = torch.sqrt(a_squared / (a_squared + (1 - a_squared) / count))

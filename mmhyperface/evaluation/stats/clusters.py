@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
+from mmhyperface.evaluation.stats.centers import group_sums
 
 _COSINES_AT_ONCE = 1 << 22
 _PAIRS = 20_000
@@ -47,16 +48,11 @@ def _nearest(rows: Tensor, among: Tensor, own: Tensor, barred: Any) -> tuple[Ten
     return torch.cat(values), torch.cat(indices)
 
 
-def _sums(mu: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
-    sizes = group.bincount()
-    return mu.new_zeros(len(sizes), mu.shape[1]).index_add_(0, group, mu), sizes
-
-
 def _linked(mu: Tensor, threshold: float) -> Tensor:
     """Cluster by average linkage: groups that are each other's nearest merge, round by round."""
     group, live = torch.arange(len(mu)), torch.arange(len(mu))
     while len(live) > 1:
-        sums, sizes = _sums(mu, group)
+        sums, sizes = group_sums(mu, group)
         means, place = sums[live] / sizes[live, None], torch.arange(len(live))
         cosine, partner = _nearest(means, means, place, place.eq)
         merging = (cosine > threshold) & (partner[partner] == place) & (partner < place)
@@ -79,7 +75,7 @@ def _face_threshold(lone: Tensor, strangers: Tensor, lowest: float) -> float:
 
 def _joined(mu: Tensor, group: Tensor, for_groups: float, for_faces: float) -> Tensor:
     """Let each group or lone face join the nearest larger group, as poor faces must."""
-    sums, sizes = _sums(mu, group)
+    sums, sizes = group_sums(mu, group)
     centers, several = normalize(sums), (sizes > 1).nonzero()[:, 0]
     cosine, nearest = _nearest(centers, centers[several], sizes, sizes[several].le)
     placed = (sizes[group] > 1).nonzero()[:, 0]
@@ -123,8 +119,8 @@ def part_lookalikes(people: np.ndarray, mu: Tensor, kappa: Tensor) -> np.ndarray
     group = torch.from_numpy(people[own])
 
     def pair_sums(rows: Tensor) -> Tensor:
-        squares = _sums(rows.square().sum(dim=1, keepdim=True), group)[0][:, 0]
-        return _sums(rows, group)[0].square().sum(dim=1) - squares
+        squares = group_sums(rows.square().sum(dim=1, keepdim=True), group)[0][:, 0]
+        return group_sums(rows, group)[0].square().sum(dim=1) - squares
 
     lengths = vmf.mean_resultant_length(kappa[own], mu.shape[1])
     alike = pair_sums(mu[own]) > _TOO_ALIKE * pair_sums(lengths[:, None])

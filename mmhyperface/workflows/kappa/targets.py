@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.engine import preparation
 from mmhyperface.engine.inference import image_batches
-from mmhyperface.evaluation.stats.centers import center_rank, leave_one_out_centers
+from mmhyperface.evaluation.stats.centers import center_rank, group_sums, leave_one_out_centers
 from mmhyperface.evaluation.stats.clusters import find_people
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.workflows.kappa.views import CLEAN, Block, Views
@@ -109,10 +109,8 @@ def _recognisable(people: np.ndarray, views: Views, mu: Tensor) -> np.ndarray:
     Those are nobody, but where the model puts what it cannot recognise. Their faces lie close
     together, so they would teach a high κ for the worst images.
     """
-    labels, group, sizes = map(
-        torch.from_numpy, np.unique(people, return_inverse=True, return_counts=True)
-    )
-    sums = mu.new_zeros(len(sizes), mu.shape[1]).index_add_(0, group, mu)
+    labels, group = torch.from_numpy(people).unique(return_inverse=True)
+    sums, sizes = group_sums(mu, group)
     labels, sums, sizes = (column[(labels >= 0) & (sizes > 1)] for column in (labels, sums, sizes))
     within = (sums.square().sum(dim=1) - sizes) / (sizes * (sizes - 1))
     probes, strays = (sums / (sizes * within)[:, None]).T, torch.zeros_like(sizes)
