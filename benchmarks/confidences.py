@@ -23,6 +23,10 @@ from torch import Tensor
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.engine.kappa import heads
+from mmhyperface.engine.kappa.fitting import fit_head, split_people, temper_and_measure
+from mmhyperface.engine.kappa.targets import Targets, find_targets
+from mmhyperface.engine.kappa.views import Views, stored_views
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
 from mmhyperface.evaluation.stats.comparison import compare_runs
@@ -31,10 +35,6 @@ from mmhyperface.models import PooledRvMFHead, RvMFHead, load_recognizer
 from mmhyperface.models.baselines import PFEGHead
 from mmhyperface.structures.tempering import tempered
 from mmhyperface.visualization.tables import comparison_markdown
-from mmhyperface.workflows.kappa import heads
-from mmhyperface.workflows.kappa.targets import Targets, find_targets
-from mmhyperface.workflows.kappa.views import Views, stored_views
-from mmhyperface.workflows.kappa_fitting import fit_head, split_people, temper_and_measure
 from mmhyperface.workflows.tempering import temper
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48

@@ -1,4 +1,5 @@
 import gc
+import shutil
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,3 +88,38 @@ def calibrated(trained, tmp_path_factory):
         "calibrate", trained.student, faces, "--far", 0.01, "--reject", 0.25, "--out", model
     )
     return SimpleNamespace(model=model, faces=faces, calibration=found)
+
+
+@pytest.fixture(scope="session")
+def crowd(tmp_path_factory):
+    """Forty people in one ``flat`` folder, and twenty others in ``val``."""
+    folder = tmp_path_factory.mktemp("crowd")
+    write_people(folder / "val", range(400, 420), 4)
+    write_people(folder / "train", range(300, 340), 6)
+    (folder / "flat").mkdir()
+    for path in folder.glob("train/*/*"):
+        shutil.copy(path, folder / f"flat/{path.parent.name}_{path.name}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def strangers(crowd, tmp_path_factory):
+    """Models of three spaces: one of 8 dimensions, one with a κ, and an ONNX file."""
+    folder, head = tmp_path_factory.mktemp("strangers"), dict(tiny_model()["head"], num_classes=40)
+    kinds = dict(
+        small=dict(neck=dict(type="FCNeck", out_channels=8)),
+        sure=dict(kappa_head=KAPPA, joint=True),
+        plain={},
+    )
+    for seed, (name, parts) in enumerate(kinds.items(), 1):
+        settings = {"randomness.seed": seed, "train_cfg.max_epochs": 5}
+        last = train(folder / f"{name}.py", crowd, tiny_model(head=head, **parts), **settings)
+        shutil.copy(last, folder / f"{name}.pth")
+    result("export", folder / "plain.pth", "--out", folder / "plain.onnx")
+    return [folder / name for name in ("small.pth", "sure.pth", "plain.onnx")]
+
+
+@pytest.fixture(scope="session")
+def joined(strangers, crowd, tmp_path_factory):
+    out = tmp_path_factory.mktemp("joined") / "ensemble.pth"
+    return result("ensemble", *strangers, "--data", crowd / "flat", "--out", out)

@@ -4,6 +4,20 @@ Collections:
   Paper:
     Title: Probabilistic Knowledge Distillation of Face Ensembles
 Models:
+- Name: bea-kd_finished-student
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_finished-student.py
+  Metadata:
+    Training Data: CFP split
+    Trained: true
+  Results: []
+- Name: bea-kd_new-student
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_new-student.py
+  Metadata:
+    Training Data: any faces
+    Trained: false
+  Results: []
 - Name: bea-kd_mbf_8xb128-20e_webface12m
   In Collection: BEA and BEA-KD
   Config: configs/bea_kd/bea-kd_mbf_8xb128-20e_webface12m.py

@@ -27,6 +27,8 @@ from mmhyperface.workflows.aligning import align as align
 from mmhyperface.workflows.auditing import audit as audit
 from mmhyperface.workflows.calibrating import calibrate as calibrate
 from mmhyperface.workflows.comparing import compare as compare
+from mmhyperface.workflows.distilling import distil as distil
+from mmhyperface.workflows.ensembling import ensemble as ensemble
 from mmhyperface.workflows.kappa_fitting import fit_kappa as fit_kappa
 from mmhyperface.workflows.pipeline import run_pipeline as run_pipeline
 from mmhyperface.workflows.quickstart import quickstart as quickstart

@@ -1,6 +1,7 @@
 """Handing a model on: as an ONNX file, or as a checkpoint with nothing but the model."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,21 @@ import torch
 from torch import Tensor, nn
 
 import mmhyperface
-from mmhyperface.errors import InputError, optional
+from mmhyperface.datasets.sources.opening import Data, open_faces
+from mmhyperface.errors import InputError, InputWarning, optional
 from mmhyperface.io.calibration import check_model, rule_of
-from mmhyperface.io.checkpoints import RECORD, read_checkpoint
+from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
+from mmhyperface.io.onnx_graphs import EXPORT_VERSION, merge_outputs
 from mmhyperface.io.onnx_networks import open_session
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.onnx_export import HALF_RANGE, as_onnx
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.workflows.quantising import quantise
 
-FORMAT_VERSION = 1
 _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
 
 
@@ -29,7 +32,7 @@ def _metadata(model: Recognizer) -> dict[str, str]:
     preprocessing = dict(size=[CROP_SIZE] * 2, layout="NCHW", channel_order="rgb")
     fields: dict[str, Any] = dict(
         model.identity(),
-        format_version=FORMAT_VERSION,
+        format_version=EXPORT_VERSION,
         written_by=mmhyperface.__version__,
         preprocessing=dict(preprocessing, mean=HALF_RANGE, std=HALF_RANGE),
         tempering=model.tempering,
@@ -60,23 +63,39 @@ def _differences(model: Recognizer, graph: bytes, images: Tensor) -> dict[str, f
     return worst
 
 
-def export_onnx(model: str | Path, out: str | Path) -> dict[str, Any]:
+def export_onnx(
+    model: str | Path,
+    out: str | Path,
+    single_output: bool = False,
+    int8: bool = False,
+    data: Data | None = None,
+) -> dict[str, Any]:
     """Write an ONNX file that equals ``embed --no-flip``, after checking that it does.
 
     Its input ``data`` is arcface_torch's: ``(batch, 3, 112, 112)`` RGB, as ``(x − 127.5) / 127.5``.
     Its outputs are unit ``mu`` and, from a model that has one, tempered ``kappa``.
 
+    Args:
+        model: A checkpoint, an ``.onnx`` or a saved ensemble.
+        out: The file to write.
+        single_output: Give only ``embedding``, which is ``kappa · mu``, as insightface needs.
+        int8: Quantise it, so that it equals the model only nearly.
+        data: For ``int8``, faces to calibrate on and to measure on. With labels, the EER is too.
+
     Returns:
-        ``out``, the ``metadata``, and the largest ``differences`` from PyTorch.
+        ``out``, the ``metadata``, and the float graph's largest ``differences`` from PyTorch.
+        With ``int8``, also what that changed, under that name.
     """
     check_target(out, model)
+    if int8 != (data is not None):
+        raise InputError("--int8 calibrates on the faces of --data. Give both, or neither.")
+    faces = None if data is None else open_faces(data)
     onnx, network = optional("onnx", "Exporting", "onnx onnxruntime"), load_recognizer(model)
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
     try:
         graph = as_onnx(network)
-        onnx.helper.set_model_props(graph, metadata := _metadata(network))
-        differences = _differences(network, data := graph.SerializeToString(), images)
+        differences = _differences(network, graph.SerializeToString(), images)
     except InputError:
         raise
     except Exception as error:  # The errors of torch, onnx and onnxruntime share no base class.
@@ -86,9 +105,20 @@ def export_onnx(model: str | Path, out: str | Path) -> dict[str, Any]:
             f"The ONNX graph of {model} differs from PyTorch by {differences}, so {out} was not "
             "written. Use a backbone that does not branch on its input's values or batch size."
         )
-    write_bytes(out, data)
-    outputs = [output.name for output in graph.graph.output]
-    return dict(out=str(out), outputs=outputs, metadata=metadata, differences=differences)
+    done: dict[str, Any] = dict(out=str(out), differences=differences)
+    merged = single_output and network.has_kappa
+    metadata = dict(_metadata(network), length="kappa" if merged else "one")
+    if faces is not None:
+        graph, done["int8"] = quantise(graph, faces)
+        metadata["weights"] = digest_weights({}, [metadata["weights"], faces.source_digest()])
+        if metadata.pop("thresholds", None):
+            message = f"The thresholds are the float model's, and were left out. Calibrate {out}."
+            warnings.warn(message, InputWarning, stacklevel=1)
+    if merged:
+        merge_outputs(graph.graph)
+    onnx.helper.set_model_props(graph, metadata)
+    write_bytes(out, graph.SerializeToString())
+    return dict(done, outputs=[output.name for output in graph.graph.output], metadata=metadata)
 
 
 def publish(model: str | Path, out: str | Path) -> dict[str, Any]:

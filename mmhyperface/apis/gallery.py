@@ -14,13 +14,18 @@ from filelock import FileLock
 
 from mmhyperface.apis.inferencer import FaceInferencer
 from mmhyperface.datasets.sources.photos import person_name
+from mmhyperface.engine.kappa.targets import USUAL_COSINE
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.search import rank, search_exactly, unknown_threshold
-from mmhyperface.io.calibration import check_model
+from mmhyperface.io.calibration import check_model, check_space
+from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.gallery import GalleryFile
+from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.structures.results import Face, Match
+from mmhyperface.structures.tempering import raw_of
 
 _LONGEST_NAME = 200
+_OTHER_MODEL = "Use its model, or enrol into a new gallery."
 
 
 def _valid(person: Any) -> str:
@@ -63,7 +68,9 @@ class Gallery:
             return GalleryFile(
                 dict(inferencer.identity, **scoring, flip=inferencer.flip, revision="")
             )
-        file, remedy = GalleryFile.read(self.path), "Use its model, or enrol into a new gallery."
+        file, remedy = GalleryFile.read(self.path), _OTHER_MODEL
+        if file.header["space_id"] == inferencer.identity["space_id"]:
+            remedy = "Use its model, or 'mmhyperface gallery move'."
         check_model(file.header, inferencer.identity, self.path, remedy)
         if file.header["flip"] != inferencer.flip:
             raise InputError(
@@ -154,6 +161,67 @@ class Gallery:
             added += self._add("", person, image, length * row)["status"] == "enrolled"
         return added
 
+    def enrol_file(self, embeddings: str | Path) -> int:
+        """Enrol an ``.npz`` from any model of this space; return how many of its rows are new.
+
+        It has ``names``, each a person or a path in a person's folder, and ``mu`` of any length.
+        Without ``kappa_raw`` or tempered ``kappa``, each counts as a good face.
+        """
+        stored, header = read_embeddings(embeddings), self._file.header
+        if stored.dim != header["dim"]:
+            raise InputError(
+                f"{embeddings} has {stored.dim} dimensions and the model {header['dim']}. Use a "
+                "model in the space of the one that made them: see 'mmhyperface distil --space'."
+            )
+        if "space_id" in stored:
+            check_space(str(stored.get("space_id")), header, embeddings, "Embed the photos again.")
+        else:
+            message = f"{embeddings} does not name its space, and is taken to be in the model's."
+            warnings.warn(message, InputWarning, stacklevel=1)
+        if "kappa_raw" in stored:
+            kappa = stored.numbers("kappa_raw")
+        elif "kappa" in stored:
+            kappa = raw_of(stored.numbers("kappa"), header["tempering"])
+        else:
+            kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
+        mu = np.concatenate(list(stored.vectors("mu")))
+        return self.enrol_embeddings(
+            stored.people(), mu / np.linalg.norm(mu, axis=1)[:, None], kappa
+        )
+
+    def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
+        """Copy the saved templates for another model of their space. It has no threshold yet."""
+        if Path(path).expanduser().exists():
+            raise InputError(f"{path} exists already. Name a new file.")
+        other, file = Gallery(path, inferencer), GalleryFile.read(self.path)
+        check_space(file.header["space_id"], inferencer.identity, self.path, _OTHER_MODEL)
+        file.header = other._file.header
+        file.keep_strangers(np.zeros(len(file.strangers["mu"]), dtype=bool))
+        other._file = file
+        return other
+
+    def errors(self, photos: Any, landmarks: Any = None) -> dict[str, Any]:
+        """Search for enrolled people by photos in their folders, which are not enrolled ones.
+
+        Returns:
+            How many ``probes`` there were; the share whose best match is someone else, as
+            ``rank1_error``; and the share who are not ``"known"`` as themselves, as ``fnir``.
+        """
+        probes = [
+            face
+            for face in self._model(photos, landmarks=landmarks)
+            if person_name(face["person"] or "") in self._file
+            and not (face["error"] or self._file.owner(face["digest"]))
+        ]
+        if not probes:
+            return dict(probes=0, rank1_error=None, fnir=None)
+        found = self.match([face["mu"] for face in probes], [face["kappa"] for face in probes], 1)
+        pairs = list(zip(probes, found, strict=True))
+        right = np.array([best[0]["person"] == person_name(face["person"]) for face, best in pairs])
+        known = np.array([self._decide(*pair)[0] == "known" for pair in pairs])
+        rank1_error, fnir = (1 - float(share.mean()) for share in (right, right & known))
+        return dict(probes=len(probes), rank1_error=rank1_error, fnir=fnir)
+
     def remove(self, person: str) -> None:
         """Forget a person. Saving then leaves none of their vectors in the file."""
         if not self._change("remove", person_name(person)):
@@ -195,6 +263,11 @@ class Gallery:
         self._change("set_strangers", fpir, people, list(usable), *vectors)
         left_out = len(faces) - len(usable)
         return dict(threshold=self.threshold, fpir=fpir, strangers=len(usable), left_out=left_out)
+
+    @property
+    def fpir(self) -> float | None:
+        """The one that it was calibrated for."""
+        return self._file.header.get("fpir")
 
     @property
     def _device(self) -> Any:

@@ -16,6 +16,7 @@ from mmhyperface.engine.caching import fill_cache
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.preparation import unwrap
+from mmhyperface.engine.teaching import join_teachers
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_json
 from mmhyperface.models import load_recognizer
@@ -101,6 +102,7 @@ def cache_teachers(
     with jobs.process_group():
         runner = jobs.build_trainer(cfg)
         model, loader = unwrap(runner.model), runner.train_dataloader
+        join_teachers(runner, model)
         for hook in runner.hooks:
             if isinstance(hook, EnsembleHook):
                 hook.before_train(runner)

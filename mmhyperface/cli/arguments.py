@@ -14,12 +14,16 @@ DETECTOR = "find faces: 'yunet', which is fetched once, or its file or folder"
 
 
 def add_command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], Result], example: str
+    commands: Any,
+    name: str,
+    run: Callable[[argparse.Namespace], Result],
+    example: str,
+    *aliases: str,
 ) -> argparse.ArgumentParser:
     """Add a subcommand that is described by the docstring of ``run``."""
     formatter = argparse.RawDescriptionHelpFormatter
     parser = commands.add_parser(
-        name, help=run.__doc__, description=run.__doc__, formatter_class=formatter
+        name, aliases=aliases, help=run.__doc__, description=run.__doc__, formatter_class=formatter
     )
     parser.epilog = f"example:\n  {parser.prog} {example}"
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -109,8 +113,10 @@ def add_skip_damaged(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_data(parser: argparse.ArgumentParser, name: str = "data", skip: bool = True) -> None:
-    parser.add_argument(name, help="a folder of images, a list file, a .rec or a .bin")
+def add_data(
+    parser: argparse.ArgumentParser, name: str = "data", skip: bool = True, **options: Any
+) -> None:
+    parser.add_argument(name, help="a folder of images, a list file, a .rec or a .bin", **options)
     parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
     parser.add_argument(
         "--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines"

@@ -15,6 +15,7 @@ from mmhyperface.cli.arguments import (
     open_data,
     positive,
 )
+from mmhyperface.visualization.model_tables import quantisation_text
 from mmhyperface.visualization.score_tables import calibration_text
 
 PHOTOS = "images, or folders, lists or packs of them"
@@ -76,8 +77,12 @@ def add_commands(commands: Any) -> None:
     add_output(parser, "the folder for audit.csv and audit.png")
 
     parser = add_command(commands, "export", export, "calibrated.pth --out model.onnx")
-    parser.add_argument("model", help="a checkpoint")
+    parser.add_argument("model", help="a checkpoint, an .onnx or a saved ensemble")
     add_output(parser, "the .onnx file to write")
+    add = parser.add_argument
+    add("--single-output", action="store_true", help="give κ·μ alone, as insightface needs")
+    add("--int8", action="store_true", help="quantise to 8 bits, calibrating on --data")
+    add_data(parser, "--data", skip=False)
 
     parser = add_command(commands, "publish", publish, "epoch_20.pth --out model.pth")
     parser.add_argument("model", help="a checkpoint")
@@ -132,8 +137,11 @@ def audit(args: argparse.Namespace) -> Result:
 
 
 def export(args: argparse.Namespace) -> Result:
-    """Write a model as ONNX, with the outputs mu and kappa."""
-    done = apis.export_onnx(args.model, args.out)
+    """Write a model as ONNX, with the outputs mu and kappa, or with their product."""
+    faces = open_data(args) if args.data else None
+    done = apis.export_onnx(args.model, args.out, args.single_output, args.int8, faces)
+    if args.int8:
+        return done, f"Wrote {args.out}.\n{quantisation_text(done['int8'])}"
     differences = ", ".join(f"{name} by {value:.1e}" for name, value in done["differences"].items())
     return done, f"Wrote {args.out}. It differs from PyTorch in {differences} at most."
 

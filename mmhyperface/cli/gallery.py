@@ -38,7 +38,7 @@ def add_commands(commands: Any) -> None:
         add("--top", type=positive, default=5, help="how many matches (default: 5)")
         add("--candidates", type=positive, default=100, help="to take from an index (default: 100)")
 
-    add = action("enrol", enrol, "a.jpg b.jpg --person Ada", PHOTOS)
+    add = action("enrol", enrol, "a.jpg b.jpg --person Ada", f"{PHOTOS}; or .npz embeddings")
     add("--person", help="whom they show (default: each one's folder or label)")
 
     add = action("calibrate", calibrate, "strangers --fpir 0.01", "people who are not enrolled")
@@ -54,6 +54,12 @@ def add_commands(commands: Any) -> None:
     add("--nprobe", type=positive, default=32, help="inverted lists to visit (default: 32)")
     add_ranking(add)
 
+    example = "new_photos --from old.pth --out new.gallery"
+    add = action("move", move, example, "strangers, and new photos in enrolled people's folders")
+    add("--out", required=True, help="the gallery to write for the model, which shares its space")
+    add("--from", dest="old", metavar="MODEL", help="the model so far, to compare the errors")
+    add("--fpir", type=float, help="default: the gallery's, or 0.01")
+
     action("remove", remove, "Ada")("people", nargs="+", help="their names")
     action("list", list_people, "")
 
@@ -65,8 +71,15 @@ def _open(args: argparse.Namespace, new: bool = False) -> Any:
 
 
 def enrol(args: argparse.Namespace) -> Result:
-    """Add photos to people's templates, starting the gallery if there is none."""
+    """Add photos or embeddings to people's templates, starting the gallery if there is none."""
     gallery = _open(args, new=True)
+    if any(name.lower().endswith(".npz") for name in args.photos):
+        if args.person:
+            raise InputError("The names in an .npz say whom its rows show. Leave out --person.")
+        added = sum(map(gallery.enrol_file, args.photos))
+        gallery.save()
+        text = f"{args.gallery} holds {len(gallery):,} people. Embeddings: {added:,} enrolled."
+        return dict(enrolled=added, people=len(gallery)), text
     photos = gallery.enrol(args.photos, args.person, args.landmarks)
     counts = Counter(photo["status"] for photo in photos)
     reasons = [photo["reason"] for photo in photos if photo["status"] == "refused"]
@@ -113,6 +126,32 @@ def index(args: argparse.Namespace) -> Result:
     titles = dict(best="the best match", top_k=f"the best {args.top}", known="known people")
     shown = ", ".join(f"{titles[k]} {v:.1%}" for k, v in done["recall"].items() if v is not None)
     return done, f"Wrote {args.out}. Recall: {shown}"
+
+
+def move(args: argparse.Namespace) -> Result:
+    """Copy a gallery for another model of the same space, and renew its threshold."""
+    source = apis.Gallery(args.gallery)
+    galleries = dict(after=source.moved(args.out, open_inferencer(args)))
+    if args.old:
+        old = apis.FaceInferencer(args.old, args.device, not args.no_flip, args.detector)
+        galleries = dict(before=apis.Gallery(args.gallery, old), **galleries)
+    fpir, done = args.fpir or source.fpir or 0.01, {}
+    for when, gallery in galleries.items():
+        done[when] = gallery.calibrate(args.photos, fpir, args.landmarks)
+        done[when].update(gallery.errors(args.photos, args.landmarks))
+    galleries["after"].save()
+    lines = [f"Wrote {args.out}, with {len(source):,} people. At an FPIR of {fpir:g}:"]
+    errors = (
+        "; of {probes:,} probes, {fnir:.1%} are missed and {rank1_error:.1%} rank another first"
+    )
+    for when, found in done.items():
+        text = (
+            "{0}: the threshold is {threshold:.4g}" if found["threshold"] else "{0}: no threshold"
+        )
+        lines.append((text + errors * bool(found["probes"])).format(when, **found))
+    if not (args.old and done["after"]["probes"]):
+        lines.append("To see the change in error, give --from and new photos of enrolled people.")
+    return dict(done, out=args.out, people=len(source)), "\n".join(lines)
 
 
 def remove(args: argparse.Namespace) -> Result:

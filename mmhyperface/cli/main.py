@@ -17,7 +17,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import mmhyperface
-from mmhyperface.cli import data, deploy, gallery, insight, models, runs, scores
+from mmhyperface.cli import data, deploy, ensembles, gallery, insight, models, runs, scores
 from mmhyperface.cli.launching import end_with, launch
 from mmhyperface.errors import InputError, InputWarning, lack_of_room
 from mmhyperface.io.limits import MOST_PIXELS
@@ -34,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mmhyperface", description=mmhyperface.__doc__)
     parser.add_argument("--version", action="version", version=mmhyperface.__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (runs, models, data, scores, insight, deploy, gallery):
+    for group in (runs, models, ensembles, data, scores, insight, deploy, gallery):
         group.add_commands(commands)
     return parser
 

@@ -32,8 +32,9 @@ def mend_retrieval_metrics() -> None:
 
 
 def is_about_the_run(record: logging.LogRecord) -> bool:
-    """Filter out MMEngine's warnings that its own checkpoint hook uses its deprecated classes."""
-    return not str(record.msg).startswith(('"FileClient" will be', '"HardDiskBackend" is the'))
+    """Filter out MMEngine's warnings of its own deprecated classes, and of each frozen weight."""
+    noise = '"FileClient" will be', '"HardDiskBackend" is the', "since its requires_grad=False"
+    return not any(words in str(record.msg) for words in noise)
 
 
 def fix_upstream() -> None:

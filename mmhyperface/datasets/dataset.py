@@ -159,8 +159,9 @@ class FaceDataset(Dataset):
         if self.skip_damaged:
             samples["skipped"] = -1 if index == asked else asked
         if self.cache is not None:
-            view = view % (1 << 32) % self.cache.views
-            samples["teacher_mu"], kappa = self.cache.read(view, index)
+            stored = view % (1 << 32) % self.cache.views
+            view = view if self.cache.clean else stored
+            samples["teacher_mu"], kappa = self.cache.read(stored, index)
             samples["teacher_kappa"] = np.float32(kappa)
         if self.transforms:
             np.random.seed([index, *divmod(view, 1 << 32)])

@@ -10,6 +10,8 @@ from torch.utils.data import Sampler
 from mmhyperface.errors import InputError
 from mmhyperface.registry import DATA_SAMPLERS
 
+_WORST_SHARE = 0.03
+
 
 @DATA_SAMPLERS.register_module()
 class FaceSampler(Sampler):
@@ -54,9 +56,57 @@ class FaceSampler(Sampler):
             number, place = divmod(position, self.size)
             if number != shuffled:
                 shuffled = number
-                order = np.arange(self.size, dtype=np.int32)
-                np.random.default_rng([self.seed, number]).shuffle(order)
-            yield int(order[place]), (self.seed << 32) + number
+                order = self._pass(rng := np.random.default_rng([self.seed, number]))
+                rng.shuffle(order)
+            yield int(order[place]), self._view(number, position)
+
+    def _pass(self, rng: np.random.Generator) -> np.ndarray:
+        """The images of one pass."""
+        return np.arange(self.size, dtype=np.int32)
+
+    def _view(self, number: int, position: int) -> int:
+        return (self.seed << 32) + number
+
+
+@DATA_SAMPLERS.register_module()
+class UnsureSampler(FaceSampler):
+    """Deal a face the more often, the lower its κ is in a distiller's cache.
+
+    Errors are made on such faces, and most sets have few of them.
+
+    Args:
+        dataset: Passed by the Runner.
+        power: A face's chance goes by ``κ^−power``. With 0, all have the same.
+        leave_out: A file with the indices of images that are never dealt, one a line.
+        epoch_size: As for ``FaceSampler``.
+        seed: Passed by the Runner.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        power: float = 2.0,
+        leave_out: str | None = None,
+        epoch_size: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(dataset, epoch_size, seed)
+        self.dataset, self.power, self.leave_out = dataset, power, leave_out
+
+    def _pass(self, rng: np.random.Generator) -> np.ndarray:
+        if (cache := getattr(self.dataset, "cache", None)) is None:
+            raise InputError("UnsureSampler reads κ from the teacher cache. Set model.cache.")
+        chances = cache.rows(np.arange(self.size), "kappa").astype(float).clip(min=1) ** -self.power
+        # The very worst are often no faces at all.
+        chances = chances.clip(max=np.quantile(chances, 1 - _WORST_SHARE))
+        if self.leave_out:
+            chances[np.loadtxt(self.leave_out, np.int64)] = 0
+        ends = np.cumsum(chances)
+        return np.searchsorted(ends, (np.arange(self.size) + rng.random()) * ends[-1] / self.size)
+
+    def _view(self, number: int, position: int) -> int:
+        """A face can come several times in a pass, and should look new each time."""
+        return (self.seed << 32) + position % (1 << 32)
 
 
 @DATA_SAMPLERS.register_module()

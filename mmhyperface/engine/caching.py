@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.dist import barrier, broadcast_object_list, get_dist_info, is_main_process
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 from torch.utils.data import DataLoader
 
 from mmhyperface.datasets.dataset import FaceDataset, collate_faces
+from mmhyperface.engine.judging import found_people
 from mmhyperface.errors import InputError
+from mmhyperface.evaluation.stats.centers import group_sums
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.distiller import Distiller
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import progress_bar, tracked
 
 _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
+CLUSTERED_AT_ONCE = 1 << 14
 
 
 class OutdatedCacheError(InputError):
@@ -79,7 +82,10 @@ def fill_cache(model: Distiller, loader: DataLoader) -> int:
             "A teacher cache must replay each image's views, which only a FaceDataset without "
             "PackInputs can. Use one, or remove model.cache."
         )
+    dataset = dataset.clean() if cache.clean else dataset
     origin = _origin(model, dataset)
+    if cache.clean:
+        origin["augmentation"] = "clean"
     if cache.manifest is None:
         barrier()  # Everyone has seen that there is none.
         cache.start(len(dataset), is_main_process(), **origin)
@@ -89,13 +95,17 @@ def fill_cache(model: Distiller, loader: DataLoader) -> int:
     broadcast_object_list(shared)
     rank, world_size = get_dist_info()
     if shards := shared[0][rank::world_size]:
-        _write_shards(model, cache, loader, shards)
+        _write_shards(model, cache, dataset, loader, shards)
     barrier()
     return len(shared[0])
 
 
 def _write_shards(
-    model: Distiller, cache: TeacherCache, loader: DataLoader, shards: list[tuple[int, range]]
+    model: Distiller,
+    cache: TeacherCache,
+    dataset: FaceDataset,
+    loader: DataLoader,
+    shards: list[tuple[int, range]],
 ) -> None:
     size = loader.batch_size or 128
     keys: Any = (
@@ -104,12 +114,46 @@ def _write_shards(
         for start in range(0, len(images), size)
     )
     options: Any = dict(num_workers=loader.num_workers, collate_fn=collate_faces)
-    batches = iter(DataLoader(loader.dataset, batch_sampler=keys, **options))
+    batches = iter(DataLoader(dataset, batch_sampler=keys, **options))
     with progress_bar("Caching the teachers", sum(len(images) for _, images in shards)) as bar:
         for view, images in shards:
             parts = []
             for _ in range(0, len(images), size):
-                parts.append(model.target(next(batches)["inputs"].to(model.device), {}))
+                parts.append(model.stored_target(next(batches)["inputs"].to(model.device)))
                 bar.update(len(parts[-1][0]))
             mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
             cache.write(view, images.start, mu, kappa)
+
+
+def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
+    mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
+    _, rows, labels = found_people(mu)
+    person = torch.from_numpy(labels).unique(return_inverse=True)[1]
+    centers = normalize(group_sums(mu[rows] * kappa[rows, None], person)[0])
+    mu[rows] = mu[rows].lerp(centers[person], cache.pull)
+    return normalize(mu).numpy()
+
+
+def pulled(cache: TeacherCache) -> TeacherCache:
+    """Return the cache to train from: a whole one or, with a ``pull``, one that is made from it.
+
+    People are looked for among neighbouring images, so that the work grows in step with the set.
+    """
+    if not cache.pull:
+        return cache
+    other = TeacherCache(cache.path / f"pull_{cache.pull:g}", clean=True)
+    other.manifest, size = cache.manifest, cache.manifest["shard_size"]
+    other.check_space()
+    step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
+    shared = [sorted({images.start // step * step for _, images in other.missing()})]
+    broadcast_object_list(shared)
+    rank, world_size = get_dist_info()
+    for start in tracked(shared[0][rank::world_size], "Finding people", "run"):
+        indices = np.arange(start, min(start + step, count))
+        runs = np.array_split(indices, -(-len(indices) // CLUSTERED_AT_ONCE))
+        mu = np.concatenate([_towards_centers(cache, run) for run in runs])
+        for first in range(0, len(indices), size):
+            own = slice(first, first + size)
+            other.write(0, start + first, mu[own], cache.rows(indices[own], "kappa"))
+    barrier()
+    return other

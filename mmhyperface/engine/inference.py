@@ -1,6 +1,7 @@
 """Running a finished model over a set of faces, with no Runner."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import timeit
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class _Decoded(Dataset):
 def usual_batch_size() -> int:
     # On a CPU, larger batches leave the cache and spend a third of their time on page faults.
     return 12 if on_cpu() else 192
+
+
+def faces_a_second(function: Callable[[Any], Any], images: Any) -> float:
+    """Time a function of one batch, by the best of a few calls. It must wait for its device."""
+    return len(images) / min(timeit.repeat(lambda: function(images), number=1, repeat=5))
 
 
 def image_batches(

@@ -14,15 +14,19 @@ FORMAT_VERSION = 1
 VIEWS = {True: "with_mirror", False: "without_mirror"}
 
 
+def check_space(space_id: str, model: Mapping[str, Any], source: Any, remedy: str) -> None:
+    if space_id != model["space_id"]:
+        raise InputError(
+            f"{source} belongs to space {space_id} and the model to space "
+            f"{model['space_id']}, whose vectors cannot be compared. {remedy}"
+        )
+
+
 def check_model(
     stored: Mapping[str, Any], model: Mapping[str, Any], source: Any, remedy: str
 ) -> None:
     """Stop unless what is stored comes from the model with this ``space_id`` and ``weights``."""
-    if stored["space_id"] != model["space_id"]:
-        raise InputError(
-            f"{source} belongs to space {stored['space_id']} and the model to space "
-            f"{model['space_id']}, whose vectors cannot be compared. {remedy}"
-        )
+    check_space(stored["space_id"], model, source, remedy)
     if stored["weights"] != model["weights"]:
         raise InputError(
             f"{source} was made with other weights of the same space, whose κ and scores differ. "

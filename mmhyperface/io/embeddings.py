@@ -1,5 +1,6 @@
 """Stored embeddings: a NumPy ``.npz`` that opens without pickle."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,13 @@ class Embeddings:
         """Return an array as it is, or ``None``."""
         array = self._arrays.get(key)
         return array.load() if isinstance(array, StoredArray) else array
+
+    def people(self) -> list[str]:
+        """Return each name's first folder, below those that all share; or else the name."""
+        paths, depth = [re.split(r"[/\\]", name) for name in self.names], 0
+        while min(map(len, paths)) > depth + 2 and len({path[depth] for path in paths}) == 1:
+            depth += 1
+        return [path[depth] for path in paths]
 
     def _check(self, sound: np.ndarray, start: int, fault: str) -> None:
         if not sound.all():

@@ -7,6 +7,8 @@ from typing import Any
 from mmhyperface.errors import InputError, optional
 from mmhyperface.io.hub import beside, local_file
 
+EXPORT_VERSION = 1
+"""Of the metadata that ``export`` writes."""
 LARGEST_GRAPH = (1 << 31) - 1
 """What protobuf can hold."""
 _WEIGHING = ("Conv", "MatMul", "Gemm", "Einsum", "DynamicQuantize")
@@ -113,3 +115,16 @@ def waists(graph: Any, output: str) -> list[str]:
             found += used
         reach = max([reach, *(last_use[name] for name in used)])
     return found
+
+
+def merge_outputs(graph: Any) -> None:
+    """Replace an export's ``mu`` and ``kappa`` by one ``embedding``, their product."""
+    helper = library("onnx.helper")
+    graph.node.extend(
+        [
+            helper.make_node("Flatten", ["kappa"], ["kappa/column"], "kappa/Flatten"),
+            helper.make_node("Mul", ["mu", "kappa/column"], ["embedding"], "kappa/Mul"),
+        ]
+    )
+    del graph.output[1:]
+    graph.output[0].name = "embedding"

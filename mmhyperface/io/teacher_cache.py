@@ -24,13 +24,20 @@ class TeacherCache:
     """A cache folder, whole or not.
 
     Attributes:
+        clean: Its one view is the image as it is, which stands for every other.
+        pull: How far the targets are to be moved to their people's centres, in a second cache.
         manifest: What the cache was made from, or ``None`` before it is started.
     """
 
-    def __init__(self, path: str | Path, views: int) -> None:
+    def __init__(
+        self, path: str | Path, views: int = 4, clean: bool = False, pull: float = 0.0
+    ) -> None:
         if not isinstance(views, int) or views < 1:
             raise InputError(f"A teacher cache needs 1 view or more, not {views!r}.")
-        self.path, self.views = Path(path).expanduser(), views
+        self.path, self.views, self.clean = Path(path).expanduser(), 1 if clean else views, clean
+        if not 0 <= pull <= clean:
+            raise InputError(f"A cache's pull needs clean=True and lies from 0 to 1, not {pull}.")
+        self.pull = pull
         self.manifest: Any = None
         if (self.path / _MANIFEST).is_file():
             try:
@@ -75,7 +82,10 @@ class TeacherCache:
                     yield view, images
 
     def check_space(self) -> None:
-        needed = self.dtype.itemsize * sum(len(images) for _, images in self.missing())
+        self.check_room(self.manifest["dim"], sum(len(images) for _, images in self.missing()))
+
+    def check_room(self, dim: int, rows: int) -> None:
+        needed = (2 * dim + 4) * rows
         existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
         if needed > (free := shutil.disk_usage(existing).free):
             raise InputError(
@@ -88,6 +98,13 @@ class TeacherCache:
         rows["mu"], rows["kappa"] = mu, kappa
         np.save(buffer := io.BytesIO(), rows)  # To a file, NumPy would not say why a write failed.
         write_bytes(self._shard(view, start)[0], buffer.getvalue())
+
+    def rows(self, indices: np.ndarray, field: str) -> np.ndarray:
+        """Return the first view's ``"mu"`` or ``"kappa"`` of some images, whose indices rise."""
+        size = self.manifest["shard_size"]
+        runs = np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)
+        shards = ((np.load(self._shard(0, int(run[0]))[0], mmap_mode="r"), run) for run in runs)
+        return np.concatenate([shard[field][run % size] for shard, run in shards], dtype="f4")
 
     def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
         """Read one row. No file stays open: a large cache has more than a process may hold."""

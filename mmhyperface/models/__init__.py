@@ -11,7 +11,9 @@ from mmhyperface.models.backbones import (
     resnet12,
 )
 from mmhyperface.models.distiller import BEADistiller
+from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.face_recognizer import FaceRecognizer
+from mmhyperface.models.finished import finished_recognizer
 from mmhyperface.models.heads import MarginHead, PartialFCHead, PooledRvMFHead, RvMFHead
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
@@ -26,6 +28,7 @@ __all__ = [
     "FCNeck",
     "FaceEdgeNeXt",
     "FaceEmbedding",
+    "FaceEnsemble",
     "FaceRecognizer",
     "FaceViT",
     "FlattenNeck",
@@ -44,6 +47,7 @@ __all__ = [
     "TokenNeck",
     "VMFKLLoss",
     "baselines",
+    "finished_recognizer",
     "load_recognizer",
     "margins",
     "resnet12",

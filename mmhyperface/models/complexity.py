@@ -20,6 +20,8 @@ def complexity(model: FaceModel) -> dict[str, Any]:
     only its megabytes are known.
     """
     weights = sum(parameter.numel() for parameter in model.parameters())
+    rotations = (value for name, value in model.named_buffers() if name.endswith("rotation"))
+    weights += sum(rotation.numel() for rotation in rotations)
     graphs = [
         module.graph.numel() for module in model.modules() if isinstance(module, OnnxBackbone)
     ]

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.base import FaceModel
+from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.heads import MarginHead
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import BEATeacher
@@ -25,6 +27,7 @@ class Distiller(FaceModel):
 
     Attributes:
         origin: What identifies the teacher, whether it is in memory or only cached.
+        student_unaligned: It is a finished model that comes from another space.
     """
 
     student: Recognizer
@@ -39,10 +42,14 @@ class Distiller(FaceModel):
     ) -> None:
         super().__init__()
         if cache and (
-            not isinstance(cache, dict) or not {"path"} <= set(cache) <= {"path", "views"}
+            not isinstance(cache, dict)
+            or not {"path"} <= set(cache) <= {"path", "views", "clean", "pull"}
         ):
-            raise InputError(f"cache must be dict(path=FOLDER, views=K), not {cache!r}.")
-        self.cache = TeacherCache(cache["path"], cache.get("views", 4)) if cache else None
+            raise InputError(
+                f"cache must be dict(path=FOLDER, views=K) or dict(path=FOLDER, clean=True), not "
+                f"{cache!r}."
+            )
+        self.cache = TeacherCache(**cache) if cache else None
         self.member_files = [str(member) for member in teacher.get("members") or ()]
         gone = self.member_files and not any(
             Path(f).expanduser().exists() for f in self.member_files
@@ -66,7 +73,11 @@ class Distiller(FaceModel):
             head.freeze()
         elif head is not None:  # Its centres are its own, and would pull μ out of that space.
             self.student.shield_from_classifier()
-        if self.student.dim != self.origin["dim"]:
+        finished = self.student.source is not None
+        self.student_unaligned = finished and self.student.space_id != self.origin["space_id"]
+        if self.student_unaligned:  # This has the right shape, until ``RecognizerHook`` aligns it.
+            self.student.rotate(torch.eye(self.student.dim, self.origin["dim"]), "")
+        elif self.student.dim != self.origin["dim"]:
             self.student.resize_embedding(self.origin["dim"])
         self.student.join_space(self.origin["space_id"], taught=True)
         self.flip_test, self.dim = self.student.flip_test, self.student.dim
@@ -84,6 +95,13 @@ class Distiller(FaceModel):
     def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
         """Return a vector and a number for each image, as a cache keeps them."""
         raise NotImplementedError
+
+    def stored_target(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what the cache keeps of some images."""
+        if not (self.cache and self.cache.clean):
+            return self.target(images, {})
+        mu, kappa = zip(*(self.target(x, {}) for x in (images, images.flip(-1))), strict=True)
+        return vmf.fuse(torch.stack(mu, dim=1), torch.stack(kappa, dim=1), "mean")
 
     def _apply(self, fn: Any, recurse: bool = True) -> "Distiller":
         """Take the teacher along to another device."""
@@ -122,10 +140,14 @@ class BEADistiller(Distiller):
             head, learns from the labels to read the embedding, which only the teachers shape.
         teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
             and the student's κ learns how well it can follow the teacher on each face.
-        loss: Called with the student's μ and κ, then the teacher's; ``VMFKLLoss`` by default.
+        loss: Called with the student's μ and κ, then the teacher's, and the labels if it has
+            ``takes_labels`` and ``num_classes``; ``VMFKLLoss`` by default.
         cache: ``dict(path=FOLDER, views=K)``. The teachers are run once on K views of each
             image, before the first step, and then leave memory. Once the cache is whole, their
-            files may be deleted.
+            files may be deleted. With ``clean=True`` in place of ``views``, every view's target
+            is the image as it is, fused with its mirror, and the student gets ever new views.
+            Then ``pull``, from 0 to 1, moves each target that far to its person's centre. People
+            are found by clustering the targets.
         data_preprocessor: An mmpretrain config's, which the Runner passes; it is the student's.
     """
 
@@ -140,7 +162,11 @@ class BEADistiller(Distiller):
         super().__init__(student, teacher, cache, data_preprocessor)
         if not self.student.has_kappa:
             raise InputError("The student has no κ to learn. Give it an RvMFHead as kappa_head.")
-        self.distill_loss = build_part(loss or dict(type="VMFKLLoss"))
+        self.distill_loss = build_part(loss or dict(type="VMFKLLoss"), dim=self.dim)
+
+    @property
+    def takes_labels(self) -> bool:
+        return getattr(self.distill_loss, "takes_labels", False)
 
     @torch.no_grad()
     def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
@@ -154,8 +180,9 @@ class BEADistiller(Distiller):
         target_mu, target_kappa = self.target(images, samples)
         ran = self.student.run(images, "stock" in samples)
         mu, kappa = self.student.loss_inputs(ran.embedding)
+        labels = [labels_of(samples)] if self.takes_labels else []
         return {
-            "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa),
+            "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa, *labels),
             "distill.cosine": (mu.detach() * target_mu).sum(dim=-1).mean(),
             "kappa": kappa.detach().mean(),
             **self.student.label_losses(ran, samples),

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from mmhyperface.compat.memory import fastest_safe_layout
 from mmhyperface.models.base import at_least_float32, evaluating
 from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.necks import PooledNeck
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map, last_of
 from mmhyperface.models.stock_preprocess import normalisation
@@ -59,9 +60,7 @@ class FaceRecognizer(Recognizer):
         neck = neck or dict(type="FCNeck")
         if head and head.get("num_classes", 0) is None:  # Nobody counted, so it cannot be trained.
             head = None
-        self.parts = copy.deepcopy(
-            dict(backbone=backbone, neck=neck, head=head, kappa_head=kappa_head)
-        )
+        self.parts = copy.deepcopy(dict(backbone=backbone, neck=neck, head=head))
         given = (
             normalisation(data_preprocessor)
             if data_preprocessor and data_preprocessor.get("mean")
@@ -136,6 +135,15 @@ class FaceRecognizer(Recognizer):
             with torch.device("meta"):
                 self.head = MarginHead(len(centers), self.dim, frozen=True)
             self.head.weight = nn.Parameter(centers, requires_grad=False)
+
+    @torch.no_grad()
+    def absorb_rotation(self) -> None:
+        """Move a square rotation into a neck that ends in a linear layer, where it is free."""
+        turn = self.rotation
+        if turn is not None and len(turn) == self.dim and isinstance(self.neck, PooledNeck):
+            self.neck.fc.weight.copy_(turn.T @ self.neck.fc.weight)
+            self.neck.fc.bias.copy_(self.neck.fc.bias @ turn)
+            self.rotation = None
 
     def rotate(self, rotation: Tensor, space_id: str) -> None:
         super().rotate(rotation, space_id)

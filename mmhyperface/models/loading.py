@@ -6,7 +6,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import find_record, not_ours
 from mmhyperface.models.families import Family, Weights, all_families
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import build_recognizer, rebuild
+from mmhyperface.models.storage import build_recognizer, rebuild, take_record
 
 
 def find_family(weights: Weights) -> Family:
@@ -34,7 +34,10 @@ def convert_weights(weights: Weights) -> Recognizer:
             f"{weights.path} looks like {family.title}'s, but has no {error}. If its network was "
             "changed, export it to ONNX and give that."
         ) from None
-    return rebuild(parts, state, weights.path, weights.classifier)
+    model = rebuild(parts, state, weights.path, weights.classifier)
+    if weights.record:
+        take_record(model, weights.record)
+    return model
 
 
 def load_recognizer(path: str | Path, classifier: bool = False) -> Recognizer:

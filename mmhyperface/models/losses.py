@@ -64,6 +64,26 @@ class NaturalParameterLoss(nn.Module):
         return self.loss_weight * error.square().sum(dim=-1).mean()
 
 
+@MODELS.register_module()
+class DirectionLoss(nn.Module):
+    """``1 − cosine`` for μ, which is half the squared distance; and ``VMFKLLoss`` for κ alone.
+
+    In ``VMFKLLoss`` a face pulls on μ by its κ, so the poor faces, on which errors are made,
+    teach the least. Here all pull alike.
+
+    Args:
+        kappa_weight: Multiplies κ's loss.
+    """
+
+    def __init__(self, kappa_weight: float = 1.0) -> None:
+        super().__init__()
+        self.kappa_loss = VMFKLLoss(kappa_weight)
+
+    def forward(self, mu: Tensor, kappa: Tensor, target_mu: Tensor, target_kappa: Tensor) -> Tensor:
+        miss = 1 - (mu * target_mu).sum(dim=-1).mean()
+        return miss + self.kappa_loss(mu.detach(), kappa, target_mu, target_kappa)
+
+
 def likeliest_kappa(mean_cosine: float, dim: int) -> float:
     """Solve ``A(κ) = mean_cosine``, the maximum-likelihood κ, within [1, 1e5]."""
 

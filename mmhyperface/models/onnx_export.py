@@ -12,10 +12,18 @@ from torch import Tensor, nn
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.io.onnx_graphs import inputs_of, library, parse
 from mmhyperface.models.backbones.onnx import OnnxBackbone
-from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.ensemble import FaceEnsemble
+from mmhyperface.models.recognizer import Pass, Recognizer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 HALF_RANGE = 127.5
 _OPSET = 17
+Ending = Callable[[Pass], tuple[Tensor, ...]]
+"""Picks a graph's outputs."""
+
+
+def _example() -> Tensor:
+    return torch.zeros(2, 3, CROP_SIZE, CROP_SIZE)
 
 
 class _Traced(nn.Module):
@@ -52,13 +60,39 @@ def _trace(
     return parse(buffer.getvalue(), "the traced graph")
 
 
-def _ending(model: Recognizer, embedding: Any) -> tuple[Tensor, ...]:
-    return (embedding.mu, model.temper(embedding.kappa)) if model.has_kappa else (embedding.mu,)
+def _joined(parts: Sequence[Any], batch: int | None) -> Any:
+    """Make one graph of several, in which each reads the input or what earlier ones give."""
+    onnx, convert = library("onnx"), library("onnx.version_converter").convert_version
+    usual = (o.version for part in parts for o in part.opset_import if o.domain in ("", "ai.onnx"))
+    version = max(usual)
+    converted = [convert(part, version) for part in parts]
+    graph = onnx.helper.make_graph(
+        [node for part in converted for node in part.graph.node],
+        "recognizer",
+        converted[0].graph.input,
+        converted[-1].graph.output,
+        [tensor for part in converted for tensor in part.graph.initializer],
+    )
+    for entry in (*graph.input, *graph.output) if batch else ():
+        entry.type.tensor_type.shape.dim[0].dim_value = batch
+    return onnx.helper.make_model(
+        graph,
+        opset_imports={o.domain: o for part in converted for o in part.opset_import}.values(),
+        functions={(f.domain, f.name): f for part in parts for f in part.functions}.values(),
+        ir_version=max(part.ir_version for part in converted),
+    )
 
 
-def _spliced(model: Any, example: Tensor, outputs: list[str]) -> Any:
+def _inside(part: Any, prefix: str) -> Any:
+    """Rename all of a graph but its inputs and outputs."""
+    return library("onnx").compose.add_prefix(
+        part, prefix, rename_inputs=False, rename_outputs=False
+    )
+
+
+def _spliced(model: Any, ending: Ending, outputs: Sequence[str]) -> Any:
     """Put our own parts before and after an ONNX backbone's graph."""
-    onnx, network = library("onnx"), model.backbone.network(model.preprocess.size)
+    network = model.backbone.network(model.preprocess.size)
     names, kind = (
         [*model.backbone.taps, network.output],
         torch.from_numpy(np.zeros(0, network.dtype)),
@@ -70,46 +104,56 @@ def _spliced(model: Any, example: Tensor, outputs: list[str]) -> Any:
         return (x if kind.is_floating_point() else x.round()).to(kind.dtype)
 
     def after(*tensors: Tensor) -> tuple[Tensor, ...]:
-        return _ending(model, model.run_from(model.backbone.tidy(*tensors)).embedding)
+        return ending(model.run_from(model.backbone.tidy(*tensors)))
 
-    inner = onnx.compose.add_prefix(network.model, "backbone/")
+    inner = library("onnx").compose.add_prefix(network.model, "backbone/")
     given = network(np.ones((2, 3, *network.size)), names)
     tensors = {f"backbone/{n}": torch.from_numpy(x) for n, x in zip(names, given, strict=True)}
-    front = _trace(model, before, dict(data=example), [inputs_of(inner.graph)[0].name])
-    front = onnx.compose.add_prefix(front, "front/", rename_inputs=False, rename_outputs=False)
-    back = _trace(model, after, tensors, outputs)
+    front = _trace(model, before, dict(data=_example()), [inputs_of(inner.graph)[0].name])
     del inner.graph.output[len(network.outputs) :]  # Taps have no type, which a converter needs.
-    version = max(_OPSET, *(o.version for o in inner.opset_import if o.domain in ("", "ai.onnx")))
-    convert = library("onnx.version_converter").convert_version
-    parts = [convert(part, version) for part in (front, inner, back)]
-    graph = onnx.helper.make_graph(
-        [node for part in parts for node in part.graph.node],
-        "recognizer",
-        parts[0].graph.input,
-        parts[2].graph.output,
-        [tensor for part in parts for tensor in part.graph.initializer],
-    )
-    for entry in (*graph.input, *graph.output) if network.batch else ():
-        entry.type.tensor_type.shape.dim[0].dim_value = network.batch
-    return onnx.helper.make_model(
-        graph,
-        opset_imports=parts[1].opset_import,
-        functions=inner.functions,
-        ir_version=max(part.ir_version for part in parts),
-    )
+    back = _trace(model, after, tensors, outputs)
+    return _joined([_inside(front, "front/"), inner, back], network.batch)
+
+
+def _fused(model: FaceEnsemble, ending: Ending, outputs: Sequence[str]) -> Any:
+    """Put the members' graphs side by side, and their fusion behind them."""
+    parts, tensors, add_prefix = [], dict[str, Tensor](), library("onnx").compose.add_prefix
+
+    def everything(ran: Pass) -> tuple[Tensor, ...]:
+        return ran.features.clone(), *ran.embedding
+
+    def after(*given: Tensor) -> tuple[Tensor, ...]:
+        members = [FaceEmbedding(*given[n + 1 : n + 4]) for n in range(0, len(given), 4)]
+        return ending(model.run_from(given[0], members))
+
+    for number, member in enumerate(model.members):
+        part = _graph(member, everything, ["features", *FaceEmbedding._fields])
+        parts.append(part := add_prefix(part, f"member{number}/", rename_inputs=False))
+        with torch.no_grad():
+            examples = everything(member.run(_example()))
+        tensors.update(zip((output.name for output in part.graph.output), examples, strict=True))
+    batch = max(part.graph.input[0].type.tensor_type.shape.dim[0].dim_value for part in parts)
+    return _joined([*parts, _trace(model, after, tensors, outputs)], batch)
+
+
+def _graph(model: Recognizer, ending: Ending, outputs: Sequence[str]) -> Any:
+    def whole(images: Tensor) -> tuple[Tensor, ...]:
+        return ending(model.run(images * HALF_RANGE + HALF_RANGE))
+
+    if isinstance(model, FaceEnsemble):
+        return _fused(model, ending, outputs)
+    if isinstance(getattr(model, "backbone", None), OnnxBackbone):
+        return _spliced(model, ending, outputs)
+    return _trace(model, whole, dict(data=_example()), outputs)
 
 
 def as_onnx(model: Recognizer) -> Any:
     """Return a graph from ``data`` to ``mu`` and, if the model has one, ``kappa``."""
-    outputs = ["mu", "kappa"][: 1 + model.has_kappa]
-    example = torch.zeros(2, 3, CROP_SIZE, CROP_SIZE)
 
-    def whole(images: Tensor) -> tuple[Tensor, ...]:
-        return _ending(model, model.embed_once(images * HALF_RANGE + HALF_RANGE))
+    def ending(ran: Pass) -> tuple[Tensor, ...]:
+        mu, kappa, _ = ran.embedding
+        return (mu, model.temper(kappa)) if model.has_kappa else (mu,)
 
-    if isinstance(getattr(model, "backbone", None), OnnxBackbone):
-        graph = _spliced(model, example, outputs)
-    else:
-        graph = _trace(model, whole, dict(data=example), outputs)
+    graph = _graph(model, ending, ["mu", "kappa"][: 1 + model.has_kappa])
     graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value = model.dim
     return graph

@@ -1,5 +1,6 @@
 """What every recogniser has, whoever made its network: μ, class centres, κ and a space."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -70,8 +71,8 @@ class Recognizer(FaceModel):
         mu_parts: The children that make μ.
         classifier_path: The module that only training needs, and that holds the class centres.
         dim: The embedding's size.
-        rotation: ``(d, d)``, applied last, if the model was aligned to another.
-        source: The file that it was loaded from, if any.
+        rotation: Applied last, if the model was aligned to another. It may change the size.
+        source: The file that it was loaded from, if any. Its BatchNorm statistics then stay.
     """
 
     parts: dict[str, Any]
@@ -93,9 +94,14 @@ class Recognizer(FaceModel):
         self.register_buffer("rotation", None)
         self._register_state_dict_hook(_note_record)
 
+    def set_kappa_head(self, settings: Part | None) -> None:
+        """Build a new κ head, in place of any that it has."""
+        self.parts["kappa_head"] = copy.deepcopy(settings)
+        self.kappa_head = settings and build_part(settings, in_shape=self.feature_shape)
+
     def _add_kappa_head(self, kappa_head: Part | None) -> None:
         """Finish building, and freeze all that is not to be trained."""
-        self.kappa_head = kappa_head and build_part(kappa_head, in_shape=self.feature_shape)
+        self.set_kappa_head(kappa_head)
         if self.is_gaussian and self.kappa_head.log_kappa.out_features != self.dim:
             raise InputError(f"Set the PFEGHead's out_channels to the embedding's {self.dim}.")
         for part in () if self.trains_mu else self._network():
@@ -122,7 +128,7 @@ class Recognizer(FaceModel):
 
     def train(self, mode: bool = True) -> "Recognizer":
         super().train(mode)
-        for part in () if self.trains_mu else self._network():
+        for part in () if self.trains_mu and not self.source else self._network():
             part.eval()
         return self
 
@@ -171,8 +177,9 @@ class Recognizer(FaceModel):
 
     def make_room(self, state: State, prefix: str = "") -> None:
         """A rotation comes from aligning a finished model, so no config asks for one."""
-        if f"{prefix}rotation" in state and self.rotation is None:
-            self.rotation = torch.eye(self.dim, device=self.preprocess.mean.device)
+        if (stored := state.get(f"{prefix}rotation")) is not None and self.rotation is None:
+            self.rotation = torch.eye(self.dim, stored.shape[-1], device=self.device)
+            self.dim = stored.shape[-1]
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **options: Any) -> None:
         self.make_room(state, prefix)
@@ -183,8 +190,10 @@ class Recognizer(FaceModel):
         raise NotImplementedError
 
     def rotate(self, rotation: Tensor, space_id: str) -> None:
-        """Turn μ and the centres by an orthogonal ``(d, d)``, into another space."""
+        """Turn μ and the centres into another space, by a matrix from ``procrustes``."""
+        rotation = rotation.to(self.device)
         self.rotation = rotation if self.rotation is None else self.rotation @ rotation
+        self.dim = rotation.shape[1]
         self.join_space(space_id)
 
     def resize_embedding(self, dim: int) -> None:
@@ -230,11 +239,10 @@ class Recognizer(FaceModel):
         raise NotImplementedError
 
     def _embedding(self, features: Tensor, raw: Tensor) -> Any:
-        raw = at_least_float32(raw)
+        norm = (raw := at_least_float32(raw)).detach().norm(dim=-1)
         if self.rotation is not None:
             with torch.autocast(raw.device.type, enabled=False):
                 raw = raw @ self.rotation
-        norm = raw.detach().norm(dim=-1)
         spread = None if self.kappa_head is None else self.kappa_head(features, norm)
         kind: Any = GaussianEmbedding if self.is_gaussian else FaceEmbedding
         return kind(normalize(raw, dim=-1), spread, norm)

@@ -91,7 +91,7 @@ class StockRecognizer(Recognizer):
             preprocessor_of(base, data_preprocessor),
         )
         stored = dict(model=network_of(model))
-        self.parts = dict(type="StockRecognizer", base=stored, kappa_head=copy.deepcopy(kappa_head))
+        self.parts = dict(type="StockRecognizer", base=stored)
         self.preprocess = own = StockPreprocess(
             **{**preprocess_of(base, preprocessor), **(preprocess or {})}
         )

@@ -9,11 +9,14 @@ import torch
 from mmhyperface.errors import InputError
 from mmhyperface.io.calibration import checked
 from mmhyperface.io.checkpoints import RECORD, write_checkpoint
+from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.part_configs import check_stored
 from mmhyperface.models.recognizer import Recognizer, State
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.structures.identity import Record
+
+_KINDS = dict(StockRecognizer=StockRecognizer, FaceEnsemble=FaceEnsemble)
 
 
 def describe(model: Recognizer) -> Record:
@@ -46,7 +49,7 @@ def rebuild(
     """Build a model for inference from a file's word, and give it that file's weights."""
     settings = {key: part for key, part in cfg.items() if key not in ("head", "type")}
     check_stored(settings, source)
-    kind: Any = StockRecognizer if cfg.get("type") == "StockRecognizer" else FaceRecognizer
+    kind: Any = _KINDS.get(cfg.get("type", ""), FaceRecognizer)
     # Building draws initial weights, which must not shift the caller's random stream.
     with torch.random.fork_rng(devices=[]):
         model: Recognizer = kind(**settings)

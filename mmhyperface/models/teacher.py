@@ -1,6 +1,8 @@
 """Bayesian ensemble averaging."""
 
+import math
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,10 +10,12 @@ import torch
 from mmengine.dist import broadcast
 from torch import Tensor, nn
 
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.alignment import procrustes
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models.base import FaceModel
+from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.registry import MODELS
@@ -20,20 +24,48 @@ from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.identity import Identity, Origin
 
 
+def _kept(paths: Sequence[str], sizes: Sequence[int], space: str | Path | None) -> int:
+    if space is None:
+        return sizes.index(max(sizes))
+    if Path(space).resolve() not in (files := [Path(path).resolve() for path in paths]):
+        raise InputError(f"The space of {space} cannot be kept. Name one of {', '.join(paths)}.")
+    return files.index(Path(space).resolve())
+
+
+def _checked(weights: Any, count: int) -> Tensor:
+    """Scale the weights to a mean of 1, so that κ keeps its size."""
+    listed = isinstance(weights, list | tuple) and len(weights) == count
+    if not (listed and all(isinstance(w, Real) and 0 < float(w) < math.inf for w in weights)):
+        raise InputError(f"weights must be 'auto' or {count} positive numbers, not {weights!r}.")
+    return torch.tensor(weights, dtype=torch.float32) * count / sum(weights)
+
+
 @MODELS.register_module()
 class BEATeacher(FaceModel):
     """An ensemble fused by the product of its members' densities. Always frozen, in eval mode.
 
     Args:
-        members: Checkpoints, ours or mmpretrain's, or ``.onnx`` files, all in one space.
-            Their architectures and
-            their preprocessing may differ. One without a κ counts as the mean of the others.
+        members: Checkpoints, ours or mmpretrain's, or ``.onnx`` files; or one saved ensemble.
+            Their architectures and their preprocessing may differ. One without a κ counts as the
+            mean of the others.
         reduce: ``"mean"`` gives the BEA statistic, ``‖Σ κᵢ μᵢ‖ / n``. ``"sum"`` gives the
             posterior's κ, which overstates the evidence of members that are correlated.
         flip_test: When tested, fuse each image with its mirror.
-        align: When distilling, rotate members of other spaces into the first one's, by the
+        align: When distilling, rotate members of other spaces and sizes into one, by the
             training images. ``RecognizerHook`` does so before the first step.
+        weights: A number for each member, which multiplies its κ. Or, when distilling,
+            ``"auto"``: ``RecognizerHook`` then does all that ``mmhyperface ensemble`` does.
+        val: With ``"auto"``, labelled faces to fit the weights on.
+        space: The member whose space is kept; by default, the first of the largest size.
+
+    Attributes:
+        paths: The members' files or, of a saved ensemble, their names.
+        kept: The number of the member whose space is kept.
+        unaligned: The numbers of those that have yet to be rotated.
+        unfitted: Whether the weights have yet to be found.
     """
+
+    weights: Tensor
 
     def __init__(
         self,
@@ -41,6 +73,9 @@ class BEATeacher(FaceModel):
         reduce: str = "mean",
         flip_test: bool = True,
         align: bool = False,
+        weights: Sequence[float] | str | None = None,
+        val: Data | None = None,
+        space: str | Path | None = None,
     ) -> None:
         super().__init__(flip_test)
         if isinstance(members, str | Path) or not members:
@@ -50,30 +85,44 @@ class BEATeacher(FaceModel):
         self.paths, self.reduce = [str(member) for member in members], reduce
         loaded = [load_recognizer(path) for path in self.paths]
         identities = [member.identity() for member in loaded]
-        space, self.dim = identities[0]["space_id"], loaded[0].dim
-        weights = [identity["weights"] for identity in identities]
-        self._origin = Origin(members=weights, reduce=reduce, space_id=space, dim=self.dim)
-        self.unaligned = [n for n, own in enumerate(identities) if own["space_id"] != space]
+        self.kept = _kept(self.paths, [member.dim for member in loaded], space)
+        space_id, self.dim = identities[self.kept]["space_id"], loaded[self.kept].dim
+        digests = [identity["weights"] for identity in identities]
+        self._origin = Origin(members=digests, reduce=reduce, space_id=space_id, dim=self.dim)
+        self.unaligned = [n for n, own in enumerate(identities) if own["space_id"] != space_id]
+        self.unfitted, self.val = weights == "auto", open_faces(val) if val else None
         for path, member in zip(self.paths, loaded, strict=True):
             if member.is_gaussian:
                 raise InputError(f"{path} is a PFE-G model, which BEA cannot fuse. Give it a κ.")
-        for path, member in ((self.paths[n], loaded[n]) for n in self.unaligned):
-            if not align:
-                raise InputError(
-                    f"{path} lives in space {member.space_id} and {self.paths[0]} in space "
-                    f"{space}, so their average would be worse than either. Rotate it "
-                    f"with 'mmhyperface align {path} --to {self.paths[0]}', or train it against "
-                    "the first member's classifier (model.head.centers_from)."
-                )
-            if member.dim != self.dim:
-                raise InputError(
-                    f"{path} has {member.dim} dimensions and {self.paths[0]} {self.dim}; no "
-                    "rotation joins them. Distil one of them into a student of the other's size."
-                )
+        if self.unaligned and not (align or self.unfitted):
+            path, home = self.paths[self.unaligned[0]], self.paths[self.kept]
+            raise InputError(
+                f"{path} lives in space {loaded[self.unaligned[0]].space_id} and {home} in space "
+                f"{space_id}, so their average would be worse than either. Join them with "
+                f"'mmhyperface ensemble', rotate it with 'mmhyperface align {path} --to {home}', "
+                "or train it against the first member's classifier (model.head.centers_from)."
+            )
+        if self.val is not None and not self.unfitted:
+            raise InputError("val serves only to fit the weights. Set weights='auto' too.")
         self.members = nn.ModuleList(loaded)
+        self.register_buffer("weights", torch.ones(len(loaded)), persistent=False)
+        if self.unfitted:
+            self._origin["weights"] = ["auto", self.val and self.val.source_digest()]
+        elif weights is not None:
+            self.weights = _checked(weights, len(loaded))
+            pairs = zip(digests, self.weights.tolist(), strict=True)
+            self._origin["weights"] = sorted(map(list, pairs))
+        if len(loaded) == 1 and isinstance(whole := loaded[0], FaceEnsemble) and whole.is_plain:
+            self.adopt(whole)
         self.requires_grad_(False)
         self.is_init = True
         self.train(False)
+
+    def adopt(self, ensemble: FaceEnsemble) -> None:
+        """Take over a fitted ensemble's members, weights and tempering."""
+        self.members = ensemble.members.requires_grad_(False).to(self.device)
+        self.weights, self.tempering = ensemble.weights.to(self.device), ensemble.tempering
+        self.paths, self.unaligned, self.unfitted = ensemble.names, [], False
 
     def train(self, mode: bool = True) -> "BEATeacher":
         super().train(False)
@@ -96,7 +145,8 @@ class BEATeacher(FaceModel):
         return self._origin["space_id"]
 
     def identity(self) -> Identity:
-        weights = digest_weights({}, [sorted(self._origin["members"]), self.reduce])
+        settings = [sorted(self._origin["members"]), self.reduce, *self._origin.get("weights", ())]
+        weights = digest_weights({}, settings)
         return Identity(space_id=self.space_id, weights=weights, dim=self.dim)
 
     def origin(self) -> Origin:
@@ -104,14 +154,15 @@ class BEATeacher(FaceModel):
         return self._origin.copy()
 
     def align(self, batches: Iterable[Batch]) -> None:
-        """Rotate the ``unaligned`` members so that they agree with the first on some images."""
-        members, mus = list(self.recognizers), []
-        for batch in batches:
-            views = (m.embed_batch(batch["inputs"], batch["data_samples"]) for m in members)
-            mus.append(torch.stack([view.mu for view in views]))
-        mu = torch.cat(mus, dim=1)
+        """Rotate the ``unaligned`` members so that they agree with the kept one on some images."""
+        members = list(self.recognizers)
+        rows = [
+            [member.embed_batch(batch["inputs"], batch["data_samples"]).mu for member in members]
+            for batch in batches
+        ]
+        mu = [torch.cat(column) for column in zip(*rows, strict=True)]
         for number in self.unaligned:
-            broadcast(rotation := procrustes(mu[number], mu[0]).contiguous())
+            broadcast(rotation := procrustes(mu[number], mu[self.kept]).contiguous())
             members[number].rotate(rotation, self.space_id)
         self.unaligned = []
 
@@ -121,12 +172,15 @@ class BEATeacher(FaceModel):
 
     def embed_members(self, images: Tensor, samples: Samples | None = None) -> list[FaceEmbedding]:
         """Return each member's own embedding."""
-        if self.unaligned:
-            raise InputError("The members have not been aligned. Add RecognizerHook to the run.")
+        if self.unaligned or self.unfitted:
+            raise InputError(
+                "The members have not been aligned or weighted. Add RecognizerHook to the run, or "
+                "join them with 'mmhyperface ensemble'."
+            )
         return [member.embed_batch(images, samples or {}) for member in self.recognizers]
 
     def embed_batch(self, images: Tensor, samples: Samples) -> FaceEmbedding:
-        return FaceEmbedding.fuse(self.embed_members(images, samples), self.reduce)
+        return FaceEmbedding.fuse(self.embed_members(images, samples), self.reduce, self.weights)
 
     def embed_once(self, images: Tensor) -> FaceEmbedding:
         return self.embed_batch(images, {})

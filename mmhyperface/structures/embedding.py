@@ -23,16 +23,19 @@ class FaceEmbedding(NamedTuple):
     norm: Tensor
 
     @staticmethod
-    def fuse(parts: Sequence["FaceEmbedding"], reduce: Any = "mean") -> "FaceEmbedding":
-        """Fuse views or members."""
+    def fuse(
+        parts: Sequence["FaceEmbedding"], reduce: Any = "mean", weights: Tensor | None = None
+    ) -> "FaceEmbedding":
+        """Fuse views or members. ``weights``, ``(n,)``, multiply their κ."""
         directions = torch.stack([part.mu for part in parts], dim=-2)
-        mu, kappa = vmf.fuse(directions, fusion_weights(parts), reduce)
+        mu, kappa = vmf.fuse(directions, fusion_weights(parts, weights), reduce)
         norm = torch.stack([part.norm for part in parts]).mean(dim=0)
         return FaceEmbedding(mu, None if all(p.kappa is None for p in parts) else kappa, norm)
 
 
-def fusion_weights(parts: Sequence[FaceEmbedding]) -> Tensor:
+def fusion_weights(parts: Sequence[FaceEmbedding], weights: Tensor | None = None) -> Tensor:
     """Stack κ as ``(b, n)``. A part without one counts as the mean of those that have it."""
     kappas = [part.kappa for part in parts if part.kappa is not None]
     usual = torch.stack(kappas).mean(dim=0) if kappas else torch.ones_like(parts[0].norm)
-    return torch.stack([usual if part.kappa is None else part.kappa for part in parts], dim=-1)
+    stacked = torch.stack([usual if part.kappa is None else part.kappa for part in parts], dim=-1)
+    return stacked if weights is None else stacked * weights

@@ -13,7 +13,11 @@ class Identity(TypedDict):
     dim: int
 
 
-class Origin(TypedDict):
+class _Weighted(TypedDict, total=False):
+    weights: list[Any]
+
+
+class Origin(_Weighted):
     """Everything that decides an ensemble's output. ``members`` are their ``weights``."""
 
     members: list[str]

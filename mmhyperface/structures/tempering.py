@@ -21,3 +21,8 @@ def mean_tempering(parts: Sequence[Tempering]) -> Tempering:
 
 def tempered(kappa: Any, tempering: Tempering) -> Any:
     return tempering["scale"] * kappa ** tempering["power"]
+
+
+def raw_of(kappa: Any, tempering: Tempering) -> Any:
+    """Undo ``tempered``."""
+    return (kappa / tempering["scale"]) ** (1 / tempering["power"])

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.inference import image_batches
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.alignment import degrees_between, procrustes
+from mmhyperface.evaluation.stats.alignment import check_points, degrees_between, procrustes
 from mmhyperface.io.files import check_target
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
@@ -67,25 +68,19 @@ def align(
     if path == to:
         raise InputError(f"{path} is in its own space already. Give another model to --to.")
     turning, reference = (load_recognizer(p, classifier=True) for p in (path, to))
-    if turning.dim != reference.dim:
-        raise InputError(
-            f"{path} has {turning.dim} dimensions and {to} {reference.dim}; no rotation joins "
-            "them. Distil one of them into a student of the other's size first."
-        )
     if faces is None:
         source, target = _shared_centers({path: turning, to: reference}, most)
     else:
         source, target = _shared_images([turning, reference], faces, most, skip_damaged)
     basis = "centres" if faces is None else "images"
-    if len(source) < (needed := -(-5 * turning.dim // 4)):
-        raise InputError(
-            f"{len(source)} {basis} cannot fix a rotation in {turning.dim} dimensions. Pass --data "
-            f"with at least {needed} faces, and better {10 * turning.dim}; no labels are needed."
-        )
+    check_points(len(source), basis, turning.dim)
     # The fitted points always look well aligned, so the angle is measured on a fifth left out.
     held, rest = np.split(np.random.default_rng(0).permutation(len(source)), [len(source) // 5])
     turned = source[held] @ procrustes(source[rest], target[rest])
-    before, after = (float(degrees_between(x, target[held]).mean()) for x in (source[held], turned))
+    unturned = source[held] @ torch.eye(turning.dim, reference.dim)
+    before, after = (
+        float(degrees_between(normalize(x), target[held]).mean()) for x in (unturned, turned)
+    )
     if after > _MOST_DEGREES:
         raise InputError(
             f"{path} is still {after:.0f}° from {to} after the best rotation of their {basis}. "

@@ -95,8 +95,10 @@ def _embed_members(teacher: BEATeacher, faces: FaceSet, indices: Any) -> list[Fa
     return [FaceEmbedding(*map(joined, zip(*member, strict=True))) for member in members]
 
 
-def _classifier(path: str) -> tuple[Tensor | None, float]:
+def _classifier(path: str | None) -> tuple[Tensor | None, float]:
     """A member's class centres, if it kept them, and the scale of its logits."""
+    if path is None:  # It came inside a saved ensemble.
+        return None, _USUAL_SCALE
     weights = Weights(Path(path).expanduser())
     head = (
         weights.content[RECORD]["model"].get("head") if find_record(weights.content, path) else None
@@ -107,12 +109,13 @@ def _classifier(path: str) -> tuple[Tensor | None, float]:
 
 
 def _softmax(
-    paths: Sequence[str], mus: Sequence[Tensor], labels: Tensor, own: FaceSet | None
+    teacher: BEATeacher, mus: Sequence[Tensor], labels: Tensor, own: FaceSet | None
 ) -> Figure:
     """Classify by each member's classifier for ``own``, or else by the people's other images."""
     panels = []
-    for number, (path, mu) in enumerate(zip(paths, mus, strict=True), 1):
-        centers, scale = _classifier(path)
+    members = zip(teacher.paths, teacher.recognizers, mus, strict=True)
+    for number, (path, member, mu) in enumerate(members, 1):
+        centers, scale = _classifier(member.source)
         if own is None:
             sums = group_sums(mu, labels)[0]
             cosine = mu @ normalize(sums).T
@@ -154,7 +157,7 @@ def ensemble_figures(
             degrees_between(mu[:, :, None], mu[:, None]).numpy()
         )
         if teacher.has_kappa:
-            columns = member_uncertainty(members, _SAMPLES)
+            columns = member_uncertainty(members, _SAMPLES, teacher.weights.cpu())
             figures["uncertainty"] = diagnostics.uncertainties(columns, len(members))
     labels = torch.from_numpy(np.unique(people[images], return_inverse=True)[1])
     if training is not None:
@@ -162,7 +165,5 @@ def ensemble_figures(
         probe = spread(len(training), _ENSEMBLE_IMAGES)
         members = _embed_members(teacher, training, probe)
         labels = torch.tensor([training.label(index) for index in probe])
-    figures["softmax"] = _softmax(
-        teacher.paths, [member.mu for member in members], labels, training
-    )
+    figures["softmax"] = _softmax(teacher, [member.mu for member in members], labels, training)
     return figures

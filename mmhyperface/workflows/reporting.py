@@ -22,7 +22,7 @@ from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_images
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import check_folder, write_json
 from mmhyperface.io.logs import Losses, read_losses
-from mmhyperface.models import BEATeacher
+from mmhyperface.models import BEATeacher, FaceEnsemble
 from mmhyperface.models.complexity import complexity
 from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.visualization import diagnostics
@@ -71,8 +71,9 @@ class Report:
         training: FaceSet | None = None,
         analysis: Analysis = Analysis(rejection=True),  # noqa: B008
     ) -> None:
-        members = teachers or (checkpoints if len(checkpoints) > 1 or training else ())
         model = load_model(checkpoints).to(get_device())
+        several = isinstance(model, BEATeacher | FaceEnsemble)
+        members = teachers or (checkpoints if several or training else ())
         teacher = model if isinstance(model, BEATeacher) and not teachers else None
         if members and teacher is None:
             teacher = BEATeacher(members).to(get_device())
@@ -103,7 +104,7 @@ class Report:
         if teacher is not None:
             self.figures.update(report_figures.ensemble_figures(teacher, faces, people, training))
             for number, member in enumerate(teacher.recognizers, 1):
-                self.sizes[f"{number}: {Path(members[number - 1]).name}"] = complexity(member)
+                self.sizes[f"{number}: {Path(teacher.paths[number - 1]).name}"] = complexity(member)
             self.sizes["ensemble"] = complexity(teacher)
         if teachers or teacher is None:
             self.sizes[" + ".join(Path(path).name for path in checkpoints)] = complexity(model)

@@ -27,9 +27,14 @@ COLUMNS = "kappa", "norm", "aleatoric", "epistemic", "total", "pairwise_kl", "pa
 _HIGHER_FOR_NON_FACES = dict(epistemic=1, pairwise_kl=1, pairwise_degrees=1, kappa=-1, norm=-1)
 
 
-def member_uncertainty(members: Sequence[FaceEmbedding], samples: int) -> dict[str, np.ndarray]:
+def member_uncertainty(
+    members: Sequence[FaceEmbedding], samples: int, weights: torch.Tensor | None = None
+) -> dict[str, np.ndarray]:
     """Return ``COLUMNS`` for a batch; ``kappa`` is the raw BEA statistic."""
-    mu, fused = torch.stack([m.mu for m in members], dim=1), FaceEmbedding.fuse(members)
+    mu, fused = (
+        torch.stack([m.mu for m in members], dim=1),
+        FaceEmbedding.fuse(members, weights=weights),
+    )
     angles = degrees_between(mu[:, :, None], mu[:, None]).sum(dim=(1, 2))
     columns: dict[str, Any] = dict(
         vmf.decompose(mu, fusion_weights(members), samples)._asdict(),
@@ -48,7 +53,7 @@ def _measure(
         for read, images in image_batches(faces, every, "Sampling", None, skip_damaged, teacher):
             with torch.no_grad():
                 members = teacher.embed_members(images.to(teacher.device))
-            yield dict(member_uncertainty(members, samples), index=np.array(read))
+            yield dict(member_uncertainty(members, samples, teacher.weights), index=np.array(read))
 
     found = join(batches(), faces)
     # An image without a label is resampled on its own.
@@ -71,10 +76,10 @@ def uncertainty(
     """
     members, faces = model_paths(members), open_faces(data, check=not skip_damaged)
     check_target(out, *members, faces.source)
-    if len(members) < 2:
-        raise InputError("One model cannot disagree with itself. Give two members or more.")
     others = open_faces(non_faces, check=not skip_damaged) if non_faces else None
     teacher = BEATeacher(members).to(get_device())
+    if len(teacher.members) < 2:
+        raise InputError("One model cannot disagree with itself. Give two members or more.")
     if not teacher.has_kappa:
         raise InputError(f"None of {members} has a κ. Run 'mmhyperface fit-kappa' on them.")
     found = _measure(teacher, faces, samples, skip_damaged)
@@ -85,7 +90,7 @@ def uncertainty(
         out=str(out),
         images=len(names),
         skipped=len(faces) - len(names),
-        members=len(members),
+        members=len(teacher.members),
         samples=samples,
         medians={key: float(np.median(found[key])) for key in COLUMNS},
         kappa_to_aleatoric=float(spearmanr(found["kappa"], found["aleatoric"])[0])

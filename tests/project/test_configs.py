@@ -53,6 +53,9 @@ def test_every_config_takes_a_real_step_on_a_pack(pack, tmp_path, path):
     (tmp_path / "few.rec").symlink_to(pack)
     cfg.train_dataloader.dataset.update(data_root=str(tmp_path), ann_file="few.rec")
     parts = cfg.model.get("student", cfg.model)
+    if "model_path" in parts:
+        parts = load_config(path.with_name("bea-kd_new-student.py")).model.student
+        cfg.model.student.model_path = stand_in(tmp_path / "finished.pth", parts)
     if parts.backbone.type == "IResNet" and path.parent.name != "arcface":
         parts.backbone.width = 8  # ArcFace's configs run the same networks at their full width.
     if "teacher" in cfg.model:

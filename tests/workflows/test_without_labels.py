@@ -15,6 +15,9 @@ from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model, open_faces
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.face_set import sample_runs
+from mmhyperface.engine.kappa.heads import Regression
+from mmhyperface.engine.kappa.targets import find_targets
+from mmhyperface.engine.kappa.views import Views
 from mmhyperface.evaluation.stats import clusters
 from mmhyperface.evaluation.stats.pairs import sample_pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
@@ -22,9 +25,6 @@ from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.models import PooledRvMFHead
 from mmhyperface.structures.tempering import tempered
-from mmhyperface.workflows.kappa.heads import Regression
-from mmhyperface.workflows.kappa.targets import find_targets
-from mmhyperface.workflows.kappa.views import Views
 
 
 def faces_of(labels, dim, cosine, shared=0.0):

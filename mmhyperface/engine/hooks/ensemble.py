@@ -59,7 +59,7 @@ class EnsembleHook(Hook):
         for batch in map(model.data_preprocessor, batches):
             members = teacher.embed_members(batch["inputs"], batch["data_samples"])
             mus.append(torch.stack([member.mu for member in members], dim=1))
-            kappas.append(fusion_weights(members))
+            kappas.append(fusion_weights(members, teacher.weights))
         for path, member in zip(teacher.paths, members, strict=True):
             if member.kappa is None:
                 runner.logger.warning(f"{path} has no κ; 'mmhyperface fit-kappa' gives it one.")

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import Hook
@@ -13,8 +12,8 @@ from mmhyperface.compat.checkpoints import revive
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
-from mmhyperface.engine import preparation
-from mmhyperface.engine.caching import fill_cache
+from mmhyperface.engine import preparation, teaching
+from mmhyperface.engine.caching import fill_cache, pulled
 from mmhyperface.engine.hooks.saving import SavingHook
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
@@ -30,8 +29,6 @@ from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import take_record
 from mmhyperface.registry import HOOKS
 from mmhyperface.structures.tempering import untempered
-
-_ALIGNMENT_IMAGES_A_DIMENSION = 10
 
 
 def metric_details(evaluator: Any) -> dict[str, dict[str, Any]]:
@@ -88,23 +85,8 @@ class RecognizerHook(Hook):
                     metric.bind(dataset.faces)
                 if getattr(metric, "needs_raw", False):
                     model.keep_raw = True
-        teacher = getattr(model, "teacher", None)
-        if getattr(teacher, "unaligned", None) and isinstance(runner._train_loop, BaseLoop):
-            self._align(runner, teacher)
-
-    @staticmethod
-    @torch.no_grad()
-    def _align(runner: Runner, teacher: Any) -> None:
-        dataset = runner.train_dataloader.dataset
-        count = min(len(dataset), _ALIGNMENT_IMAGES_A_DIMENSION * teacher.dim)
-        moved = ", ".join(teacher.paths[number] for number in teacher.unaligned)
-        runner.logger.info(f"Rotating {moved} into {teacher.paths[0]}'s space, by {count} images.")
-        if count < 1.25 * teacher.dim:
-            runner.logger.warning(
-                f"{count} images cannot fix a rotation in {teacher.dim} dimensions, so the members "
-                "may agree on little else. Give more images, or members that share one space."
-            )
-        teacher.align(map(teacher.data_preprocessor, probe(dataset, count)))
+        if isinstance(model, Distiller) and isinstance(runner._train_loop, BaseLoop):
+            teaching.join_teachers(runner, model)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         _write_details(runner, runner.val_evaluator, f"val_{runner.iter}.json")
@@ -140,12 +122,16 @@ class RecognizerHook(Hook):
             recognizer.require_head()
         if recognizer.num_classes:
             self._prepare_classifier(runner, recognizer, dataset)
+        if getattr(model, "takes_labels", False):
+            check_labels(dataset, model.distill_loss.num_classes)
         if (teacher := getattr(model, "teacher", None)) is not None:
             for batch in map(teacher.data_preprocessor, probe(dataset, 4, clean=True)):
                 teacher.notice_collapse(batch["inputs"], batch["data_samples"])
         if isinstance(model, Distiller) and model.cache is not None:
             fill_cache(model, runner.train_dataloader)
-            dataset.cache, model.teacher = model.cache, None
+            dataset.cache, model.teacher = pulled(model.cache), None
+        if isinstance(model, Distiller) and model.student_unaligned and not self._loaded:
+            teaching.align_student(model, dataset)
         if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {preparation.start_kappa(model, dataset):.1f}.")
         recognizer.tempering = untempered()  # Training outdates a fitted one.

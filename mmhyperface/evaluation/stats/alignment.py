@@ -3,6 +3,19 @@
 import torch
 from torch import Tensor
 
+from mmhyperface.errors import InputError
+
+POINTS_A_DIMENSION = 10
+"""What fixes a rotation well."""
+
+
+def check_points(count: int, kind: str, dim: int) -> None:
+    if count < (needed := -(-5 * dim // 4)):
+        raise InputError(
+            f"{count} {kind} cannot fix a rotation in {dim} dimensions. Pass --data with at least "
+            f"{needed} faces, and better {POINTS_A_DIMENSION * dim}; no labels are needed."
+        )
+
 
 def degrees_between(a: Tensor, b: Tensor) -> Tensor:
     """Return the angles between unit vectors ``(..., d)``."""
@@ -11,6 +24,9 @@ def degrees_between(a: Tensor, b: Tensor) -> Tensor:
 
 
 def procrustes(source: Tensor, target: Tensor) -> Tensor:
-    """Return the orthogonal ``(d, d)`` that brings ``source @ R`` nearest to ``target``."""
-    left, _, right = torch.linalg.svd((source.T @ target).double())
+    """Return the ``R`` that lines ``source @ R`` up with ``target``, whose size may differ.
+
+    Into as many dimensions or more, it keeps every angle. Into fewer, it is a projection.
+    """
+    left, _, right = torch.linalg.svd((source.T @ target).double(), full_matrices=False)
     return (left @ right).to(source.dtype)

@@ -1,5 +1,6 @@
 """The methods that the papers compare themselves with."""
 
+from mmhyperface.models.baselines.adadistill import AdaDistillLoss
 from mmhyperface.models.baselines.distiller import BaselineDistiller, HydraNeck
 from mmhyperface.models.baselines.methods import (
     AEKD,
@@ -19,6 +20,7 @@ __all__ = [
     "DGKD",
     "MEAL",
     "TAKD",
+    "AdaDistillLoss",
     "BaselineDistiller",
     "EffKD",
     "EmbeddingMSE",

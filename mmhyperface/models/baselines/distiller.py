@@ -80,6 +80,8 @@ class BaselineDistiller(Distiller):
         dense = isinstance(head, MarginHead) and not isinstance(head, PartialFCHead)
         if not dense or self.student.kappa_head is not None:
             raise InputError("A baseline's student needs a MarginHead as head, and no kappa_head.")
+        if self.cache and self.cache.clean:
+            raise InputError("Only a BEADistiller takes a clean cache. Give the cache views.")
         self.method = build_part(method, teachers=self.count, dim=self.student.dim)
         heads = len(self.student.neck.heads) if isinstance(self.student.neck, HydraNeck) else None
         if isinstance(self.method, Hydra) and heads != self.count:

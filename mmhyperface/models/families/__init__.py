@@ -27,6 +27,7 @@ class Weights:
         num_classes: How many there should be.
         config: The model's whole config, where the file may lack it.
         notes: What the user should be told of the conversion.
+        record: The ``space_id`` and the ``tempering``, if the family finds them in the file.
     """
 
     source: str | Path
@@ -35,6 +36,7 @@ class Weights:
     num_classes: int | None = None
     config: Mapping[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    record: Any = None
 
     @cached_property
     def path(self) -> Path:

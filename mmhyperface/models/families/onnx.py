@@ -1,5 +1,6 @@
 """An ONNX recogniser, whoever exported it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,20 @@ import torch
 from torch import Tensor
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.onnx_graphs import first_weighed, read_graph, waists
+from mmhyperface.io.onnx_graphs import (
+    EXPORT_VERSION,
+    first_weighed,
+    merge_outputs,
+    parse,
+    read_graph,
+    waists,
+)
 from mmhyperface.io.onnx_networks import Network
 from mmhyperface.models.backbones.onnx import OnnxBackbone, channels_first
 from mmhyperface.models.families import Family, Weights
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import rebuild
+from mmhyperface.structures.tempering import Tempering
 
 _LAST_WAISTS = 24
 
@@ -69,18 +78,44 @@ def tapped(model: Recognizer) -> Recognizer:
     return again
 
 
+def _own_export(graph: bytes, weights: Weights) -> tuple[bytes, dict[str, Any]]:
+    """If ``export`` wrote the graph, note its space and tempering, and have it give κ μ."""
+    model = parse(graph, weights.path)
+    said = {entry.key: entry.value for entry in model.metadata_props}
+    apart = [output.name for output in model.graph.output] == ["mu", "kappa"]
+    if "written_by" not in said or not (apart or "length" in said):
+        return graph, {}
+    try:
+        newer, tempering = (
+            int(said["format_version"]) > EXPORT_VERSION,
+            json.loads(said["tempering"]),
+        )
+        tempering = Tempering(scale=float(tempering["scale"]), power=float(tempering["power"]))
+        weights.record = dict(space_id=said["space_id"], tempering=tempering)
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"The metadata of {weights.path} is damaged. Export it again.") from None
+    if newer:
+        raise InputError(f"{weights.path} has a newer format. Upgrade mmhyperface.")
+    if apart:
+        merge_outputs(model.graph)
+    elif said["length"] != "kappa":
+        return graph, {}
+    return model.SerializeToString(), dict(kappa_head=dict(type="LengthHead", **tempering))
+
+
 def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Tensor]]:
     graph, size = read_graph(weights.source), weights.preprocess.get("size")
+    graph, kappa_head = _own_export(graph, weights)
     network = Network(graph, weights.path, (size, size) if isinstance(size, int) else size)
-    if network.outputs == ["mu", "kappa"]:
-        raise InputError(f"{weights.path} was exported for other programs. Give its checkpoint.")
     backbone, scaling = look_inside(graph, network)
+    scaling = {} if weights.record else scaling
     if len(network.outputs) > 1:
         weights.notes.append(f"Of its outputs, {network.output!r} is taken for the embedding.")
     if scaling and not {"mean", "std"} & weights.preprocess.keys():
         weights.notes.append(f"It scales its input, so it is fed 0 to {255 / scaling['std']:g}.")
     preprocess = scaling | weights.framing(network.size)
     parts = dict(backbone=backbone, neck=dict(type="FlattenNeck"), preprocess=preprocess)
+    parts.update(kappa_head)
     return parts, {"backbone.graph": torch.frombuffer(bytearray(graph), dtype=torch.uint8)}
 
 

@@ -11,13 +11,13 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from mmhyperface.engine import FaceRunner
 from mmhyperface.engine.hooks.progress import ProgressHook
+from mmhyperface.engine.kappa.targets import Targets
+from mmhyperface.engine.kappa.views import CLEAN, Block, Views
 from mmhyperface.models import PooledRvMFHead, RvMFHead
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.workflows.kappa.targets import Targets
-from mmhyperface.workflows.kappa.views import CLEAN, Block, Views
+from mmhyperface.registry import RUNNERS
 
 _RIDGE = 3.0
 """For each statistic, this many imagined views in which it says nothing."""
@@ -101,7 +101,7 @@ def train_head(head: RvMFHead, data: Any, sampler: Any, epochs: int, seed: int =
     """Train on items of a feature map, μ, the norm, and whatever the head's loss compares with."""
     size = max(2, min(_BATCH_SIZE, len(data) // 32) // get_world_size())
     with tempfile.TemporaryDirectory() as folder:
-        runner = FaceRunner(
+        runner = RUNNERS.get("FaceRunner")(
             model=_HeadOnFeatures(head),
             work_dir=folder,
             train_dataloader=dict(dataset=data, batch_size=size, drop_last=True, sampler=sampler),

@@ -34,7 +34,7 @@ class Block(NamedTuple):
     norm: Tensor
 
 
-def _views_of(images: Tensor, indices: list[int], count: int, seed: int) -> Tensor:
+def views_of(images: Tensor, indices: list[int], count: int, seed: int) -> Tensor:
     views, damaged = [], RandomDegrade().apply
     with own_random_state():
         for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
@@ -102,17 +102,18 @@ def stored_views(
     faces: FaceSet,
     indices: np.ndarray,
     folder: Path,
-    reduce: Callable[[Tensor, Tensor], Tensor],
+    reduce: Callable[[Tensor, Tensor], Tensor] | None,
     skip_damaged: bool = False,
     seed: int = 0,
 ) -> Iterator[Views]:
     """Run the model on some faces. Processes share the work, and ``folder`` until the block ends.
 
-    ``reduce`` turns feature maps and norms into what is kept of the maps.
+    ``reduce`` turns feature maps and norms into what is kept of the maps. Without it, κ is kept.
     """
     count, (rank, world_size) = 3 if len(indices) >= _MANY_IMAGES else 5, get_dist_info()
     blank = torch.ones(1, *model.feature_shape, device=model.device)
-    views = Views(folder, count, reduce(blank, blank.new_ones(1)).shape[1:], model.dim)
+    shape = reduce(blank, blank.new_ones(1)).shape[1:] if reduce else ()
+    views = Views(folder, count, shape, model.dim)
     own = indices[shard_rows(len(indices), rank, world_size)]
 
     def parts() -> Iterator[Any]:
@@ -121,14 +122,14 @@ def stored_views(
             faces, own, "Running the model", size, skip_damaged, model
         ):
             with evaluating(model):
-                ran = model.run(_views_of(images, read, count, seed).to(model.device))
-                mu, _, norm = ran.embedding
+                ran = model.run(views_of(images, read, count, seed).to(model.device))
+                mu, kappa, norm = ran.embedding
                 if not norm.isfinite().all():
                     raise InputError(
                         f"The embedding of {faces.place(read[0])} or a neighbour is not finite. "
                         f"Are the weights of {model.source} sound?"
                     )
-                columns = reduce(ran.features, norm), mu, norm
+                columns = reduce(ran.features, norm) if reduce else kappa, mu, norm
             yield read, columns
 
     folder.mkdir(parents=True, exist_ok=True)

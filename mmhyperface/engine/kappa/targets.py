@@ -10,14 +10,14 @@ from torch.nn.functional import normalize
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.engine import preparation
 from mmhyperface.engine.inference import image_batches
+from mmhyperface.engine.kappa.views import CLEAN, Block, Views
 from mmhyperface.evaluation.stats.centers import center_rank, group_sums, leave_one_out_centers
 from mmhyperface.evaluation.stats.clusters import find_people
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.workflows.kappa.views import CLEAN, Block, Views
 
 FEWEST_PEOPLE = 4
 # A good face's cosine to its centre with published models. Views of one image cannot show it.
-_USUAL_COSINE = 0.8
+USUAL_COSINE = 0.8
 _HALF_TRUSTED = 3
 """A centre from this many other images counts half as much as a sure one."""
 # Shares of a cluster's own mean cosine, and how many views it takes to give it away.
@@ -99,7 +99,7 @@ def _of_views(views: Views) -> Targets:
 
     rows = np.arange(len(views))
     cosines = views.gather(agreement)
-    cosines *= _USUAL_COSINE / cosines[:, :CLEAN].median().clamp(min=_USUAL_COSINE)
+    cosines *= USUAL_COSINE / cosines[:, :CLEAN].median().clamp(min=USUAL_COSINE)
     return Targets("views", rows, rows, cosines.clamp(max=0.99), torch.ones(len(rows)))
 
 

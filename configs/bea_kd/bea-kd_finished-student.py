@@ -1,0 +1,19 @@
+# What `mmhyperface distil` runs for a student that is trained already. On few faces such a student
+# forgets, so the steps are small.
+_base_ = "./bea-kd_new-student.py"
+
+model = dict(
+    student=dict(
+        _delete_=True,
+        type="FinishedRecognizer",
+        model_path="student.pth",
+        kappa_head=_base_.model.student.kappa_head,
+        frozen_share=0.02,
+    )
+)
+train_dataloader = dict(batch_size=32)
+optim_wrapper = dict(
+    optimizer=dict(lr=2e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
+)
+train_cfg = dict(max_epochs=8)
+custom_hooks = [*_base_.custom_hooks, dict(type="AnchorHook")]

@@ -1,0 +1,47 @@
+"""A finished model as a student."""
+
+from bisect import bisect_left
+from itertools import accumulate
+from pathlib import Path
+
+from mmhyperface.errors import InputError
+from mmhyperface.models.backbones import OnnxBackbone
+from mmhyperface.models.ensemble import FaceEnsemble
+from mmhyperface.models.loading import load_recognizer
+from mmhyperface.models.recognizer import Part, Recognizer
+from mmhyperface.registry import MODELS
+
+
+@MODELS.register_module("FinishedRecognizer")
+def finished_recognizer(
+    model_path: str | Path,
+    kappa_head: Part | None = None,
+    frozen_share: float = 0.0,
+    joint: bool = True,
+) -> Recognizer:
+    """A distiller's ``student`` that starts as a model's file has it, whatever its space and size.
+
+    ``RecognizerHook`` rotates it into the teacher's space. It keeps its BatchNorm statistics, and
+    runs without dropout.
+
+    Args:
+        model_path: A checkpoint or published weights.
+        kappa_head: A new one, in place of any that it has.
+        frozen_share: The share of its weights, from the input on, that stay as they are. The first
+            layers have few weights and take much of the time.
+        joint: Train μ too. A distiller sets it.
+    """
+    model = load_recognizer(model_path)
+    if isinstance(model, FaceEnsemble) or any(isinstance(m, OnnxBackbone) for m in model.modules()):
+        raise InputError(
+            f"{model_path} is an ONNX model or an ensemble, which cannot be trained. Give the "
+            "student's PyTorch weights, or name an architecture."
+        )
+    model.joint, model.calibration = joint, None
+    model.requires_grad_(True)
+    weights = list(model.split(dict(model.named_parameters()))["mu"].values())
+    sizes = list(accumulate(weight.numel() for weight in weights))
+    for weight in weights[: bisect_left(sizes, frozen_share * sizes[-1])]:
+        weight.requires_grad_(False)
+    model.set_kappa_head(kappa_head)
+    return model

@@ -1,0 +1,83 @@
+"""What ``ensemble``, ``distil`` and ``export --int8`` found, for a terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmhyperface.visualization.tables import Table, table_text
+
+_JUDGES = dict(
+    labels="on {:,} labelled people, whom the weights and the tempering were fitted on too",
+    clusters="on {:,} people found by clustering, which flatters the ensemble and its student",
+    views="on {:,} images against their damaged copies, as few people occur twice",
+)
+
+
+def _percent(value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign}.2%}"
+
+
+def quantisation_text(found: Mapping[str, Any]) -> str:
+    rows = [
+        [
+            name,
+            f"{own['bytes'] / 2**20:,.2f}",
+            f"{own['faces_a_second']:,.0f}",
+            _percent(own["eer"]),
+        ]
+        for name, own in ((name, found[name]) for name in ("float", "int8"))
+    ]
+    kappa = "" if found["kappa_error"] is None else " and κ by {kappa_error:.1%}"
+    labels = " With labelled faces, the EER is measured too." * (found["int8"]["eer"] is None)
+    notes = (
+        "On {images:,} faces, μ moves by {degrees:.1f}°" + kappa + " on average. "
+        "{float_activations} of {activations} activations stay in float." + labels
+    )
+    return (
+        f"{table_text(Table([], ['Graph', 'MB', 'Faces/s', 'EER'], rows))}\n{notes.format(**found)}"
+    )
+
+
+def _judged(found: Mapping[str, Any]) -> str:
+    return (
+        f"{_JUDGES[found['judged_by']].format(found['people'])}. Mixed: half of the images damaged."
+    )
+
+
+def ensemble_text(found: Mapping[str, Any]) -> str:
+    figures, rows = found["figures"], []
+    for n, name in enumerate(found["members"]):
+        share = f"{next(iter(figures.values()))['shares'][n]:.0%}"
+        rows.append(
+            [name, "own" if found["had_kappa"][n] else "new", f"{found['degrees'][n]:.0f}°", share]
+        )
+        for own in figures.values():
+            rows[-1] += [_percent(own["alone"][n]), _percent(own["eer"] - own["without"][n], "+")]
+    titles = dict(equal="Equal shares", fixed="These shares, without κ", eer="Ensemble")
+    for key, title in titles.items():
+        rows.append(
+            [title, "", "", "", *(c for own in figures.values() for c in (_percent(own[key]), ""))]
+        )
+    groups = [("", 4), *((name, 2) for name in figures)]
+    table = Table(
+        groups, ["Model", "κ", "Angle", "Share", *["EER", "It adds"] * len(figures)], rows
+    )
+    return (
+        f"Wrote {found['out']}, in the space of {found['space']}.\n{table_text(table)}\n"
+        f"A member adds the change in EER when it joins the others.\nBy cosine, {_judged(found)}"
+    )
+
+
+def distillation_text(found: Mapping[str, Any]) -> str:
+    rows = [
+        [row["name"], f"{row['megabytes']:,.1f}", f"{row['faces_a_second']:,.0f}", row["score"]]
+        + [_percent(value) for value in row["eer"].values()]
+        for row in found["models"]
+    ]
+    errors = [f"EER, {name}" for name in found["models"][0]["eer"]]
+    table = table_text(Table([], ["Model", "MB", "Faces/s", "Score", *errors], rows))
+    return (
+        f"Wrote {found['out']}. Its config is {found['config']}.\n{table}\n"
+        f"The student did not train on these faces. Measured {_judged(found)}"
+    ) + f"\nIt is worse than its start on {' and '.join(found['worse'])} faces." * bool(
+        found["worse"]
+    )

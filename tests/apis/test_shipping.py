@@ -1,0 +1,165 @@
+"""What is deployed: one output, 8 bits, and a gallery that outlives its model."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from helpers import ROOT, random_images, refusal, result, run, tiny_model, write_people
+
+from mmhyperface.apis import FaceInferencer, Gallery, embed, load_model
+from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.models.storage import save_recognizer
+from mmhyperface.registry import MODELS
+from mmhyperface.workflows import quantising
+
+
+def test_the_single_output_has_mu_for_its_direction_and_kappa_for_its_length(calibrated, tmp_path):
+    result("export", calibrated.model, "--single-output", "--out", tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    images, session = random_images(3), onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    (found,) = session.run(None, dict(data=images.numpy() / np.float32(127.5) - 1))
+    wanted = load_model(calibrated.model).embed_arrays(images, flip=False)
+    assert np.allclose(found, wanted["mu"] * wanted["kappa"][:, None], rtol=1e-3, atol=1e-3)
+    # insightface takes such names among the first nodes for a graph that scales its own input.
+    first = onnx.load(tmp_path / "m.onnx").graph.node[:8]
+    assert not any(node.name.startswith(("Sub", "Mul", "_minus", "_mul")) for node in first)
+
+
+@pytest.mark.parametrize("flags", [[], ["--single-output"]])
+def test_an_export_reads_back_with_its_kappa_and_its_space(calibrated, data, tmp_path, flags):
+    result("export", calibrated.model, *flags, "--out", path := tmp_path / "m.onnx")
+    model, exported = load_model(calibrated.model), load_model(path)
+    wanted, found = embed(model, data / "test"), embed(exported, data / "test")
+    assert all(np.allclose(found[k], wanted[k], 2e-3, 1e-4) for k in ("mu", "kappa", "kappa_raw"))
+    assert exported.space_id == model.space_id
+    flags = "--far", 0.01, "--reject", 0.25, "--out", tmp_path / "c.pth"
+    again, before = result("calibrate", path, calibrated.faces, *flags), calibrated.calibration
+    assert again["with_mirror"]["threshold"] == pytest.approx(
+        before["with_mirror"]["threshold"], 0.02
+    )
+    assert FaceInferencer(tmp_path / "c.pth").kappa_floor
+
+
+def test_the_first_releases_export_reads_as_its_checkpoint(data):
+    stored = ROOT / "tests/released/stored/1"
+    wanted, found = (
+        embed(load_model(stored / f"model.{end}"), data / "test") for end in ("pth", "onnx")
+    )
+    assert all(np.allclose(found[key], wanted[key], 2e-3, 1e-3) for key in ("mu", "kappa"))
+
+
+def test_8_bits_are_a_third_of_the_size_and_say_truly_what_they_cost(data, tmp_path):
+    parts = dict(backbone=dict(type="PlainNet", channels=[32, 128], strides=[2, 2]), head=None)
+    head = dict(type="PooledRvMFHead", dim=64)
+    model = MODELS.build(
+        tiny_model(**parts, neck=dict(type="FCNeck", out_channels=64), kappa_head=head)
+    )
+    model.kappa_head.linear.weight.data.normal_(std=1e-3)
+    save_recognizer(tmp_path / "m.pth", model)
+    flags = "--int8", "--single-output", "--data", data / "train", "--out", tmp_path / "m.onnx"
+    found = result("export", tmp_path / "m.pth", *flags)["int8"]
+    assert (tmp_path / "m.onnx").stat().st_size < found["float"]["bytes"] / 3
+    a, b = (embed(load_model(tmp_path / n), data / "train", False) for n in ("m.pth", "m.onnx"))
+    degrees = np.degrees(np.arccos((a["mu"] * b["mu"]).sum(axis=1))).mean()
+    assert 0.1 < degrees < 5 and found["degrees"] == pytest.approx(degrees, rel=0.05)
+    assert found["int8"]["eer"] == pytest.approx(found["float"]["eer"], abs=0.02)
+    stored = [
+        onnx.numpy_helper.to_array(t) for t in onnx.load(tmp_path / "m.onnx").graph.initializer
+    ]
+    wanted = model.kappa_head.linear.weight.detach().numpy()
+    assert any(np.array_equal(array, wanted) for array in stored)
+
+
+def test_an_activation_with_an_outlier_stays_in_float(trained, data, tmp_path, monkeypatch):
+    model = load_model(trained.student)
+    # One channel is always huge and is ignored, so 8 bits leave nothing for the others.
+    _, second = (m for m in model.backbone.modules() if isinstance(m, torch.nn.Conv2d))
+    next(m for m in model.backbone.modules() if isinstance(m, torch.nn.BatchNorm2d)).bias.data[
+        0
+    ] = 3e3
+    second.weight.data[:, 0] = 0
+    save_recognizer(tmp_path / "m.pth", model)
+    words = (
+        "export",
+        tmp_path / "m.pth",
+        "--int8",
+        "--data",
+        data / "train",
+        "--out",
+        tmp_path / "m.onnx",
+    )
+    found = result(*words)["int8"]
+    assert 0 < found["float_activations"] < found["activations"] and found["degrees"] < 6
+    monkeypatch.setattr(quantising, "_ALLOWED_DEGREES", 180)
+    assert result(*words)["int8"]["degrees"] > 20
+
+
+def test_int8_needs_its_faces(calibrated, data, tmp_path):
+    words = "export", calibrated.model, "--int8", "--out", tmp_path / "m.onnx"
+    assert "Give both" in refusal(*words)
+    assert "--int8 needs 16" in refusal(*words, "--data", data / "test/p20")
+    status, out, log = run(*words, "--data", data / "test")
+    assert status == 0 and "μ moves by" in out and "thresholds are the float model's" in log
+
+
+@pytest.mark.parametrize("kept", [["kappa_raw", "space_id"], ["kappa"], []])
+def test_imported_embeddings_give_the_gallery_that_their_photos_give(
+    calibrated, data, tmp_path, kept
+):
+    model, faces = calibrated.model, data / "test"
+    result("embed", model, faces, "--out", tmp_path / "all.npz")
+    stored = np.load(tmp_path / "all.npz")
+    np.savez(tmp_path / "e.npz", mu=7 * stored["mu"], **{k: stored[k] for k in ("names", *kept)})
+    status, out, log = run("gallery", "enrol", model, tmp_path / "a", tmp_path / "e.npz")
+    assert status == 0 and "25 enrolled" in out
+    assert ("does not name its space" in log) == ("space_id" not in kept)
+    result("gallery", "enrol", model, tmp_path / "b", faces)
+    found, wanted = (Gallery(tmp_path / n, FaceInferencer(model)).search(faces) for n in "ab")
+    for own, other in zip(found, wanted, strict=True):
+        assert own["matches"][0]["person"] == other["matches"][0]["person"]
+        if kept:
+            assert own["matches"][0]["score"] == pytest.approx(other["matches"][0]["score"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Ada", "Bo"],
+        ["Ada/1.jpg", "Bo/side/1.jpg"],
+        ["/x/Ada/1.jpg", "/x/Bo/1.jpg"],
+        [r"C:\x\Ada\1", r"C:\x\Bo\1"],
+    ],
+)
+def test_a_name_tells_its_person(names):
+    assert read_embeddings(dict(names=names, mu=np.eye(2))).people() == ["Ada", "Bo"]
+
+
+def test_a_gallery_moves_to_a_student_but_not_to_a_stranger(trained, strangers, data, tmp_path):
+    old, new, photos = trained.members[0], trained.student, tmp_path / "photos"
+    result("gallery", "enrol", old, tmp_path / "old", data / "test")
+    write_people(photos, range(20, 25), 8)  # Five of each are the enrolled ones.
+    write_people(photos, range(200, 230), 2)
+    result("gallery", "calibrate", old, tmp_path / "old", photos, "--fpir", 0.1)
+    before = (tmp_path / "old").read_bytes()
+    assert "gallery move" in refusal("gallery", "search", new, tmp_path / "old", photos)
+
+    rest = tmp_path / "old", photos, "--out", tmp_path / "new"
+    assert "cannot be compared" in refusal("gallery", "move", strangers[1], *rest)
+    done = result("gallery", "move", new, *rest, "--from", old)
+    assert (tmp_path / "old").read_bytes() == before
+    assert Gallery(tmp_path / "new").people() == Gallery(tmp_path / "old").people()
+    for when, model, name in (("before", old, "old"), ("after", new, "new")):
+        found = result("gallery", "search", model, tmp_path / name, photos)
+        rows = [(row["name"].split("/")[-2:], row["person"]) for row in found["photos"]]
+        missed = [who != own for (own, n), who in rows if len(own) == 3 and n > "5"]
+        passed = [who is not None for (own, _), who in rows if len(own) == 4]
+        assert done[when]["threshold"] == pytest.approx(found["threshold"])
+        assert (done[when]["probes"], done[when]["fnir"]) == (15, pytest.approx(np.mean(missed)))
+        assert 0.05 < np.mean(passed) <= 0.1
+    assert "exists already" in refusal("gallery", "move", new, *rest)
+
+    result("embed", strangers[1], data / "test", "--out", tmp_path / "e.npz")
+    assert "cannot be compared" in refusal(
+        "gallery", "enrol", new, tmp_path / "new", tmp_path / "e.npz"
+    )

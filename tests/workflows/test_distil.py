@@ -1,0 +1,237 @@
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_images, refusal, result, run, script, tiny_model, weights
+from torch.nn.functional import normalize
+
+from mmhyperface.apis import embed, load_config, load_model, open_faces
+from mmhyperface.datasets import UnsureSampler
+from mmhyperface.engine import AnchorHook, FaceTrainLoop, caching
+from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.models.baselines import AdaDistillLoss
+from mmhyperface.models.losses import DirectionLoss, VMFKLLoss
+from mmhyperface.registry import MODELS
+
+BOLD = "--cfg-options", "optim_wrapper.optimizer.lr=0.01"
+
+
+def command(joined, strangers, crowd, folder, *flags):
+    given = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 4
+    return "distil", joined["out"], *given, "--out", folder / "student.pth", *flags
+
+
+@pytest.fixture(scope="module")
+def distilled(joined, strangers, crowd, tmp_path_factory):
+    return result(*command(joined, strangers, crowd, tmp_path_factory.mktemp("distil"), *BOLD))
+
+
+def test_a_smaller_finished_student_ends_in_the_teachers_space_with_a_tempered_kappa(
+    distilled, joined, crowd
+):
+    student, teacher = load_model(distilled["out"]), load_model(joined["out"])
+    assert (student.space_id, student.dim) == (teacher.space_id, 16)
+    own, wanted = (embed(model, crowd / "val") for model in (student, teacher))
+    assert (own["mu"] * wanted["mu"]).sum(axis=1).mean() > 0.5  # Unrelated spaces give 0.
+    assert not np.allclose(own["kappa"], own["kappa_raw"])
+    names = [row["name"] for row in distilled["models"]]
+    assert names == [*joined["members"], "Ensemble", "Student, before", "Student"]
+    assert all(row["megabytes"] and row["faces_a_second"] for row in distilled["models"])
+
+
+def test_held_out_faces_are_whole_people_whom_no_step_sees(distilled, crowd):
+    sampler = load_config(distilled["config"]).train_dataloader.sampler
+    held, faces = np.loadtxt(sampler.leave_out, int), open_faces(crowd / "flat")
+    dataset = type("Set", (), dict(__len__=lambda _: len(faces)))()
+    dataset.cache = TeacherCache(Path(sampler.leave_out).parent, clean=True)
+    dealt = {index for index, _ in UnsureSampler(dataset, 0, sampler.leave_out, 2000, seed=0)}
+    assert dealt == set(range(len(faces))) - set(held) and len(held) >= 8
+    people = np.array([name.partition("_")[0] for name in faces.names])
+    assert len(set(people[held])) < len(held) / 2
+
+
+def test_a_stopped_run_goes_on_to_the_same_student(
+    distilled, joined, strangers, crowd, tmp_path, monkeypatch
+):
+    def stopping(loop, *arguments, step=FaceTrainLoop.run_iter):
+        if loop.epoch == 2:
+            raise KeyboardInterrupt
+        step(loop, *arguments)
+
+    words = command(joined, strangers, crowd, tmp_path, *BOLD)
+    with monkeypatch.context() as patch:
+        patch.setattr(FaceTrainLoop, "run_iter", stopping)
+        status, _, log = run(*words)
+    assert status == 130 and "Caching the teachers" in log and "Distilling" in log
+    for epoch in (2, 4):
+        status, out, log = run("distill", *words[1:])
+        assert f"epoch_{epoch}.pth" in log and "Caching" not in log and "Student, before" in out
+        torch.testing.assert_close(weights(tmp_path / "student.pth"), weights(distilled["out"]))
+
+
+@pytest.mark.slow
+def test_dist_train_runs_the_config_that_was_written(distilled, tmp_path):
+    options = "--work-dir", tmp_path, "--cfg-options", "train_dataloader.batch_size=16"
+    script("dist_train.sh", distilled["config"], 2, *options, cwd=tmp_path)
+    found, wanted = (
+        load_model(p)(random_images(8)).mu for p in (tmp_path / "epoch_4.pth", distilled["out"])
+    )
+    assert (found * wanted).sum(dim=1).min() > 0.99
+
+
+@pytest.mark.slow
+def test_two_processes_go_from_separate_teachers_to_a_student(strangers, joined, crowd, tmp_path):
+    flags = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 1, "--processes", 2
+    assert run("distil", *strangers[1:], *flags, "--out", tmp_path / "s.pth")[0] == 0
+    assert load_model(tmp_path / "s.pth").space_id == joined["space_id"]
+
+
+def test_a_student_that_got_worse_is_not_handed_back_in_silence(strangers, crowd, tmp_path):
+    flags = (
+        "--val",
+        crowd / "val",
+        "--student",
+        strangers[1],
+        "--epochs",
+        2,
+        "--out",
+        tmp_path / "s.pth",
+    )
+    ruin = "--cfg-options", "optim_wrapper.optimizer.lr=3.0"
+    status, out, log = run("distil", strangers[0], "--data", crowd / "flat", *flags, *ruin)
+    assert status == 0 and "worse than its start" in out and "its EER went from" in log
+
+
+@pytest.mark.slow
+def test_a_named_student_takes_the_teachers_size_and_too_few_faces_are_warned_of(
+    strangers, data, tmp_path
+):
+    flags = "--data", data / "train", "--student", "edgeface_xxs", "--epochs", 1
+    status, _, log = run("distil", strangers[1], *flags, "--out", tmp_path / "s.pth")
+    assert status == 0 and "96 faces are too few to train edgeface_xxs from nothing" in log
+    assert (student := load_model(tmp_path / "s.pth")).dim == 16 and student.has_kappa
+
+
+def test_bad_input_is_refused_before_any_work(strangers, crowd, data, tmp_path, monkeypatch):
+    def refused(student, faces=crowd / "flat"):
+        flags = "--data", faces, "--student", student, "--out", tmp_path / "s.pth"
+        message = refusal("distil", *strangers, *flags)
+        assert not list(tmp_path.iterdir())
+        return message
+
+    assert "or one of mobilefacenet, " in refused("mobilenet")
+    assert "cannot be trained" in refused(strangers[2])
+    assert "25 images, and distilling needs 64" in refused(strangers[0], data / "test")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert "Make room" in refused(strangers[0])
+
+
+def filled(folder, mu, kappa, **settings):
+    (cache := TeacherCache(folder, clean=True, **settings)).start(len(mu), True, dim=mu.shape[1])
+    for _, images in list(cache.missing()):
+        cache.write(0, images.start, mu[images], kappa[images])
+    return cache
+
+
+def test_a_face_is_dealt_by_the_inverse_square_of_its_kappa(tmp_path):
+    kappa = np.repeat([100.0, 200.0, 400.0], 40)
+    dataset = type("Set", (), dict(__len__=lambda _: 120))()
+    dataset.cache = filled(tmp_path, np.ones((120, 2)), kappa)
+    keys = list(UnsureSampler(dataset, epoch_size=12_000, seed=1))
+    counts = np.bincount([index // 40 for index, _ in keys])
+    assert np.allclose(counts / 12_000, np.array([16, 4, 1]) / 21, atol=0.005)
+    assert len(set(keys)) == len(keys)
+
+
+@pytest.mark.parametrize("at_once", [1 << 14, 80])
+def test_targets_are_pulled_to_their_peoples_centres(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(caching, "CLUSTERED_AT_ONCE", at_once)
+    mu, kappa = (
+        normalize(torch.randn(64, 1, 128) + 0.4 * torch.randn(64, 4, 128), dim=-1),
+        1 + torch.rand(64, 4),
+    )
+    cache = filled(tmp_path, mu.flatten(0, 1).numpy(), kappa.flatten().numpy(), pull=0.75)
+    centers = normalize((mu * kappa[..., None]).sum(dim=1, keepdim=True), dim=-1)
+    wanted = normalize(0.25 * mu + 0.75 * centers, dim=-1).flatten(0, 1)
+    assert np.allclose(caching.pulled(cache).rows(np.arange(256), "mu"), wanted, atol=2e-3)
+
+
+def test_a_clean_cache_holds_each_face_fused_with_its_mirror(distilled, joined, crowd):
+    cache = TeacherCache(**load_config(distilled["config"]).model.cache)
+    wanted = embed(load_model(joined["out"]), crowd / "flat")
+    every = np.arange(len(wanted["mu"]))
+    assert np.allclose(cache.rows(every, "mu"), wanted["mu"], atol=2e-3)
+    assert np.allclose(cache.rows(every, "kappa"), wanted["kappa_raw"], rtol=1e-3)
+
+
+def test_a_finished_student_keeps_its_statistics_and_is_taken_part_of_the_way_back(strangers):
+    student = MODELS.build(dict(type="FinishedRecognizer", model_path=strangers[0])).train()
+    before = {key: value.clone() for key, value in student.state_dict().items()}
+    student(random_images(4))
+    student.neck.fc.weight.data += 1
+    AnchorHook(0.75).after_train_iter(SimpleNamespace(model=student, iter=4, max_iters=5))
+    before["neck.fc.weight"] += 0.75
+    torch.testing.assert_close(student.state_dict(), before)
+
+
+def test_absorbing_a_rotation_changes_no_embedding():
+    model = MODELS.build(
+        tiny_model(neck=dict(type="PooledNeck", out_channels=16), head=None)
+    ).eval()
+    model.rotate(torch.linalg.qr(torch.randn(16, 16))[0], "other")
+    before = model(images := random_images(3))
+    model.absorb_rotation()
+    assert model.rotation is None
+    torch.testing.assert_close(model(images), before)
+
+
+def test_the_direction_loss_is_mse_in_mu_and_kl_in_kappa():
+    raw, kappa = torch.randn(6, 16, requires_grad=True), (50 * torch.rand(6) + 1).requires_grad_()
+    mu, target = normalize(raw), (normalize(torch.randn(6, 16)), 50 * torch.rand(6) + 1)
+    found = torch.autograd.grad(
+        DirectionLoss()(mu, kappa, *target), [raw, kappa], retain_graph=True
+    )
+    squares = (mu - target[0]).square().sum(dim=1).mean() / 2
+    torch.testing.assert_close(found[0], torch.autograd.grad(squares, raw, retain_graph=True)[0])
+    torch.testing.assert_close(
+        found[1], torch.autograd.grad(VMFKLLoss()(mu, kappa, *target), kappa)[0]
+    )
+
+
+def test_adadistill_follows_its_definition_face_by_face():
+    loss, labels = AdaDistillLoss(5, 8), torch.tensor([3, 0, 4])
+    centers = loss.centers.numpy().astype(float)
+    for _ in range(3):
+        target = normalize(torch.eye(8)[labels] + 0.2 * torch.randn(3, 8))
+        mu = normalize(target + 0.2 * torch.randn(3, 8))
+        for f, t, y in zip(mu.numpy(), target.numpy(), labels, strict=True):
+            w = centers[y]
+            alpha = np.clip(f @ t * np.clip(w @ t / np.linalg.norm(w), 1e-6, 1), 1e-6, 1)
+            centers[y] = alpha * w + (1 - alpha) * t
+        angles = np.arccos(mu.numpy() @ centers.T / np.linalg.norm(centers, axis=1))
+        angles[range(3), labels] += 0.45
+        logits = 64 * np.cos(angles)
+        wanted = (np.logaddexp.reduce(logits, axis=1) - logits[range(3), labels]).mean()
+        assert float(loss(mu, torch.ones(3), target, None, labels)) == pytest.approx(
+            wanted, abs=1e-3
+        )
+        assert np.allclose(loss.centers, centers, atol=1e-5)
+
+
+def test_adadistill_trains_on_labels_and_asks_for_them(strangers, crowd, data, tmp_path):
+    loss = "--cfg-options", "model.loss.type=AdaDistillLoss", "model.loss.num_classes=12"
+    flags = (
+        strangers[1],
+        "--student",
+        strangers[0],
+        "--epochs",
+        1,
+        "--out",
+        tmp_path / "s.pth",
+        *loss,
+    )
+    assert "has no label" in refusal("distil", *flags, "--data", crowd / "flat")
+    assert result("distil", *flags, "--data", data / "train")["models"]
