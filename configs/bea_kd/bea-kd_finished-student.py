@@ -1,5 +1,5 @@
 # What `mmhyperface distil` runs for a student that is trained already. On few faces such a student
-# forgets, so the steps are small.
+# forgets, so the steps are few and small. The command sets their size by that of its weights.
 _base_ = "./bea-kd_new-student.py"
 
 model = dict(
@@ -13,7 +13,7 @@ model = dict(
 )
 train_dataloader = dict(batch_size=32)
 optim_wrapper = dict(
-    optimizer=dict(lr=2e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
+    optimizer=dict(lr=1.5e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
 )
-train_cfg = dict(max_epochs=8)
+train_cfg = dict(max_epochs=3)
 custom_hooks = [*_base_.custom_hooks, dict(type="AnchorHook")]

@@ -24,6 +24,7 @@ train_dataloader = dict(
         pipeline=[
             dict(type="RandomMirror"),
             dict(type="RandomWarp", degrees=4.0, scale=0.04, shift=2.0),
+            dict(type="RandomLighting", prob=0.5),
             dict(type="RandomDegrade", prob=0.3),
         ],
     ),

@@ -44,7 +44,7 @@ def add_commands(commands: Any) -> None:
         help="a finished model to start from, or mobilefacenet, edgeface_xxs, edgeface_xs, "
         "edgeface_s, resnet12, iresnet18, iresnet34 or iresnet50",
     )
-    add("--epochs", type=positive, help="default: by the student and the number of faces")
+    add("--epochs", type=positive, help="default: 3 for a finished student, or else 20")
     add("--work-dir", help="for the config, the cache and checkpoints (default: beside --out)")
     add("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
     add_cfg_options(parser)

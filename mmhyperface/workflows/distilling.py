@@ -28,7 +28,6 @@ from mmhyperface.io.files import check_folder, check_target, write_bytes
 from mmhyperface.io.hub import on_hub
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models import FaceRecognizer, finished_recognizer, load_recognizer
-from mmhyperface.models.complexity import complexity
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.models.teacher import BEATeacher, model_paths
@@ -46,8 +45,8 @@ ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = dict(
 )
 _FEWEST_IMAGES, _ENOUGH_FROM_NOTHING = 64, 100_000
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT = 0.1, 4
-_MACS_TO_SPEND, _EPOCHS = 1.6e13, (4, 16)
-"""A finished student's default: about a quarter of an hour on two cores, within these epochs."""
+_RELATIVE_RATE = 2e-3
+"""Adam's steps are as long as the learning rate, so that must follow the size of the weights."""
 
 
 def _anywhere(model: str) -> str:
@@ -69,10 +68,10 @@ def _finished(student: str) -> Recognizer | None:
 def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tuple[str, Any]:
     """Name the shipped config for a student, and what to change in it."""
     if start is not None:
-        epochs = np.clip(round(_MACS_TO_SPEND / (complexity(start)["macs"] * images)), *_EPOCHS)
+        size = np.median([float(w.detach().std()) for w in start.parameters() if w.ndim > 1])
         settings = {
             "model.student.model_path": _anywhere(student),
-            "train_cfg.max_epochs": int(epochs),
+            "optim_wrapper.optimizer.lr": float(f"{_RELATIVE_RATE * size:.2g}"),
         }
         return "mmhyperface::bea_kd/bea-kd_finished-student.py", settings
     if images < _ENOUGH_FROM_NOTHING:
@@ -139,7 +138,7 @@ def distil(
         val: Labelled faces of other people, to fit weights and tempering on and to judge by.
             Without them, a tenth of ``data`` is held out.
         space: As for ``ensemble``.
-        epochs: By default, what suits the student and the number of faces.
+        epochs: By default, the recipe's: few for a finished student, which would forget.
         work_dir: For the config, the cache and the checkpoints; by default, beside ``out``.
         amp: Train in mixed precision.
         options: Changes to the config, such as ``{"optim_wrapper.optimizer.lr": 1e-4}``.

@@ -210,6 +210,9 @@ def comparing(data, trained):
 
 def deploying(data, trained):
     result("pack", "my_faces", "--out", "faces_emore")
+    result("embed", "a.pth", data / "test", "--out", "stored.npz")
+    result("gallery", "enrol", "a.pth", "staff.gallery", data / "test")
+    write_people(Path("new_photos"), range(20, 50), 6)
     yield
     assert len(Path("audit/audit.csv").read_text().splitlines()) == 97
 
