@@ -25,7 +25,7 @@ train_dataloader = dict(
             dict(type="RandomMirror"),
             dict(type="RandomWarp", degrees=4.0, scale=0.04, shift=2.0),
             dict(type="RandomLighting", prob=0.5),
-            dict(type="RandomDegrade", prob=0.3),
+            dict(type="RandomDegrade", prob=0.4),
         ],
     ),
     sampler=dict(type="UnsureSampler"),
