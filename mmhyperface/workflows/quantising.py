@@ -101,6 +101,29 @@ def _roughest_first(model: Any, plain: Any, images: np.ndarray) -> list[str]:
     return sorted(steps, key=lambda name: spreads.get(name, 0) / steps[name])
 
 
+def _unpacked_on_loading(nodes: list[Any], graph: Any) -> list[Any]:
+    """Have layers with a float input scale their weights by plain operations.
+
+    A runtime does those once, and a ``DequantizeLinear`` in every run, at a third of the speed.
+    """
+    onnx, stored = library("onnx"), {tensor.name: tensor for tensor in graph.initializer}
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    plain = {n.input[1] for n in nodes if n.op_type in _WEIGHING and n.input[0] not in rounded}
+    found = []
+    for node in nodes:
+        if node.op_type != "DequantizeLinear" or node.output[0] not in plain:
+            found.append(node)
+            continue
+        (weight, scale, *_), (out,) = node.input, node.output
+        axis = next((own.i for own in node.attribute if own.name == "axis"), 1)
+        stored[scale].dims[1:] = [1] * (len(stored[weight].dims) - 1 - axis)
+        found.append(
+            onnx.helper.make_node("Cast", [weight], [f"{out}/"], to=onnx.TensorProto.FLOAT)
+        )
+        found.append(onnx.helper.make_node("Mul", [f"{out}/", scale], [out]))
+    return found
+
+
 def _with_floats(model: Any, tensors: Sequence[str]) -> Any:
     """Take out the rounding of some activations."""
     graph, wanted = (model := copy.deepcopy(model)).graph, set(tensors)
@@ -118,14 +141,12 @@ def _with_floats(model: Any, tensors: Sequence[str]) -> Any:
     nodes = [node for node in nodes if node.output[0] not in (rounded.keys() | source.keys())]
     for node in nodes:
         node.input[:] = [source.get(name, name) for name in node.input]
+    nodes = _unpacked_on_loading(nodes, graph)
     used = {name for node in nodes for name in node.input}
-    for field, kept in (
-        (graph.node, nodes),
-        (graph.initializer, [t for t in graph.initializer if t.name in used]),
-    ):
-        del field[:]
-        field.extend(kept)
-    del graph.value_info[:]
+    weights = [tensor for tensor in graph.initializer if tensor.name in used]
+    del graph.node[:], graph.initializer[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(weights)
     return model
 
 
