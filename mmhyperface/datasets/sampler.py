@@ -1,6 +1,7 @@
 """The order of training images."""
 
 from collections.abc import Iterator, Sized
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,8 @@ class UnsureSampler(FaceSampler):
         super().__init__(dataset, epoch_size, seed)
         self.dataset, self.power, self.leave_out = dataset, power, leave_out
 
-    def _pass(self, rng: np.random.Generator) -> np.ndarray:
+    @cached_property
+    def _ends(self) -> np.ndarray:
         if (cache := getattr(self.dataset, "cache", None)) is None:
             raise InputError("UnsureSampler reads κ from the teacher cache. Set model.cache.")
         chances = cache.rows(np.arange(self.size), "kappa").astype(float).clip(min=1) ** -self.power
@@ -101,8 +103,11 @@ class UnsureSampler(FaceSampler):
         chances = chances.clip(max=np.quantile(chances, 1 - _WORST_SHARE))
         if self.leave_out:
             chances[np.loadtxt(self.leave_out, np.int64)] = 0
-        ends = np.cumsum(chances)
-        return np.searchsorted(ends, (np.arange(self.size) + rng.random()) * ends[-1] / self.size)
+        return np.cumsum(chances)
+
+    def _pass(self, rng: np.random.Generator) -> np.ndarray:
+        marks = (np.arange(self.size) + rng.random()) * self._ends[-1] / self.size
+        return np.searchsorted(self._ends, marks)
 
     def _view(self, number: int, position: int) -> int:
         """A face can come several times in a pass, and should look new each time."""

@@ -22,13 +22,13 @@ from mmhyperface.engine.kappa.views import CLEAN, stored_views
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.stats.alignment import check_points, degrees_between, procrustes
 from mmhyperface.evaluation.stats.weighting import Fusion, contributions
-from mmhyperface.io.checkpoints import digest_weights, write_checkpoint
+from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.families.onnx import tapped
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import as_checkpoint
+from mmhyperface.models.storage import save_recognizer
 from mmhyperface.progress import say
 
 MOST_IMAGES = 10_000
@@ -139,7 +139,7 @@ def fit_ensemble(
     ensemble.join_space(teacher.space_id)
     mu, kappa = (torch.stack([own[:, SHOWN] for own in c], dim=2) for c in (mus, kappas))
     found = _weigh(ensemble, mu, kappa, teacher.val)
-    write_checkpoint(out, as_checkpoint(ensemble))
+    save_recognizer(out, ensemble)
     return dict(
         found,
         out=str(out),

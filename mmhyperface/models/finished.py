@@ -37,7 +37,7 @@ def finished_recognizer(
             f"{model_path} is an ONNX model or an ensemble, which cannot be trained. Give the "
             "student's PyTorch weights, or name an architecture."
         )
-    model.joint, model.calibration = joint, None
+    model.joint, model.steady, model.calibration = joint, True, None
     model.requires_grad_(True)
     weights = list(model.split(dict(model.named_parameters()))["mu"].values())
     sizes = list(accumulate(weight.numel() for weight in weights))

@@ -72,7 +72,8 @@ class Recognizer(FaceModel):
         classifier_path: The module that only training needs, and that holds the class centres.
         dim: The embedding's size.
         rotation: Applied last, if the model was aligned to another. It may change the size.
-        source: The file that it was loaded from, if any. Its BatchNorm statistics then stay.
+        source: The file that it was loaded from, if any.
+        steady: While μ trains, BatchNorm statistics stay and there is no dropout.
     """
 
     parts: dict[str, Any]
@@ -84,6 +85,7 @@ class Recognizer(FaceModel):
     kappa_head: Any
     rotation: Tensor | None
     source: str | None = None
+    steady = False
     kappa_loss_scale = 1.0
     _seen_faces = False
 
@@ -128,7 +130,7 @@ class Recognizer(FaceModel):
 
     def train(self, mode: bool = True) -> "Recognizer":
         super().train(mode)
-        for part in () if self.trains_mu and not self.source else self._network():
+        for part in () if self.trains_mu and not self.steady else self._network():
             part.eval()
         return self
 
