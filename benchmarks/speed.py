@@ -8,6 +8,7 @@ need 17 GB of memory.
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -44,6 +45,7 @@ def run(row: Row, device: str, rounds: int) -> None:
 
 
 def main() -> None:
+    os.environ["MMHYPERFACE_KEEP_MEMORY"] = "1"  # As the command does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")

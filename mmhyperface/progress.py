@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sized
 from typing import TypeVar
 
@@ -12,6 +13,15 @@ PATIENCE = 2.0
 """Seconds before work that is usually quick shows a bar."""
 
 
+class _Bar(tqdm):
+    """tqdm's own would leave a thread behind, and fix how the program starts processes."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
+
+
 def _first_process() -> bool:
     return os.getenv("RANK", "0") == "0"
 
@@ -20,14 +30,14 @@ def progress_bar(
     description: str, total: int | None, initial: int = 0, unit: str = "face", delay: float = 0
 ) -> tqdm:
     """Make a bar, shown after ``delay`` seconds, that redraws rarely when it goes to a file."""
-    return tqdm(
+    return _Bar(
         desc=description,
         total=total,
         initial=initial,
         unit=unit,
         delay=delay,
         mininterval=0.2 if sys.stderr.isatty() else 15.0,
-        maxinterval=60,
+        miniters=1,
         disable=not _first_process(),
     )
 

@@ -34,7 +34,7 @@ def convert(
         The ``family`` that was found, the ``model``'s settings, its ``classes`` and any ``notes``.
     """
     path = arcface_torch.find_backbone(weights)
-    check_target(out, path)
+    check_target(out, "a checkpoint", path)
     base = load_config(config).to_dict() if config else None
     model = convert_weights(given := Weights(path, preprocess or {}, classifier, num_classes, base))
     if model.num_classes and num_classes not in (None, model.num_classes):

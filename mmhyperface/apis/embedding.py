@@ -75,7 +75,7 @@ def embed_to_file(
     With ``keep_raw``, the file also holds the embeddings of image and mirror apart.
     """
     checkpoints, faces = model_paths(model), open_faces(data, check=not skip_damaged)
-    check_target(out, *checkpoints, faces.source)
+    check_target(out, "embeddings", *checkpoints, *faces.files)
     network, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
     batch_size = batch_size or usual_batch_size()
     size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)

@@ -86,7 +86,7 @@ def export_onnx(
         ``out``, the ``metadata``, and the float graph's largest ``differences`` from PyTorch.
         With ``int8``, also what that changed, under that name.
     """
-    check_target(out, model)
+    check_target(out, "an ONNX model", model)
     if int8 != (data is not None):
         raise InputError("--int8 calibrates on the faces of --data. Give both, or neither.")
     faces = None if data is None else open_faces(data)
@@ -123,7 +123,7 @@ def export_onnx(
 
 def publish(model: str | Path, out: str | Path) -> dict[str, Any]:
     """Copy a checkpoint without its classifier, its training state, its config and its paths."""
-    check_target(out, model)
+    check_target(out, "a checkpoint", model)
     dropped = sorted(read_checkpoint(model).keys() - {"state_dict", RECORD})
     save_recognizer(out, load_recognizer(model), calibrated=True)
     sizes = [local_file(path).stat().st_size for path in (model, out)]

@@ -360,9 +360,10 @@ class Gallery:
             for stale in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.partial"):
                 if stale.name[len(self.path.name) + 2 :].partition(".")[0].isdigit():
                     stale.unlink()
-            if (newest := self._open()).header["revision"] != self._file.header["revision"]:
+            newest = self._open() if self.path.exists() else None
+            if newest is not None and newest.header["revision"] != self._file.header["revision"]:
                 self._replay(newest)
-            if self._changes or "threshold" not in newest.header:
+            if self._changes or newest is None or "threshold" not in newest.header:
                 self._file.header["threshold"] = self.threshold
                 self._file.write(self.path)
             self._file, self._changes = self._open(), []

@@ -77,7 +77,7 @@ def write_index(
     landmarks: Any = None,
 ) -> dict[str, Any]:
     """Save ``build_index``'s index, and measure its ``recall`` by searching for some photos."""
-    check_target(out, gallery.path)
+    check_target(out, "a gallery index", gallery.path)
     if not (faces := [f for f in gallery._model(probes, landmarks=landmarks) if not f["error"]]):
         raise InputError("None of the probes could be read. Give photos to measure the recall on.")
     index = build_index(gallery, factory, nprobe)

@@ -29,6 +29,8 @@ from mmhyperface.structures.identity import Identity
 from mmhyperface.structures.results import Face
 
 _UNCALIBRATED = "The model is not calibrated; run 'mmhyperface calibrate'."
+_NO_FLOOR = "There is no κ floor; run 'mmhyperface calibrate'."
+_NO_KAPPA = "The model has no κ; run 'mmhyperface fit-kappa'."
 
 
 @INFERENCERS.register_module()
@@ -159,9 +161,9 @@ class FaceInferencer:
         """
         if out is not None:
             paths = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), landmarks]
-            check_target(out, *(path for path in paths if isinstance(path, str | Path)))
             if Path(out).suffix.lower() != ".csv":
                 raise InputError(f"The qualities are written as CSV. End {out} in .csv.")
+            check_target(out, "a table", *(path for path in paths if isinstance(path, str | Path)))
             if not self.model.has_kappa:
                 raise InputError("The model has no κ to write. Run 'mmhyperface fit-kappa' on it.")
         answers: list[dict[str, Any]] = []
@@ -169,7 +171,7 @@ class FaceInferencer:
             usable: bool | None = False
             reason = self.doubt(face)
             if reason is None and self.kappa_floor is None:
-                usable, reason = None, "There is no κ floor; run 'mmhyperface calibrate'."
+                usable, reason = None, _NO_FLOOR if self.model.has_kappa else _NO_KAPPA
             elif reason is None:
                 usable, reason = True, f"Its κ reaches the floor of {self.kappa_floor:.4g}."
             shown = dict(name=face["name"], kappa=face["kappa"], faces=face["faces"])

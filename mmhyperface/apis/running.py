@@ -18,7 +18,7 @@ from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.engine.teaching import join_teachers
 from mmhyperface.errors import InputError
-from mmhyperface.io.files import write_json
+from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.teacher import load_model, model_paths
 
@@ -73,6 +73,8 @@ def evaluate(
 
     The figures are returned and, given ``out``, written there as JSON.
     """
+    if out:
+        check_target(out, "JSON")
     with jobs.process_group():
         cfg, paths = _config(config, work_dir, options), model_paths(model)
         # mmpretrain's metrics read the classifier's predictions.

@@ -118,9 +118,6 @@ def search(args: argparse.Namespace) -> Result:
 
 def index(args: argparse.Namespace) -> Result:
     """Build a FAISS index, and measure how much of the exact search it finds."""
-    from mmhyperface.io.files import check_target
-
-    check_target(args.out, args.model)
     flags = given(args, "factory", "nprobe", "candidates", "landmarks")
     done = apis.write_index(_open(args), args.photos, args.out, k=args.top, **flags)
     titles = dict(best="the best match", top_k=f"the best {args.top}", known="known people")

@@ -79,6 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
     logging.raiseExceptions = False  # On a full disk, each log line would print a traceback.
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MOST_PIXELS))  # Read as it loads.
+    os.environ.setdefault("MMHYPERFACE_KEEP_MEMORY", "1")
     args = build_parser().parse_args(argv)
     if "TORCHELASTIC_RUN_ID" in os.environ:
         end_with(os.getppid())
@@ -102,5 +103,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             print("\ninterrupted", file=sys.stderr)
             return 130
     if os.getenv("RANK", "0") == "0":
-        print(json.dumps(result) if args.json else text)
+        try:
+            print(json.dumps(result) if args.json else text, flush=True)
+        except BrokenPipeError:  # Its reader, such as head, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -25,12 +25,13 @@ def fastest_safe_layout(network: nn.Module) -> torch.memory_format:
 
 
 def keep_freed_memory(device: str = "cpu") -> None:
-    """Have glibc reuse what large tensors free, unless the user has tuned it.
+    """Have glibc reuse what large tensors free, if the process is ours and nobody has tuned it.
 
     By default it hands that memory back, and a network on a CPU then spends up to half of its
     time faulting the pages in again.
     """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if device == "cpu" and not tuned and platform.libc_ver()[0] == "glibc":
+    ours = os.getenv("MMHYPERFACE_KEEP_MEMORY") == "1"
+    if ours and device == "cpu" and not tuned and platform.libc_ver()[0] == "glibc":
         for setting, size in ((_M_MMAP_THRESHOLD, 1 << 25), (_M_TRIM_THRESHOLD, 1 << 29)):
             ctypes.CDLL(None).mallopt(setting, size)

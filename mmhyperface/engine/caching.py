@@ -1,5 +1,6 @@
 """Filling and checking a distiller's teacher cache."""
 
+import copy
 import hashlib
 import json
 from typing import Any
@@ -141,8 +142,8 @@ def pulled(cache: TeacherCache) -> TeacherCache:
     """
     if not cache.pull:
         return cache
-    other = TeacherCache(cache.path / f"pull_{cache.pull:g}", clean=True)
-    other.manifest, size = cache.manifest, cache.manifest["shard_size"]
+    other, size = copy.copy(cache), cache.manifest["shard_size"]
+    other.path = cache.path / f"pull_{cache.pull:g}"
     other.check_space()
     step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
     shared = [sorted({images.start // step * step for _, images in other.missing()})]

@@ -65,7 +65,10 @@ def image_batches(
     workers = 0 if on_cpu() else 4
     keep_freed_memory(get_device())
     batches = DataLoader(
-        _Decoded(faces, indices, batch_size, skip_damaged), None, num_workers=workers
+        _Decoded(faces, indices, batch_size, skip_damaged),
+        None,
+        num_workers=workers,
+        generator=torch.Generator(),
     )
     with progress_bar(title, len(indices)) as bar:
         for sound, images in batches:

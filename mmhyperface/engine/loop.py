@@ -13,7 +13,12 @@ from mmhyperface.datasets.sampler import FaceSampler
 from mmhyperface.errors import InputError
 from mmhyperface.registry import LOOPS
 
-DIVERGED = "The last checkpoint is sound. Lower the learning rate or clip the gradient, and resume."
+
+def diverged(runner: Any) -> str:
+    """Say what to do about it."""
+    saved = runner._resume or runner.message_hub.get_info("last_ckpt")
+    way = "resume: the last checkpoint is sound" if saved else "start again: nothing was saved yet"
+    return f"Lower the learning rate or clip the gradient, and {way}."
 
 
 @LOOPS.register_module()
@@ -114,7 +119,7 @@ class FaceTrainLoop(EpochBasedTrainLoop):
         if self._non_finite >= self.patience:
             raise InputError(
                 f"The loss has not been finite for {self.patience} steps, up to step "
-                f"{self._iter}. {DIVERGED}"
+                f"{self._iter}. {diverged(self.runner)}"
             )
 
     def _report_skipped(self) -> None:

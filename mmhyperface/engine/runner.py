@@ -1,6 +1,7 @@
 """MMEngine's Runner, with our defaults, and with checkpoints that appear whole."""
 
 import copy
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class FaceRunner(Runner):
     also writes checkpoints whole or not at all, and maps them rather than loading them onto each
     GPU. With ``quiet = True`` in the config, only warnings reach the console.
     """
+
+    _has_saved = False
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
@@ -98,6 +101,18 @@ class FaceRunner(Runner):
         self._resume = True  # Hooks go by this, which the Runner sets only from its config.
         super().resume(*args, **kwargs)
 
+    def _set_aside(self, folder: Path) -> None:
+        """Keep an earlier run's checkpoints from this one's."""
+        found = [
+            path for kind in ("epoch", "iter", "best") for path in folder.glob(f"{kind}_*.pth")
+        ]
+        if found:
+            kept = next(own for n in count(1) if not (own := folder / f"earlier_{n}").exists())
+            kept.mkdir()
+            for path in found:
+                path.rename(kept / path.name)
+            self.logger.warning(f"An earlier run's checkpoints were moved to {kept}.")
+
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         """Save from the first process. All must call this, to send it their shards."""
         self.call_hook("prepare_saving")
@@ -105,5 +120,8 @@ class FaceRunner(Runner):
             "://" in str(out_dir) or not is_main_process()
         ):  # An object store shows only whole files.
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
+        if not (self._resume or self._has_saved):
+            self._set_aside(Path(out_dir))
+        self._has_saved = True
         with atomic_path(Path(out_dir, filename)) as partial:
             super().save_checkpoint(str(partial.parent), partial.name, *args, **kwargs)

@@ -30,6 +30,13 @@ METHOD_STATE = "distiller_state"
 _RECORD_FIELDS = {"format_version": int, "model": dict, "space_id": str, "tempering": dict}
 
 
+def _compare_checksums(path: Path) -> None:
+    """torch writes them, unless it is told not to, but does not look at them."""
+    with zipfile.ZipFile(path) as archive:
+        if any(member.CRC for member in archive.infolist()) and archive.testzip():
+            raise zipfile.BadZipFile
+
+
 def read_tensors(path: str | Path, mapped: bool = True) -> Any:
     """Load a torch or safetensors file on the CPU, running no code from it."""
     path = local_file(path)
@@ -42,6 +49,8 @@ def read_tensors(path: str | Path, mapped: bool = True) -> Any:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
         zipped = zipfile.is_zipfile(path)
+        if zipped:
+            _compare_checksums(path)
         names = serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
         with serialization.safe_globals(stand_ins(names)):
             return without_stand_ins(
@@ -56,8 +65,8 @@ def read_tensors(path: str | Path, mapped: bool = True) -> Any:
         raise
     except Exception as error:  # A damaged archive fails in too many ways to list.
         raise InputError(
-            f"{path} is cut short or is not a checkpoint ({type(error).__name__}). Copy it "
-            "again, or use an earlier one."
+            f"{path} is damaged, is cut short or is not a checkpoint ({type(error).__name__}). "
+            "Copy it again, or use an earlier one."
         ) from None
 
 

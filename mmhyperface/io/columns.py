@@ -56,7 +56,7 @@ def read_image_table(
     """
     find, table = Finder(names), None
     most, gapped = 0, dict[int, Row]()
-    for row in image_rows(path, form, find):
+    for row in image_rows(path, form, find, find.is_named):
         at = _image_column(row)
         name = _GUARD.sub("", row.fields[at])
         numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
@@ -70,17 +70,18 @@ def read_image_table(
             gapped.setdefault(len(numbers), row)
         if gapped and min(gapped) < most:  # The later numbers would move up a column.
             raise InputError(f"{path}, line {gapped[min(gapped)].line}: a cell is empty. Fill it.")
-        values, place = numbers[columns], f"{path}, line {row.line}"
+        values = np.array([*numbers, *[np.nan] * (max(widths) - len(numbers))])[columns]
+        place = f"{path}, line {row.line}"
         if table is None:
             table = np.full((len(names), len(values)), np.nan)
         if (index := find.get(name, place)) is None:
             continue
-        if not np.isnan(table[index, 0]) and table[index].tolist() != values:
+        if not np.isnan(table[index, 0]) and not np.array_equal(table[index], values, True):
             raise InputError(
                 f"{place}: {name} had other numbers on an earlier line. Keep one line; "
                 "for two faces in a photo, give each a copy of the file."
             )
-        table[index] = values
+        table[find.repeats.get(index, index)] = values
     if table is None:
         raise InputError(f"{path} holds no numbers. Write '{form}' on each line.")
     return table
@@ -88,7 +89,7 @@ def read_image_table(
 
 def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
     """Read what a line above the data calls its ``count`` columns of numbers, if one fits them."""
-    first = next(image_rows(path, _SCORES, Finder(names)))
+    first = next(image_rows(path, _SCORES, find := Finder(names), find.is_named))
     at = _image_column(first)
     for row in reversed([*takewhile(lambda row: row.line < first.line, iter_rows(path))]):
         # A column of row numbers, or that of the images, may have no heading.
@@ -150,21 +151,27 @@ def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
         for person in set(person_names(name)):
             images_of[person].append(index)
     by_image, by_person, unused = dict[int, str](), dict[int, str](), []
+    spellings: dict[str, str] = {}  # "Female" and "female" are one group, spelt as it first was.
     swapped: bool | None = None  # Whether the group comes first, as the first line that fits says.
-    for row in iter_rows(path):
+    for row in iter_rows(path, lambda name: name in images_of or find.is_named(name)):
         if swapped is None:
             known = [clean_name(field) in images_of or field in find for field in row.fields]
             swapped = known == [False, True] if any(known) else None
         fields = row.fields[::-1] if swapped else row.fields
         key, place = clean_name(fields[0]), f"{path}, line {row.line}"
         own = None if key in images_of else find.get(key, place)
-        table, indices = (by_person, images_of.get(key, [])) if own is None else (by_image, [own])
+        table, indices = (
+            (by_person, images_of.get(key, []))
+            if own is None
+            else (by_image, find.repeats.get(own, [own]))
+        )
         if not indices:
             unused += [row] if by_image or by_person else []  # A heading comes first.
             continue
         if len(row.fields) != 2:
             raise unreadable(path, row, form)
         group = unicodedata.normalize("NFC", fields[1])
+        group = spellings.setdefault(group.casefold(), group)
         if any(table.setdefault(index, group) != group for index in indices):
             raise InputError(f"{place}: an earlier line gave {key} another group. Keep one.")
     if not by_image and not by_person:

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,47 @@ from filelock import FileLock
 
 from mmhyperface.errors import InputError, lack_of_room
 
+_SUFFIXES = {
+    "a checkpoint": (".pth", ".pt", ".ckpt"),
+    "a gallery": (".gallery", ".npz"),
+    "a gallery index": (".index", ".npz"),
+    "embeddings": (".npz",),
+    "an ONNX model": (".onnx",),
+    "a table": (".csv", ".tsv", ".txt", ".lst"),
+    "JSON": (".json",),
+    "faces": (".rec", ".idx", ".jpg", ".png"),
+}
+# Those that are ZIP archives, by a member that tells them from the later ones.
+_MEMBERS = {
+    "a checkpoint": "data.pkl",
+    "a gallery": "gallery.npy",
+    "a gallery index": "index.npy",
+    "embeddings": "mu.npy",
+}
 
-def check_target(target: str | Path, *inputs: str | Path) -> None:
-    """Stop before any work if the output is a folder or would replace an input."""
-    if Path(target).is_dir() or Path(target).resolve() in [Path(p).resolve() for p in inputs]:
+
+def _archived(path: Path) -> str | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+    except zipfile.BadZipFile:
+        return None
+    return next((kind for kind, member in _MEMBERS.items() if member in names), None)
+
+
+def check_target(target: str | Path, kind: str, *inputs: str | Path) -> None:
+    """Stop before any work if writing a ``kind`` of file would destroy or pose as another."""
+    path, own = Path(target), _SUFFIXES[kind]
+    if path.is_dir() or path.resolve() in [Path(p).expanduser().resolve() for p in inputs]:
         raise InputError(f"--out {target} is a folder or one of the inputs. Name a new file.")
+    if (suffix := path.suffix.lower()) not in own and any(suffix in s for s in _SUFFIXES.values()):
+        raise InputError(f"{target} would hold {kind}, which is no {suffix}. End it in {own[0]}.")
+    filled = path.is_file() and path.stat().st_size
+    if filled and (found := _archived(path)) != (kind if kind in _MEMBERS else None):
+        raise InputError(
+            f"{target} holds {found or 'something else'}, and would be replaced by {kind}. Name a "
+            "new file, or remove that one."
+        )
 
 
 def check_folder(folder: Path, data: Path) -> None:

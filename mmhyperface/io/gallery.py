@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.npz import Column, open_npz, write_npz
+from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
 from mmhyperface.progress import tracked
 
 FORMAT_VERSION = 1
@@ -53,8 +53,13 @@ class GalleryFile:
         strangers: The ``people``, ``images``, ``mu`` and ``kappa`` that set the threshold.
     """
 
-    def __init__(self, header: dict[str, Any], arrays: dict[str, np.ndarray] | None = None) -> None:
-        self.header, self._saved = header, arrays or _empty(header["dim"])
+    def __init__(
+        self,
+        header: dict[str, Any],
+        arrays: dict[str, np.ndarray] | None = None,
+        mapped: StoredArray | None = None,
+    ) -> None:
+        self.header, self._arrays, self._mapped = header, arrays or _empty(header["dim"]), mapped
         keys = (key.partition("stranger_")[2] for key in self._saved)
         self.strangers = {key: np.array(self._saved[f"stranger_{key}"]) for key in keys if key}
         self._sums: dict[str, np.ndarray] = {}
@@ -78,7 +83,13 @@ class GalleryFile:
             whole = False
         if not whole or len({len(arrays[key]) for key in ("people", "mu", "kappa")}) > 1:
             raise InputError(f"{path} is not a gallery, or is damaged. {remedy}")
-        return cls(header, arrays)
+        return cls(header, arrays, stored["mu"])
+
+    @property
+    def _saved(self) -> dict[str, np.ndarray]:
+        if self._mapped is not None:
+            self._mapped.check_unchanged()
+        return self._arrays
 
     # Only changes need these tables.
     @cached_property
@@ -154,8 +165,8 @@ class GalleryFile:
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the templates' μ and raw κ in order, holding one block at a time."""
-        mu, kappa = self._saved["mu"], self._saved["kappa"]
-        for start in tracked(range(0, len(mu), _ROWS_A_BLOCK), "Gallery", "block"):
+        for start in tracked(range(0, len(self._unchanged), _ROWS_A_BLOCK), "Gallery", "block"):
+            mu, kappa = self._saved["mu"], self._saved["kappa"]
             part = slice(start, start + _ROWS_A_BLOCK)
             kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
             yield np.asarray(mu[part][kept]), np.asarray(kappa[part][kept])

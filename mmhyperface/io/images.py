@@ -50,6 +50,11 @@ def from_array(image: np.ndarray, channel_order: str = "rgb") -> np.ndarray:
         white = 65535 if kind == "u2" else 1 if kind[0] in "bf" and high <= 1 else 255
         if not (low >= 0 and high <= white):
             raise InputError(f"its pixels run from {low} to {high}. Give 0 to 255, not normalised.")
+        if kind == "u2" and 0 < high < 1 << 12:
+            raise InputError(
+                f"it has 16 bits, but no pixel above {high}, so it would be nearly black. Scale it "
+                "to fill 16 bits, or save it in 8."
+            )
         pixels = (pixels.astype(np.float32) * (255 / white)).round().astype(np.uint8)
     channels = (
         [0, 0, 0] if pixels.shape[2] < 3 else [0, 1, 2] if channel_order == "rgb" else [2, 1, 0]
@@ -92,7 +97,10 @@ def decode_image(data: bytes) -> Any:
         if math.prod(image.size) <= MOST_PIXELS:  # A few bytes can declare enough to fill memory.
             for tag in ("xmp", "XML:com.adobe.xmp"):  # Pillow would also turn the image by these.
                 image.info.pop(tag, None)
+            image.load()
             return from_pillow(image)
+    except InputError:
+        raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
     except _PILLOW_ERRORS:

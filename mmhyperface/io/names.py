@@ -25,16 +25,24 @@ def _endings(name: str) -> Iterator[str]:
 
 
 class Finder:
-    """A name may have more or fewer leading folders, or another suffix, if that leaves no doubt."""
+    """A name may have more or fewer leading folders, or another suffix, if that leaves no doubt.
+
+    Attributes:
+        repeats: For an image that is there several times, all its indices, by the first.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = [clean_name(str(name)) for name in names]
-        self._exact = self._table(lambda name: [name])
+        self._exact: dict[str, int] = {}
+        self.repeats: dict[int, list[int]] = {}
+        for index, name in enumerate(self._names):
+            if (first := self._exact.setdefault(name, index)) != index:
+                self.repeats.setdefault(first, [first]).append(index)
         self._claimed: dict[int, str] = {}
 
     def _table(self, spell: Callable[[str], Iterable[str]]) -> dict[str, int]:
         table: dict[str, int] = {}
-        for index, name in enumerate(self._names):
+        for name, index in self._exact.items():
             for spelling in spell(name):
                 table[spelling] = _AMBIGUOUS if spelling in table else index
         return table
@@ -60,6 +68,10 @@ class Finder:
             if found and self._claimed.setdefault(found[0], name) != name:
                 return _CLAIMED
         return found[0] if found else None
+
+    def is_named(self, listed: str) -> bool:
+        """Whether an image's path is this, or ends in it."""
+        return stem(clean_name(listed)) in self._ending
 
     def __contains__(self, listed: object) -> bool:
         return self._look_up(str(listed)) not in (None, _CLAIMED)

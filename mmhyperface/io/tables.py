@@ -32,6 +32,9 @@ _COMMENT = re.compile(f"(?!{_SPREADSHEET_ERROR})#")
 _FAILED_NUMBER = re.compile(rf"\d|^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
 _STARTS_WITH_A_NUMBER = re.compile(rb"(?:\xef\xbb\xbf|[\s\"',;|])*[-+]?[0-9]")
 _COMMAS_TO_SPACES = bytes.maketrans(b",;\t", b"   ")
+# Python hands on the bytes of a name that is not UTF-8 as surrogates, which nothing can write.
+_STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
+Exists = Callable[[str], bool] | None
 
 
 class Row(NamedTuple):
@@ -70,10 +73,19 @@ def _separator(line: str) -> str:
     return found[1] or "".join(_LEADING_NUMBER.findall(line))
 
 
-def _split(line: str) -> list[str]:
+def _mark_before_image(line: str, exists: Exists) -> str:
+    """Only the images can tell ``Ada,a.jpg`` from a file of that name."""
+    for mark in (mark for mark in ",;|" if mark in line):
+        last = next(csv.reader([line], delimiter=mark, skipinitialspace=True))[-1]
+        if exists and exists(last.strip()) and not exists(line.strip('"')):
+            return mark
+    return ""
+
+
+def _split(line: str, exists: Exists) -> list[str]:
     if _PLAIN_LINE.fullmatch(line):
         return line.split(" ")
-    if separator := _separator(line):
+    if separator := _separator(line) or _mark_before_image(line, exists):
         fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     else:
         fields = ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
@@ -82,8 +94,11 @@ def _split(line: str) -> list[str]:
     return WithGap(kept) if filled and filled[-1] - filled[0] >= len(filled) else kept
 
 
-def fields_of(raw: bytes, place: Callable[[], str]) -> list[str]:
-    """Split one line. A blank line or a ``#`` comment has no fields."""
+def fields_of(raw: bytes, place: Callable[[], str], exists: Exists = None) -> list[str]:
+    """Split one line. A blank line or a ``#`` comment has no fields.
+
+    A line whose first field ``exists``, with its ``#``, is no comment.
+    """
     if len(raw) > LONGEST_LINE:
         raise too_long(place())
     if b"\0" in raw:
@@ -95,30 +110,35 @@ def fields_of(raw: bytes, place: Callable[[], str]) -> list[str]:
     except UnicodeDecodeError:
         fault = "this is not UTF-8 or UTF-16 text. Save the list as UTF-8."
         raise InputError(f"{place()}: {fault}") from None
-    return [] if _COMMENT.match(line) else _split(line)
+    fields = _split(line, exists)
+    return [] if _COMMENT.match(line) and not (exists and exists(fields[0])) else fields
 
 
-def rows_of(path: Path, block: Block) -> Iterator[Row]:
+def rows_of(path: Path, block: Block, exists: Exists = None) -> Iterator[Row]:
     for line, raw in enumerate(block.data.split(b"\n")[:-1], block.line):
-        if fields := fields_of(raw, partial("{}, line {}".format, path, line)):
+        if fields := fields_of(raw, partial("{}, line {}".format, path, line), exists):
             yield Row(line, fields)
 
 
-def iter_rows(path: Path) -> Iterator[Row]:
+def iter_rows(path: Path, exists: Exists = None) -> Iterator[Row]:
     """Split a file into fields, leaving out blank lines, ``#`` comments and empty fields."""
-    return (row for block in read_blocks(path) for row in rows_of(path, block))
+    return (row for block in read_blocks(path) for row in rows_of(path, block, exists))
 
 
-def read_rows(path: Path) -> list[Row]:
-    return list(iter_rows(path))
+def read_rows(path: Path, exists: Exists = None) -> list[Row]:
+    return list(iter_rows(path, exists))
 
 
-def image_rows(path: Path, form: str, known: Container[str] = ()) -> Iterator[Row]:
+def image_rows(
+    path: Path, form: str, known: Container[str] = (), exists: Exists = None
+) -> Iterator[Row]:
     """Yield the rows of a table whose lines each name an image, without its heading.
 
     ``known`` tells names that do not look like files, as those of a pack or a ``.bin``.
     """
-    rows = dropwhile(lambda r: not (r.names_a_file or r.fields[0] in known), iter_rows(path))
+    rows = dropwhile(
+        lambda r: not (r.names_a_file or r.fields[0] in known), iter_rows(path, exists)
+    )
     if (first := next(rows, None)) is None:
         raise InputError(f"{path} names no images. Write '{form}' on each line.")
     return chain([first], rows)
@@ -165,11 +185,6 @@ def line_of_numbers(path: Path, index: int) -> int:
     return next(islice(data, index, None))
 
 
-def without_heading(rows: list[Row]) -> list[Row]:
-    """Drop the title and header rows: those before the first that names an image."""
-    return rows[next((i for i, row in enumerate(rows) if row.names_a_file), len(rows)) :]
-
-
 def whole_number(field: str) -> int | None:
     """Read ``7``, a spreadsheet's ``7.0`` or NumPy's ``7.000e+00``; ``None`` for anything else."""
     if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-9]", field) and float(field).is_integer():
@@ -188,5 +203,7 @@ def real_number(field: str) -> float | None:
 
 
 def clean_name(name: str) -> str:
-    """Spell a path one way: forward slashes, no ``./``, accents composed."""
-    return posixpath.normpath(unicodedata.normalize("NFC", name.replace("\\", "/")))
+    """Spell a path one way: forward slashes, no ``./``, accents composed, and all of it text."""
+    text = name.replace("\\", "/")
+    text = text if text.isascii() else text.translate(_STRAY_BYTES)
+    return posixpath.normpath(unicodedata.normalize("NFC", text))

@@ -18,6 +18,7 @@ from mmhyperface.io.files import write_bytes, write_json
 
 FORMAT_VERSION = 1
 _MANIFEST = "cache.json"
+_ROUNDING = 0.005
 
 
 class TeacherCache:
@@ -47,6 +48,11 @@ class TeacherCache:
                 raise InputError(f"{self.path / _MANIFEST} is damaged. Use a new folder.") from None
             if newer:
                 raise InputError(f"{self.path} has a newer format. Upgrade mmhyperface.")
+        elif next(self.path.glob("view*.npy"), None):
+            raise InputError(
+                f"{self.path} has lost its {_MANIFEST}, so nothing says what its targets are of. "
+                "Delete the folder, or use a new one."
+            )
 
     def start(self, images: int, write: bool, **origin: Any) -> None:
         """Begin a cache. Of several processes, one should ``write``."""
@@ -103,13 +109,22 @@ class TeacherCache:
         """Return the first view's ``"mu"`` or ``"kappa"`` of some images, whose indices rise."""
         size = self.manifest["shard_size"]
         runs = np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)
-        shards = ((np.load(self._shard(0, int(run[0]))[0], mmap_mode="r"), run) for run in runs)
-        return np.concatenate([shard[field][run % size] for shard, run in shards], dtype="f4")
+        shards = ((self._shard(0, int(run[0]))[0], run % size) for run in runs)
+        parts = (self._sound(np.load(path, mmap_mode="r")[own], path) for path, own in shards)
+        return np.concatenate([part[field].astype("f4") for part in parts])
+
+    def _sound(self, rows: np.ndarray, path: Path) -> np.ndarray:
+        """A row is one unit vector or several, which damage does not leave it."""
+        squares = np.square(rows["mu"], dtype="f4").sum(axis=1)
+        whole = np.abs(squares - squares.round().clip(min=1)) < _ROUNDING
+        if not (whole & (rows["kappa"] >= 0)).all():
+            raise InputError(f"{path} is damaged. Delete it, and the next run will write it again.")
+        return rows
 
     def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
         """Read one row. No file stays open: a large cache has more than a process may hold."""
         (path, images), dtype = self._shard(view, index), self.dtype
         with path.open("rb", buffering=0) as file:
             file.seek((index - images.stop) * dtype.itemsize, 2)
-            row = np.frombuffer(file.read(dtype.itemsize), dtype=dtype)[0]
+            row = self._sound(np.frombuffer(file.read(dtype.itemsize), dtype=dtype), path)[0]
         return row["mu"].copy(), float(row["kappa"])

@@ -64,13 +64,14 @@ def align(
     """
     path, to, most = str(model), str(to), max_images
     faces = None if data is None else open_faces(data, check=not skip_damaged)
-    check_target(out, path, to)
+    check_target(out, "a checkpoint", path, to)
     if path == to:
         raise InputError(f"{path} is in its own space already. Give another model to --to.")
     turning, reference = (load_recognizer(p, classifier=True) for p in (path, to))
     if faces is None:
         source, target = _shared_centers({path: turning, to: reference}, most)
     else:
+        check_points(min(most, len(faces)), "images", turning.dim)
         source, target = _shared_images([turning, reference], faces, most, skip_damaged)
     basis = "centres" if faces is None else "images"
     check_points(len(source), basis, turning.dim)

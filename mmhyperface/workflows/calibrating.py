@@ -88,13 +88,13 @@ def calibrate(
     """
     paths = model_paths(model)
     faces = open_faces(data, check=not skip_damaged)
-    check_target(out, *paths, faces.source)
+    alone = Path(out).suffix.lower() == ".json"
+    check_target(out, "JSON" if alone else "a checkpoint", *paths, *faces.files)
     if not (0 < far < 1 and 0 <= reject < 1 and 0 < max_images <= MAX_IMAGES_FOR_ALL_PAIRS):
         raise InputError(
             f"far and reject must lie between 0 and 1, and max_images be at most "
             f"{MAX_IMAGES_FOR_ALL_PAIRS}, not {far}, {reject} and {max_images}."
         )
-    alone = Path(out).suffix.lower() == ".json"
     if not alone and len(paths) > 1:
         raise InputError(f"Only one checkpoint can hold a calibration. End {out} in .json.")
     chosen: Any = sample_runs(len(faces), max_images)

@@ -152,7 +152,7 @@ def distil(
     """
     paths, student = model_paths(models), str(student)
     faces, start = open_faces(data, data_root, not skip_damaged, landmarks), _finished(student)
-    check_target(out, *paths, student, faces.source)
+    check_target(out, "a checkpoint", *paths, student, *faces.files)
     folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()
     check_folder(folder, faces.source)
     if len(faces) < _FEWEST_IMAGES:

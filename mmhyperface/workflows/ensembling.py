@@ -39,7 +39,7 @@ def ensemble(
         ``judged_by``; and ``figures`` on their ``clean`` and ``mixed`` pairs, by cosine.
     """
     paths, faces = model_paths(models), open_faces(data, check=not skip_damaged)
-    check_target(out, *paths, faces.source)
+    check_target(out, "a checkpoint", *paths, *faces.files)
     if len(paths) < 2:
         raise InputError("An ensemble needs two models or more. To give one a κ, run 'fit-kappa'.")
     teacher = BEATeacher(paths, weights="auto", val=val, space=space).to(get_device())

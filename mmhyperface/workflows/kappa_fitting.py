@@ -88,7 +88,7 @@ def fit_kappa(
         twice. Also the ``tempering``, and the ``eer`` of the people held out.
     """
     faces = open_faces(data, check=not skip_damaged)
-    check_target(out, model, faces.source)
+    check_target(out, "a checkpoint", model, *faces.files)
     faces = DetectedFaces(faces, detector) if detector else faces
     _check_size(min(len(faces), max_images), faces)
     network = tapped(load_recognizer(model, classifier=True))

@@ -51,9 +51,13 @@ def _essence(value: Any) -> Any:
         return [_essence(item) for item in value]
     if isinstance(value, str) and on_hub(value):
         value = str(local_file(value))
-    if isinstance(value, str) and "." in value and os.path.isfile(value):
-        status = Path(value).stat()
-        return _digest_file(Path(value).resolve(), (status.st_size, status.st_mtime_ns))
+    if (
+        isinstance(value, str)
+        and "." in value
+        and os.path.isfile(path := os.path.expanduser(value))
+    ):
+        status = Path(path).stat()
+        return _digest_file(Path(path).resolve(), (status.st_size, status.st_mtime_ns))
     return _SCOPED.get(value, value) if isinstance(value, str) else value
 
 

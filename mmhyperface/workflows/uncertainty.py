@@ -75,7 +75,7 @@ def uncertainty(
     Given ``non_faces``, also measure how well each column tells those from the faces.
     """
     members, faces = model_paths(members), open_faces(data, check=not skip_damaged)
-    check_target(out, *members, faces.source)
+    check_target(out, "a table", *members, *faces.files)
     others = open_faces(non_faces, check=not skip_damaged) if non_faces else None
     teacher = BEATeacher(members).to(get_device())
     if len(teacher.members) < 2:

@@ -116,6 +116,7 @@ def test_a_library_that_is_there_but_broken_is_not_called_missing(tmp_path, monk
 def test_freed_memory_is_reused_on_a_cpu_only(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("MALLOC_", "GLIBC_"))]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("MMHYPERFACE_KEEP_MEMORY", "1")
     code = """
 import resource
 from mmhyperface.compat.memory import keep_freed_memory

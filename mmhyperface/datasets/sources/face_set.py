@@ -14,6 +14,7 @@ import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import CROP_SIZE, decode_image, encode_image, fit_crop, read_image_file
+from mmhyperface.io.limits import MOST_UNUSED_LABELS
 from mmhyperface.progress import tracked
 
 UNLABELLED = -1
@@ -64,6 +65,11 @@ class FaceSet(ABC):
     def encoded(self, index: int) -> bytes:
         """Read an image's bytes."""
 
+    @property
+    def files(self) -> list[Path]:
+        """What describes the set, and so must not be written over."""
+        return [self.source]
+
     def label(self, index: int) -> int:
         return int(self.labels[index])
 
@@ -74,7 +80,13 @@ class FaceSet(ABC):
     @property
     def num_classes(self) -> int:
         """The rows that a classifier for these labels needs."""
-        return int(self.labels.max()) + 1
+        if (classes := int(self.labels.max()) + 1) > len(self) + MOST_UNUSED_LABELS:
+            raise InputError(
+                f"{self.place(self.highest_labelled())} has the label {classes - 1:,} among "
+                f"{len(self):,} images, and each number up to it would get a row in the "
+                "classifier. Number the people from 0, or give them names, such as id20240001."
+            )
+        return classes
 
     def highest_labelled(self) -> int:
         """Find the image with the highest label; in a large pack, only among a sample."""
@@ -151,6 +163,10 @@ class FaceSet(ABC):
                 f"{self.place(int(unlabelled[0]))} has no label ({len(unlabelled)} of {len(self)} "
                 "images have none). Give each person a folder, or each line of the list a label."
             )
+
+    def doubts(self) -> dict[str, str]:
+        """Say, by kind, where the labels may not be what their author meant."""
+        return {}
 
     def people(self) -> list[np.ndarray]:
         """Group the indices of the labelled images by person."""

@@ -71,6 +71,22 @@ class FaceFolder(ImageFiles):
     def path(self, index: int) -> Path:
         return self.source / self._files[index]
 
+    def doubts(self) -> dict[str, str]:
+        tops = dict.fromkeys(name.partition("/")[0] for name in self.names if "/" in name)
+        hints, people = {}, list(tops)
+        below = {tuple(name.split("/")[:2]) for name in self.names if name.count("/") > 1}
+        if len(below) > len(people) and len({inner for _, inner in below}) == len(below):
+            hints["nested"] = (
+                f"The {len(people)} top folders are taken for people, but there may be {len(below)} "
+                "people one folder down. If so, give a list of 'path person' lines."
+            )
+        if all(map(str.isdecimal, people)) and people != sorted(people, key=int):
+            hints["numbered"] = (
+                "Folders are numbered in the order of their names as text, so folder n does not get "
+                "the label n. If a classifier needs that, give a list of 'path label' lines."
+            )
+        return hints
+
     def index_bytes(self) -> Iterator[Any]:
         for index in tracked(range(len(self)), "Comparing the data"):
             size = path.stat().st_size if (path := self.path(index)).exists() else None

@@ -70,6 +70,7 @@ def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
             _problem("unused_label", classes - len(people), [f"label {n}" for n in gaps])
         )
     kind = {FaceFolder: "folder", FaceBin: ".bin"}.get(type(faces), "list")
+    problems += [dict(kind=k, count=1, message=v, examples=[]) for k, v in faces.doubts().items()]
     if isinstance(faces, FacePack):
         kind = "headed pack" if faces.headed else "flat pack"
         if (declared := faces.declared_classes) not in (None, classes):

@@ -23,6 +23,16 @@ _TARGETS = np.array(
         70.7299 + 92.2041j,
     ]
 )
+_WORST_MISFIT, _USUAL_MISFIT = 0.8, 0.15
+"""A face in full profile reaches about 0.6; one from the front stays under 0.05."""
+
+
+def _misfit(points: np.ndarray) -> np.ndarray:
+    """The share of the targets' spread that no turn, scale and shift of ``(n, 10)`` explains."""
+    found, wanted = points.reshape(-1, 5, 2) @ [1, 1j], _TARGETS - _TARGETS.mean()
+    found -= found.mean(axis=1, keepdims=True)
+    spreads = np.linalg.norm(found, axis=1).clip(min=1e-9) * np.linalg.norm(wanted)
+    return 1 - np.abs(found.conj() @ wanted / spreads) ** 2
 
 
 def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -30,10 +40,12 @@ def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     found = points.reshape(5, 2) @ [1, 1j]
     height, width = image.shape[:2]
     middle, offsets = found.mean(), found - found.mean()
-    if not (np.abs(offsets).max() >= 1 and 0 <= middle.real < width and 0 <= middle.imag < height):
+    inside = 0 <= middle.real < width and 0 <= middle.imag < height
+    if not (inside and np.abs(offsets).max() >= 1 and _misfit(points)[0] < _WORST_MISFIT):
         raise InputError(
             f"the landmarks {points.ravel().tolist()} mark no face in a {width}×{height} image. "
-            "Give x and y in pixels of the upright image, for the eyes, nose and mouth corners."
+            "Give x and y in pixels of the upright image, for the eyes, nose and mouth corners, "
+            "the image's left first."
         )
     # A similarity transform is one complex factor and a shift, so least squares is a division.
     factor = np.vdot(offsets, _TARGETS) / np.vdot(offsets, offsets)
@@ -43,8 +55,22 @@ def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
-    """Return ten coordinates for each image, NaN if it has no line. A score may end a line."""
-    return read_image_table(path, names, "image x1 y1 … x5 y5", slice(10), widths=(10, 11))
+    """Return ten coordinates for each image, NaN if it has no line.
+
+    A label may come before them, or a score after them: whichever makes the points more like faces.
+    """
+    table = read_image_table(path, names, "image x1 y1 … x5 y5", slice(11), widths=(10, 11))
+    readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
+    if not (listed := ~np.isnan(table[:, 0])).any():
+        return np.ascontiguousarray(readings[0])
+    by_axis = [own.reshape(-1, 2, 5).transpose(0, 2, 1).reshape(-1, 10) for own in readings]
+    misfits = [np.median(_misfit(own[listed])) for own in (*readings, *by_axis)]
+    if min(misfits[2:]) < _USUAL_MISFIT < min(misfits[:2]):
+        raise InputError(
+            f"{path} seems to list five x and then five y, as MTCNN does. Write 'image x1 y1 … x5 "
+            "y5' on each line."
+        )
+    return np.ascontiguousarray(readings[int(misfits[1] < misfits[0] / 2)])
 
 
 def no_landmarks(place: str, path: str | Path) -> InputError:
@@ -59,6 +85,10 @@ class AlignedFaces(CroppedPhotos):
         self._path, self._points = path, read_landmarks(path, photos.names)
         if check and (missing := np.isnan(self._points[:, 0])).any():
             raise no_landmarks(self.place(int(missing.argmax())), path)
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self._photos.files, self._path]
 
     def index_bytes(self) -> Iterator[Any]:
         yield from self._photos.index_bytes()

@@ -18,7 +18,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
-from mmhyperface.io.tables import Row, clean_name, fields_of, whole_number
+from mmhyperface.io.list_columns import list_columns
+from mmhyperface.io.tables import Exists, Row, clean_name, fields_of, whole_number
 from mmhyperface.io.text import Block, read_blocks
 from mmhyperface.progress import tracked
 
@@ -86,9 +87,9 @@ class _Lines:
         before = self._read(self._starts[number], offset).count(b"\n")
         return f"{self._path}, line {self._first_lines[number] + before}"
 
-    def fields_at(self, offset: int) -> list[str]:
+    def fields_at(self, offset: int, exists: Exists = None) -> list[str]:
         raw = self._read(offset, offset + LONGEST_LINE + 1).partition(b"\n")[0]
-        return fields_of(raw, lambda: self.place(offset))
+        return fields_of(raw, lambda: self.place(offset), exists)
 
 
 class FaceList(ImageFiles):
@@ -98,7 +99,7 @@ class FaceList(ImageFiles):
         self.source, self._root, self._text = source, root, _Lines(source)
         self._people: dict[str, int] = {}
         self._named = self._count = 0
-        self._label_first = False
+        self._columns: tuple[int, int, int] | None = None
         room = self._text.count
         self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
         for offsets, labels in self._scan():
@@ -120,10 +121,9 @@ class FaceList(ImageFiles):
             starts, ends = block.bounds()
             labels = _plain_labels(block.data, starts, ends)
             if not base:
-                rows = (Row(0, self._text.fields_at(int(start))) for start in starts)
-                fields = next((row.fields for row in rows if row.names_a_file), [])
-                self._label_first = len(fields) == 2 and not Row(0, fields[:1]).names_a_file
-            if self._label_first:
+                rows = (self._text.fields_at(int(start), self._exists) for start in starts)
+                self._columns = list_columns(self.source, filter(None, rows))
+            if self._columns:
                 labels[:] = _UNREAD
             first = 0 if self._count else int(np.r_[labels != _UNREAD, True].argmax())
             for row in np.flatnonzero(labels == _UNREAD):
@@ -133,9 +133,17 @@ class FaceList(ImageFiles):
                     labels[row] = self._label(fields, base + int(starts[row]))
             yield base + starts[labels != _UNREAD], labels[labels != _UNREAD]
 
+    def _exists(self, name: str) -> bool:
+        return os.path.isfile(self._root / name.replace("\\", "/"))
+
     def _fields(self, offset: int) -> list[str]:
-        fields = self._text.fields_at(int(offset))
-        return fields[::-1] if self._label_first else fields
+        fields = self._text.fields_at(int(offset), self._exists)
+        if not (self._columns and fields):
+            return fields
+        width, *kept = self._columns
+        if len(fields) != width and Row(0, fields).names_a_file:
+            raise self._unreadable(offset)
+        return [fields[n] for n in kept] if len(fields) == width else fields
 
     def _label(self, fields: list[str], offset: int) -> int:
         if len(fields) > 2:

@@ -1,5 +1,6 @@
 """Writing any set of faces as a RecordIO pack."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.packs import write_pack
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import CROP_SIZE, encode_image
 from mmhyperface.progress import tracked
 
@@ -20,6 +21,9 @@ def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, A
         raise InputError(f"{path} exists already. Remove it and its index, or name another --out.")
     faces = open_faces(data, check=not skip_damaged)
     faces.require_labels()
+    faces.num_classes  # noqa: B018  # Each label up to the highest gets a record, so it has a limit.
+    for doubt in faces.doubts().values():
+        warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
 
     def images() -> Iterator[tuple[int, bytes]]:
         for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):

@@ -98,10 +98,12 @@ class FacePack(FaceSet):
 
     @cached_property
     def num_classes(self) -> int:  # type: ignore[override]
-        """Exact for a small pack. A large one is believed, unless a sample of it has more."""
+        """Exact for a small pack. A large one goes by a sample, or by a higher ``property``."""
         if len(self) <= CHECKED_ON_OPENING or self.declared_classes is None:
             return super().num_classes
-        return max(self.declared_classes, self.label(self.highest_labelled()) + 1)
+        # People may have several identity records. Such a pack is in the order of its labels.
+        declared = self.declared_classes if self._end == len(self._records.offsets) else 0
+        return max(declared, self.label(self.highest_labelled()) + 1)
 
     def highest_labelled(self) -> int:
         return max(spread(len(self), CHECKED_ON_OPENING), key=self.label)

@@ -57,12 +57,14 @@ class RecognizerHook(Hook):
         min_center_rank: Before frozen centres are used, an image's own must be nearer than this
             share of the others. Chance gives 0.5; 0 turns the check off. For a
             ``StockRecognizer``, whose data is its own config's, a miss is only a warning.
+        same_data: Refuse to resume on other images or labels than the checkpoint's.
     """
 
     priority = "HIGH"
 
-    def __init__(self, min_center_rank: float = 0.75) -> None:
-        self.min_center_rank = min_center_rank
+    def __init__(self, min_center_rank: float = 0.75, same_data: bool = True) -> None:
+        self.min_center_rank, self.same_data = min_center_rank, same_data
+        self._digest: str | None = None
         self._loaded: set[str] = set()
 
     @staticmethod
@@ -103,6 +105,7 @@ class RecognizerHook(Hook):
             raise InputError(
                 "FaceSets' labels clash, so it is for testing. Train on a FaceDataset."
             )
+        self._data(runner)
         stored = recognizer.record()["model"]  # A model that cannot be saved should fail now.
         try:
             check_stored({**stored, "type": "FaceRecognizer", "head": None}, "Its model")
@@ -169,6 +172,15 @@ class RecognizerHook(Hook):
                 raise
             runner.logger.warning(str(error))
 
+    def _data(self, runner: Runner) -> str | None:
+        """Name the training faces by their content, as it was when first asked."""
+        if self._digest is None and hasattr(dataset := runner.train_dataloader.dataset, "faces"):
+            self._digest = dataset.faces.source_digest()
+        return self._digest
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        checkpoint["meta"]["data"] = self._digest
+
     def before_val_epoch(self, runner: Runner) -> None:
         """Validate with the BatchNorm statistics that get saved, which are the first process's."""
         for buffer in runner.model.buffers():
@@ -191,6 +203,13 @@ class RecognizerHook(Hook):
             raise InputError(
                 "the checkpoint holds a finished model and no training state. Start from it "
                 "with load_from, without --resume."
+            )
+        before = checkpoint["meta"].get("data") if runner._resume and self.same_data else None
+        if before and before != self._data(runner):
+            raise InputError(
+                f"{source_of(runner.train_dataloader.dataset)} has other images or labels than it "
+                "was trained on; was a folder renamed? Restore the data or, if its people keep "
+                "their labels, go on with --cfg-options default_hooks.recognizer.same_data=False."
             )
         self._loaded = fit_weights(recognizer, checkpoint, exact=runner._resume)
         if model is not recognizer:

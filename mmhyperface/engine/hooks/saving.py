@@ -8,7 +8,7 @@ from mmengine.dist import all_gather_object, get_world_size
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
-from mmhyperface.engine.loop import DIVERGED
+from mmhyperface.engine.loop import diverged
 from mmhyperface.engine.optim import sharding
 from mmhyperface.engine.preparation import recognizer_of, unwrap
 from mmhyperface.errors import InputError
@@ -74,7 +74,9 @@ class SavingHook(Hook):
         shard = [head.weight] if isinstance(head, PartialFCHead) else []
         finite = all(map(_is_finite, [*runner.model.state_dict().values(), *shard]))
         if not all(all_gather_object(finite)):
-            raise InputError(f"The weights are not finite, so they were not saved. {DIVERGED}")
+            raise InputError(
+                f"The weights are not finite, so they were not saved. {diverged(runner)}"
+            )
         self._ready, self._head = True, sharding.gather_head(head) if shard else None
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
+from posixpath import dirname
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from mmhyperface.evaluation.stats.verification import FOLDS
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
-from mmhyperface.io.tables import Row, read_rows, whole_number, without_heading
+from mmhyperface.io.tables import Row, clean_name, read_rows, whole_number
 
 
 class _Listed(NamedTuple):
@@ -45,12 +46,13 @@ def read_pairs(path: str | Path, names: Sequence[str]) -> Pairs:
         listed = list(_cfp_pairs(path))
     elif is_bin(path):
         return consecutive_pairs(read_bin(path)[1], names, path)
-    elif not (rows := without_heading(every_row := read_rows(path))):
-        listed = _bare_pairs(path, every_row, Finder(names)) or list(_lfw_pairs(path, every_row))
-    elif len(rows[0].fields) == 2 and whole_number(rows[0].fields[1]) is not None:
-        listed = _two_line_pairs(path, rows)
+    elif path.suffix.lower() == ".npy":
+        raise InputError(
+            f"{path} is an array, as in face.evoLVe's sets, and names no images. Give the set's "
+            ".bin, or write 'image image label' lines."
+        )
     else:
-        listed = [_plain_pair(path, row) for row in rows]
+        listed = _listed_pairs(path, Finder(names))
     pairs = _find(listed, names)
     if len(listed) >= 10 * FOLDS and np.count_nonzero(np.diff(pairs.same)) == 1:
         warnings.warn(
@@ -60,6 +62,61 @@ def read_pairs(path: str | Path, names: Sequence[str]) -> Pairs:
             stacklevel=1,
         )
     return pairs
+
+
+def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
+    every_row = read_rows(path, find.is_named)
+    if not any(row.names_a_file for row in every_row):
+        return _bare_pairs(path, every_row, find) or list(_lfw_pairs(path, every_row))
+
+    def is_heading(row: Row) -> bool:
+        return not row.names_a_file and sum(map(find.is_named, row.fields)) < 2
+
+    rows = list(dropwhile(is_heading, every_row))
+    if len(first := rows[0].fields) == 2 and whole_number(first[1]) is not None:
+        return _two_line_pairs(path, rows)
+    if all(len(row.fields) == 1 for row in rows):
+        return _folder_pairs(path, rows)
+    filed = [own for row in rows if (own := _person_and_file(path, row))]
+    if len(filed) == len(rows) and len({own.same for own in filed}) == 2:
+        return filed
+    heading = [name.lower() for row in every_row[: -len(rows)][-1:] for name in row.fields]
+    if len(first) > 3 and len(heading) == len(first) and "label" in heading:
+        kept = [n for n, field in enumerate(first) if is_image_name(field)] + [
+            heading.index("label")
+        ]
+        if "fold" in heading:
+            message = (
+                f"{path}: the accuracy is over ten runs of lines, not over its column of folds."
+            )
+            warnings.warn(message, InputWarning, stacklevel=1)
+        whole = (row for row in rows if len(row.fields) == len(first))
+        picked = {row.line: Row(row.line, [row.fields[n] for n in kept]) for row in whole}
+        rows = [picked.get(row.line, row) for row in rows]
+    return [_plain_pair(path, row) for row in rows]
+
+
+def _person_and_file(path: Path, row: Row) -> _Listed | None:
+    """LFW's line, with the names of files in place of their numbers."""
+    words, place = " ".join(row.fields).split(), f"{path}, line {row.line}"
+    if (shape := [*map(is_image_name, words)]) == [False, True, True]:
+        return _Listed(place, f"{words[0]}/{words[1]}", f"{words[0]}/{words[2]}", True)
+    if shape == [False, True, False, True]:
+        return _Listed(place, "/".join(words[:2]), "/".join(words[2:]), False)
+    return None
+
+
+def _folder_pairs(path: Path, rows: list[Row]) -> list[_Listed]:
+    """SLLFW's list: two lines a pair, which shows one person if their folders are the same."""
+    if len(rows) % 2 or not all(folders := [dirname(clean_name(row.fields[0])) for row in rows]):
+        raise InputError(
+            f"{path} has one image a line, and so needs two lines a pair, each with its person's "
+            "folder. Or write 'image image label'."
+        )
+    return [
+        _Listed(f"{path}, line {a.line}", a.fields[0], b.fields[0], own == other)
+        for a, b, own, other in zip(rows[::2], rows[1::2], folders[::2], folders[1::2], strict=True)
+    ]
 
 
 def pairs_of_set(faces: FaceSet, pair_list: str | Path | None) -> Pairs | None:
@@ -86,8 +143,10 @@ def write_pairs(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
 def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) -> dict[str, Any]:
     """Write a balanced list of up to ``count`` pairs of labelled faces, in ten folds."""
     faces = open_faces(data)
-    check_target(out, faces.source)
+    check_target(out, "a table", *faces.files)
     faces.require_labels()
+    if doubt := faces.doubts().get("nested"):
+        warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
     with located(faces.source):
         drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))
     if len(drawn.same) <= count - 2 * FOLDS:
@@ -159,13 +218,13 @@ def _plain_pair(path: Path, row: Row, label_last: bool = False) -> _Listed:
         # In a line split by spaces, a leading label reads as the start of the first path.
         fields = [*re.split(r"\s+", fields[0], maxsplit=1), fields[1]]
     if len(fields) == 3:
-        label_last = label_last or is_image_name(fields[0])
+        label_last = label_last or is_image_name(fields[0]) or _same(fields[0]) is None
         first, second, label = fields if label_last else (*fields[1:], fields[0])
         if (same := _same(label)) is not None:
             return _Listed(f"{path}, line {row.line}", first, second, same)
     raise InputError(
         f"{path}, line {row.line}: cannot read {row.fields}. Write 'image image label', with 1 "
-        "for the same person and 0 for different people."
+        "for the same person and 0 for different people. Among more columns, head that one 'label'."
     )
 
 
@@ -174,12 +233,12 @@ def _lfw_pairs(path: Path, rows: list[Row]) -> Iterator[_Listed]:
     for line, fields in rows:
         numbers = [whole_number(field) for field in fields]
         shape = "".join("n" if number is None else "0" for number in numbers)
-        if shape in ("n00", "n0n0"):
-            people = fields[0], fields[0 if shape == "n00" else 2]
+        if re.fullmatch(".00|.0.0", shape):  # People may be called by numbers.
+            people = fields[0], fields[0 if len(shape) == 3 else 2]
             shots = numbers[1], numbers[-1]
             first, second = (f"{p}/{p}_{n:04}.jpg" for p, n in zip(people, shots, strict=True))
             count += 1
-            yield _Listed(f"{path}, line {line}", first, second, shape == "n00")
+            yield _Listed(f"{path}, line {line}", first, second, len(shape) == 3)
         elif count:
             raise InputError(
                 f"{path}, line {line}: cannot read {fields}. LFW's lines are 'name 1 2' or "

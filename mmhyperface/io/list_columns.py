@@ -1,0 +1,50 @@
+"""Which column of a list of images says whom they show."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.images import is_image_name
+from mmhyperface.io.tables import Row
+
+_HEADINGS = "label", "person", "identity", "subject", "class", "name"
+_ROWS = 20_000
+
+
+def _repeating(rows: list[list[str]], others: list[int]) -> list[int]:
+    """People change and recur, where flags stay the same and row numbers never do."""
+    return [n for n in others if 1 < len({row[n] for row in rows}) < len(rows)]
+
+
+def list_columns(path: Path, lines: Iterator[list[str]]) -> tuple[int, int, int] | None:
+    """Return how many fields a line has, and the image's and the label's place among them.
+
+    ``None`` stands for the plain ``path`` or ``path label``.
+    """
+    heading: list[str] = []
+    for first in lines:
+        if Row(0, first).names_a_file:
+            break
+        heading = [name.casefold() for name in first]
+    else:
+        return None
+    if len(first) < 3:
+        return (2, 1, 0) if len(first) == 2 and not Row(0, first[:1]).names_a_file else None
+    if len(images := [n for n, field in enumerate(first) if is_image_name(field)]) != 1:
+        return None
+    others = [n for n in range(len(first)) if n not in images]
+    heading = [""] * (len(first) - len(heading)) + heading  # Row numbers may have none.
+    for name in _HEADINGS if len(heading) == len(first) else ():
+        if named := [n for n in others if heading[n] == name]:
+            return len(first), images[0], named[0]
+    rows = [first, *islice(lines, _ROWS)]
+    if any(len(row) != len(first) for row in rows):
+        return None
+    remedy = "Head each column with a name, and that of the people with 'label'."
+    if len(found := _repeating(rows, others)) != 1:
+        raise InputError(f"{path}: cannot tell which of {first} is the label. {remedy}")
+    message = f"{path}: column {found[0] + 1} is taken for the label. Is that wrong? {remedy}"
+    warnings.warn(message, InputWarning, stacklevel=1)
+    return len(first), images[0], found[0]

@@ -1,0 +1,280 @@
+"""Nothing is silently wrong, and no work is lost."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    draw_face,
+    python,
+    refusal,
+    result,
+    run,
+    tiny_distiller,
+    train,
+    weights,
+    write_config,
+    write_people,
+)
+
+from mmhyperface.apis import FaceInferencer, Gallery, open_faces
+from mmhyperface.datasets.sources.landmarks import _TARGETS, align_face, read_landmarks
+from mmhyperface.datasets.sources.packs import FacePack
+from mmhyperface.datasets.sources.recordio import write_record
+from mmhyperface.errors import InputError
+from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
+from mmhyperface.io.checkpoints import read_checkpoint
+from mmhyperface.io.columns import read_groups, read_scores
+from mmhyperface.io.embeddings import read_embeddings
+
+POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
+
+
+def write(path, rows, mark=" "):
+    path.write_text("".join(mark.join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+def test_resuming_refuses_shifted_labels_unless_told_and_a_new_run_keeps_the_old(data, tmp_path):
+    shutil.copytree(data / "train", tmp_path / "train")
+    first = weights(last := train(config := tmp_path / "c.py", tmp_path))
+    first = {key: value.clone() for key, value in first.items()}
+    (tmp_path / "train/p00").rename(tmp_path / "train/zoe")
+    resume = "train", config, "--resume", "--cfg-options", "train_cfg.max_epochs=2"
+    assert "was a folder renamed" in refusal(*resume)
+    assert result(*resume, "default_hooks.recognizer.same_data=False")["checkpoint"].endswith(
+        "_2.pth"
+    )
+    status, _, log = run("train", config)
+    kept = last.parent / "earlier_1"
+    assert status == 0 and str(kept) in log
+    assert sorted(path.name for path in kept.iterdir()) == ["epoch_1.pth", "epoch_2.pth"]
+    torch.testing.assert_close(weights(kept / "epoch_1.pth"), first)
+
+
+def test_a_cache_without_its_manifest_or_with_a_hole_is_refused(trained, data, tmp_path):
+    model = dict(tiny_distiller(trained.members), cache=dict(path=str(tmp_path / "k"), views=1))
+    result("cache", config := write_config(tmp_path / "c.py", data, model))
+    shard = tmp_path / "k/view0_00001.npy"
+    shard.write_bytes(shard.read_bytes()[:-200] + bytes(200))
+    assert f"{shard} is damaged" in refusal("train", config)
+    shard.unlink()
+    result("train", config)
+    (tmp_path / "k/cache.json").unlink()
+    assert "has lost its cache.json" in refusal("train", config)
+
+
+@pytest.fixture(scope="module")
+def stored(trained, data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    result("gallery", "enrol", trained.student, folder / "g", data / "train")
+    result("embed", trained.student, data / "train", "--out", folder / "e.npz")
+    result("publish", trained.student, "--out", folder / "m.pth")
+    return folder
+
+
+def all_of_gallery(path):
+    return [repr((gallery := Gallery(path)).people()), *gallery.blocks()]
+
+
+def all_of_embeddings(path):
+    return [(found := read_embeddings(path)).names, *found.vectors("mu"), found.numbers("kappa")]
+
+
+def all_of_checkpoint(path):
+    return [value.clone() for value in read_checkpoint(path)["state_dict"].values()]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("g", all_of_gallery), ("e.npz", all_of_embeddings), ("m.pth", all_of_checkpoint)],
+)
+def test_a_file_with_a_block_zeroed_or_cut_off_is_refused_or_says_the_same(
+    stored, tmp_path, name, read
+):
+    whole, wanted, rng = (stored / name).read_bytes(), read(stored / name), np.random.default_rng(0)
+    for trial in range(150):
+        start, size = rng.integers(len(whole)), rng.choice([16, 512, 4096])
+        rest = bytes(len(whole[start : start + size])) + whole[start + size :] if trial % 5 else b""
+        (path := tmp_path / f"{trial}{name}").write_bytes(whole[:start] + rest)
+        with suppress(InputError):
+            assert all(np.array_equal(*both) for both in zip(read(path), wanted, strict=True))
+
+
+def test_an_open_gallery_survives_its_file_being_moved_or_written_over(
+    stored, trained, data, tmp_path
+):
+    inferencer = FaceInferencer(trained.student)
+    gallery = Gallery(path := shutil.copy(stored / "g", tmp_path / "g"), inferencer)
+    gallery.enrol(data / "test")
+    path.rename(tmp_path / "backup")
+    gallery.save()
+    assert len(Gallery(path)) == 17
+    path.write_bytes(b"smaller")
+    with pytest.raises(InputError, match="was written over"):
+        gallery.search(data / "test/p20")
+
+
+def test_an_output_replaces_only_its_own_kind(stored, trained, data, tmp_path):
+    marks = write(tmp_path / "marks.csv", [[f"{n}.png", *POINTS.ravel()] for n in range(5)], ",")
+    gallery, faces = shutil.copy(stored / "g", tmp_path / "g.npz"), data / "test/p20"
+    before = marks.read_bytes(), gallery.read_bytes()
+    embed = "embed", trained.student, faces, "--out"
+    assert "holds a gallery" in refusal(*embed, gallery)
+    assert "End it in .npz" in refusal(*embed, tmp_path / "e.csv")
+    flags = faces, "--landmarks", marks, "--out", marks
+    assert "one of the inputs" in refusal("uncertainty", *trained.members, *flags)
+    assert (marks.read_bytes(), gallery.read_bytes()) == before
+    assert all(result(*embed, tmp_path / "e.npz")["images"] == 5 for _ in range(2))
+
+
+def test_staff_numbers_and_a_compressed_giant_are_refused(data, tmp_path):
+    rows = [[data / f"train/p{n:02}/0.png", 20240001 + n] for n in range(12)]
+    options = "train_dataloader.dataset.ann_file", write(tmp_path / "l.txt", rows)
+    settings = {options[0]: str(options[1]), "model.head.num_classes": None}
+    assert "Number the people from 0" in refusal(
+        "train", write_config(tmp_path / "c.py", data, **settings)
+    )
+    np.savez_compressed(tmp_path / "e.npz", names=["a"], mu=np.zeros((1, 13_000_000), "f4"))
+    with pytest.raises(InputError, match="would unpack to 52,000"):
+        read_embeddings(tmp_path / "e.npz")
+
+
+@pytest.mark.slow
+def test_library_calls_leave_the_process_as_they_found_it(trained, data, monkeypatch):
+    monkeypatch.delenv("MMHYPERFACE_KEEP_MEMORY", raising=False)
+    code = f"""
+import ctypes, multiprocessing, threading, torch
+from mmhyperface.apis import FaceInferencer, embed
+ctypes.CDLL = None  # Tuning the allocator would fail.
+def state():
+    drawn = torch.get_rng_state().tolist()
+    return multiprocessing.get_start_method(True), threading.active_count(), drawn
+before, inferencer = state(), FaceInferencer({str(trained.student)!r})
+inferencer({str(data / "test")!r}), embed(inferencer.model, {str(data / "test")!r})
+print(state() == before)
+"""
+    assert python(code) == "True"
+
+
+def test_advice_fits_the_case(trained, data, tmp_path):
+    assert "fit-kappa" in result("quality", trained.first, data / "test/p20")["photos"][0]["reason"]
+    flags = "--to", trained.second, "--data", data / "test/p20", "--out", tmp_path / "a.pth"
+    status, _, log = run("align", trained.first, *flags)
+    assert status == 1 and "5 images cannot fix" in log and "Embedding" not in log
+    config = write_config(tmp_path / "c.py", data, **{"optim_wrapper.optimizer.lr": 1e30})
+    assert "nothing was saved yet" in run("train", config)[2]
+
+
+def test_a_list_reads_alike_with_any_separator_heading_and_order_of_columns(tmp_path):
+    names = [f"{person}/{n}.png" for person in ("#7 Smith", "Ada", "Bo") for n in range(2)]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    columns = dict(path=names, person=["x", "x", "y", "y", "z", "z"], row=range(6), age=[9, 8] * 3)
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        kept = rng.permutation(
+            ["path", "person", *rng.permutation(["row", "age"])[: rng.integers(3)]]
+        )
+        rows = [kept] * (headed := int(rng.integers(2))) + list(
+            zip(*map(columns.get, kept), strict=True)
+        )
+        path = write(tmp_path / "l.csv", rows, rng.choice(list(",;\t")))
+        if "age" in kept and not headed:
+            with pytest.raises(InputError, match=r"which of .* is the label"):
+                open_faces(path)
+        else:
+            faces = open_faces(path)
+            assert (faces.names, faces.labels.tolist()) == (names, [0, 0, 1, 1, 2, 2]), rows
+
+
+def test_landmarks_are_read_as_a_face_or_refused(tmp_path):
+    names, points = ["a.jpg", "b.jpg"], [(POINTS * size + 40).ravel() for size in (1.5, 2)]
+
+    def read(change):
+        rows = [[name, *change(own)] for name, own in zip(names, points, strict=True)]
+        return read_landmarks(write(tmp_path / "marks.txt", rows), names)
+
+    assert np.allclose(read(lambda own: [7, *own]), points)
+    assert np.allclose(read(lambda own: [*own, 0.99]), points)
+    with pytest.raises(InputError, match="five x and then five y"):
+        read(lambda own: [*own[::2], *own[1::2]])
+    with pytest.raises(InputError, match="mark no face"):
+        align_face(draw_face(0, 0), POINTS[[1, 0, 2, 4, 3]])
+    profile = np.array([[50, 52], [52, 52], [30, 72], [48, 92], [50, 92]], float)
+    assert align_face(draw_face(0, 0), profile).shape == (112, 112, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "07/07_0001 07/07_0002 1\n07/07_0001.jpg 08/08_0001.jpg 0",
+        "07 1 2\n07 1 08 1",
+        "07 07_0001.jpg 07_0002.jpg\n07 07_0001.jpg 08 08_0001.jpg",
+        "07/07_0001.jpg\n07/07_0002.jpg\n07/07_0001.jpg\n08/08_0001.jpg",
+        "n,p1,p2,label,id\n5,07/07_0001.jpg,07/07_0002.jpg,1,0\n6,07/07_0001.jpg,08/08_0001.jpg,0,1",
+    ],
+)
+def test_other_forms_of_pairs_lose_no_line(tmp_path, text):
+    (tmp_path / "pairs.txt").write_text(text)
+    names = ["07/07_0001.jpg", "07/07_0002.jpg", "08/08_0001.jpg", "07/07_0001.jpg"]
+    pairs = read_pairs(tmp_path / "pairs.txt", names)
+    assert np.array([pairs.first, pairs.second, pairs.same]).tolist() == [[0, 0], [1, 2], [1, 0]]
+
+
+def test_groups_and_scores_of_odd_names(tmp_path):
+    names = ["#7 Smith/1.jpg", "b/1.jpg", "b/1.jpg"]
+    groups = write(tmp_path / "g.csv", [["#7 Smith", "Female"], ["b", "female"]], ",")
+    assert read_groups(groups, names).tolist() == ["Female"] * 3
+    scores = write(tmp_path / "s.csv", [[0.5, names[0]], [0.25, names[1]]], ",")
+    assert read_scores(scores, names, np.arange(3)).tolist() == [0.5, 0.25, 0.25]
+
+
+def test_folders_that_may_mislead_get_a_hint(tmp_path):
+    def hints(*folders):
+        for number, folder in enumerate(folders):
+            (path := tmp_path / folders[0][0] / folder).mkdir(parents=True)
+            cv2.imwrite(str(path / "1.png"), draw_face(number, 0))
+        return {p["kind"] for p in result("inspect", tmp_path / folders[0][0])["problems"]}
+
+    assert hints("a/ada", "a/bo", "b/cy", "b/di") == {"nested"}
+    packed = run("pack", tmp_path / "a", "--out", tmp_path / "pack")
+    assert "4 people one folder down" in packed[2]
+    assert not hints("c/front", "c/side", "d/front", "d/side")
+    assert "numbered" in hints("1", "2", "10")
+
+
+def test_repeated_identity_records_add_no_people(tmp_path, monkeypatch):
+    monkeypatch.setattr("mmhyperface.datasets.sources.packs.CHECKED_ON_OPENING", 2)
+    records = [((4, 7), b""), ((0,), b"x"), ((0,), b"x"), ((1,), b"x"), *[((1, 3), b"")] * 3]
+    with (tmp_path / "train.rec").open("wb") as pack, (tmp_path / "train.idx").open("w") as index:
+        for key, record in enumerate(records):
+            index.write(f"{key}\t{pack.tell()}\n")
+            write_record(pack, key, *record)
+    assert FacePack(tmp_path / "train.rec").num_classes == 2
+
+
+def test_twelve_bits_in_sixteen_are_not_embedded_as_black(trained, tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), draw_face(0, 0)[..., 0].astype(np.uint16) * 16)
+    assert "nearly black" in refusal(
+        "embed", trained.student, tmp_path, "--out", tmp_path / "e.npz"
+    )
+
+
+@pytest.mark.slow
+def test_a_latin_1_folder_is_text_in_every_output(trained, tmp_path):
+    faces = write_people(tmp_path / "faces", range(4), 4)
+    (faces / "p00").rename(faces / os.fsdecode(b"Ren\xe9"))
+    result("pairs", faces, "--count", 40, "--out", tmp_path / "pairs.txt")
+    result("audit", trained.student, faces, "--out", tmp_path / "audit")
+    result(
+        "report", trained.student, faces, "--pairs", tmp_path / "pairs.txt", "--out", tmp_path / "r"
+    )
+    assert all(
+        "René/" in (tmp_path / name).read_text() for name in ("pairs.txt", "audit/audit.csv")
+    )
