@@ -65,7 +65,7 @@ def read_tensors(path: str | Path, mapped: bool = True) -> Any:
         raise
     except Exception as error:  # A damaged archive fails in too many ways to list.
         raise InputError(
-            f"{path} is damaged, is cut short or is not a checkpoint ({type(error).__name__}). "
+            f"{path} is cut short, damaged or not a checkpoint ({type(error).__name__}). "
             "Copy it again, or use an earlier one."
         ) from None
 

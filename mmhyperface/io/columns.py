@@ -5,8 +5,8 @@ import re
 import unicodedata
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
 from mmhyperface.io.tables import (
+    FAILED_WORD,
     Row,
     WithGap,
     clean_name,
@@ -34,6 +35,32 @@ _GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name 
 def _image_column(row: Row) -> int:
     """A row's number may come before the image, or all of the numbers."""
     return next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
+
+
+def _text_columns(first: Row) -> set[int]:
+    """Those beside the image that hold words, such as a person's name, and not a failed number."""
+    beside = dict(enumerate(first.fields))
+    del beside[_image_column(first)]
+    words = {
+        n for n, field in beside.items() if field[0].isalpha() and not FAILED_WORD.match(field)
+    }
+    return words if len(words) < len(beside) else set()
+
+
+def _without(columns: set[int], fields: list[str]) -> list[str]:
+    return [field for n, field in enumerate(fields) if n not in columns]
+
+
+def _numeric_rows(path: Path, form: str, find: Finder) -> Iterator[Row]:
+    """Yield the rows without the columns that hold words on every line."""
+    first = next(rows := image_rows(path, form, find, find.is_named))
+    text = _text_columns(first)
+    for row in chain([first], rows):
+        if text and len(row.fields) != len(first.fields):
+            raise unreadable(path, row, form)
+        if any(real_number(row.fields[n]) is not None for n in text):
+            raise unreadable(path, first, form)
+        yield Row(row.line, _without(text, row.fields)) if text else row
 
 
 def read_image_table(
@@ -56,7 +83,7 @@ def read_image_table(
     """
     find, table = Finder(names), None
     most, gapped = 0, dict[int, Row]()
-    for row in image_rows(path, form, find, find.is_named):
+    for row in _numeric_rows(path, form, find):
         at = _image_column(row)
         name = _GUARD.sub("", row.fields[at])
         numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
@@ -90,10 +117,12 @@ def read_image_table(
 def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
     """Read what a line above the data calls its ``count`` columns of numbers, if one fits them."""
     first = next(image_rows(path, _SCORES, find := Finder(names), find.is_named))
+    width, text = len(first.fields), _text_columns(first)
+    first = Row(first.line, _without(text, first.fields)) if text else first
     at = _image_column(first)
     for row in reversed([*takewhile(lambda row: row.line < first.line, iter_rows(path))]):
         # A column of row numbers, or that of the images, may have no heading.
-        heading = [""] * (len(first.fields) - len(row.fields)) + row.fields
+        heading = _without(text, [""] * (width - len(row.fields)) + row.fields)
         found = (
             heading[:count] if count <= at == len(first.fields) - 1 else heading[at + 1 :][:count]
         )
@@ -143,6 +172,21 @@ def person_names(name: str) -> list[str]:
     return [*folders[::-1], re.sub(r"_[0-9]+$", "", stem(file))]
 
 
+def _group_rows(path: Path, known: Callable[[str], bool]) -> Iterator[Row]:
+    """Of more than two columns, keep the image's or the person's, and the one headed ``group``."""
+    heading: list[str] = []
+    for row in iter_rows(path, known):
+        if not heading and "group" in (names := [field.casefold() for field in row.fields]):
+            heading = names
+        if len(row.fields) == len(heading) > 2:
+            group = row.fields[at := heading.index("group")]
+            keys = sorted(
+                _without({at}, row.fields), key=lambda key: (not known(key), not is_image_name(key))
+            )
+            row = Row(row.line, [keys[0], group])
+        yield row
+
+
 def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
     """Read ``image, group`` or ``person, group`` lines. An image's own line beats its person's."""
     path, find, form = Path(path).expanduser(), Finder(names), "image or person, group"
@@ -153,7 +197,7 @@ def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
     by_image, by_person, unused = dict[int, str](), dict[int, str](), []
     spellings: dict[str, str] = {}  # "Female" and "female" are one group, spelt as it first was.
     swapped: bool | None = None  # Whether the group comes first, as the first line that fits says.
-    for row in iter_rows(path, lambda name: name in images_of or find.is_named(name)):
+    for row in _group_rows(path, lambda name: clean_name(name) in images_of or find.is_named(name)):
         if swapped is None:
             known = [clean_name(field) in images_of or field in find for field in row.fields]
             swapped = known == [False, True] if any(known) else None

@@ -48,8 +48,10 @@ def check_target(target: str | Path, kind: str, *inputs: str | Path) -> None:
         raise InputError(f"--out {target} is a folder or one of the inputs. Name a new file.")
     if (suffix := path.suffix.lower()) not in own and any(suffix in s for s in _SUFFIXES.values()):
         raise InputError(f"{target} would hold {kind}, which is no {suffix}. End it in {own[0]}.")
-    filled = path.is_file() and path.stat().st_size
-    if filled and (found := _archived(path)) != (kind if kind in _MEMBERS else None):
+    if not (path.is_file() and path.stat().st_size):
+        return
+    found = _archived(path)
+    if found != kind and (found or (kind in _MEMBERS and suffix not in own)):
         raise InputError(
             f"{target} holds {found or 'something else'}, and would be replaced by {kind}. Name a "
             "new file, or remove that one."

@@ -29,7 +29,8 @@ _FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
 _PLAIN_LINE = re.compile(r"[\w./@-]+(?: [-+.0-9eE]+)*")
 _SPREADSHEET_ERROR = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
 _COMMENT = re.compile(f"(?!{_SPREADSHEET_ERROR})#")
-_FAILED_NUMBER = re.compile(rf"\d|^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
+FAILED_WORD = re.compile(rf"^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
+_FAILED_NUMBER = re.compile(rf"\d|{FAILED_WORD.pattern}")
 _STARTS_WITH_A_NUMBER = re.compile(rb"(?:\xef\xbb\xbf|[\s\"',;|])*[-+]?[0-9]")
 _COMMAS_TO_SPACES = bytes.maketrans(b",;\t", b"   ")
 # Python hands on the bytes of a name that is not UTF-8 as surrogates, which nothing can write.

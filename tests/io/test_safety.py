@@ -28,7 +28,7 @@ from mmhyperface.datasets.sources.recordio import write_record
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
 from mmhyperface.io.checkpoints import read_checkpoint
-from mmhyperface.io.columns import read_groups, read_scores
+from mmhyperface.io.columns import read_groups, read_score_columns, read_scores
 from mmhyperface.io.embeddings import read_embeddings
 
 POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
@@ -233,6 +233,18 @@ def test_groups_and_scores_of_odd_names(tmp_path):
     assert read_groups(groups, names).tolist() == ["Female"] * 3
     scores = write(tmp_path / "s.csv", [[0.5, names[0]], [0.25, names[1]]], ",")
     assert read_scores(scores, names, np.arange(3)).tolist() == [0.5, 0.25, 0.25]
+
+
+def test_scores_and_groups_read_alike_among_more_columns_in_any_order(tmp_path):
+    names, rng = ["a/1.jpg", "b/1.jpg"], np.random.default_rng(0)
+    columns = dict(image=names, sharp=[0.5, 0.25], group=["Old", "New"], site=["cam1", "cam2"])
+    for _ in range(60):
+        kept = rng.permutation(list(columns))
+        rows = [kept, *zip(*map(columns.get, kept), strict=True)]
+        path = write(tmp_path / "t.csv", rows, rng.choice(list(",;\t")))
+        found = read_score_columns([path], names, np.arange(2))
+        assert {name: own.tolist() for name, own in found.items()} == dict(sharp=[0.5, 0.25]), rows
+        assert read_groups(path, names).tolist() == ["Old", "New"]
 
 
 def test_folders_that_may_mislead_get_a_hint(tmp_path):

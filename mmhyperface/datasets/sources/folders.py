@@ -77,13 +77,13 @@ class FaceFolder(ImageFiles):
         below = {tuple(name.split("/")[:2]) for name in self.names if name.count("/") > 1}
         if len(below) > len(people) and len({inner for _, inner in below}) == len(below):
             hints["nested"] = (
-                f"The {len(people)} top folders are taken for people, but there may be {len(below)} "
-                "people one folder down. If so, give a list of 'path person' lines."
+                f"The {len(people)} top folders are taken for people, but there may be "
+                f"{len(below)} people one folder down. If so, list 'path person' lines."
             )
         if all(map(str.isdecimal, people)) and people != sorted(people, key=int):
             hints["numbered"] = (
-                "Folders are numbered in the order of their names as text, so folder n does not get "
-                "the label n. If a classifier needs that, give a list of 'path label' lines."
+                "Folders are numbered in the order of their names as text, so folder n does not "
+                "get the label n. If a classifier needs that, give a list of 'path label' lines."
             )
         return hints
 
