@@ -123,9 +123,10 @@ def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | N
     for row in reversed([*takewhile(lambda row: row.line < first.line, iter_rows(path))]):
         # A column of row numbers, or that of the images, may have no heading.
         heading = _without(text, [""] * (width - len(row.fields)) + row.fields)
-        found = (
-            heading[:count] if count <= at == len(first.fields) - 1 else heading[at + 1 :][:count]
-        )
+        if count <= at == len(first.fields) - 1:
+            found = heading[-len(first.fields) :][:count]
+        else:
+            found = heading[at + 1 :][:count]
         if len(found) == count and all(name[:1].isalpha() for name in found):
             return None if isinstance(first.fields, WithGap) else found
     return None

@@ -30,6 +30,9 @@ def list_columns(path: Path, lines: Iterator[list[str]]) -> tuple[int, int, int]
         heading = [name.casefold() for name in first]
     else:
         return None
+    if 1 < len(first) == len(heading) - 1 and set(heading) & set(_HEADINGS):
+        message = f"{path}: {first} has fewer fields than the heading {heading}. Is a cell empty?"
+        warnings.warn(message, InputWarning, stacklevel=1)
     if len(first) < 3:
         return (2, 1, 0) if len(first) == 2 and not Row(0, first[:1]).names_a_file else None
     if len(images := [n for n, field in enumerate(first) if is_image_name(field)]) != 1:

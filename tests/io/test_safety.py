@@ -247,6 +247,14 @@ def test_scores_and_groups_read_alike_among_more_columns_in_any_order(tmp_path):
         assert read_groups(path, names).tolist() == ["Old", "New"]
 
 
+def test_an_empty_first_column_does_not_lend_its_heading_to_the_next(tmp_path):
+    (tmp_path / "a.jpg").touch()
+    path = write(tmp_path / "t.csv", [["name", "sharp", "image"], ["", 5, "a.jpg"]], ",")
+    assert list(read_score_columns([path], ["a.jpg"], np.arange(1))) == ["sharp"]
+    with pytest.warns(UserWarning, match="Is a cell empty"):
+        open_faces(path)
+
+
 def test_folders_that_may_mislead_get_a_hint(tmp_path):
     def hints(*folders):
         for number, folder in enumerate(folders):

@@ -142,7 +142,10 @@ class FaceList(ImageFiles):
             return fields
         width, *kept = self._columns
         if len(fields) != width and Row(0, fields).names_a_file:
-            raise self._unreadable(offset)
+            raise InputError(
+                f"{self._line(offset)}: cannot read {fields}, as the first line of data has "
+                f"{width} fields. Fill every cell."
+            )
         return [fields[n] for n in kept] if len(fields) == width else fields
 
     def _label(self, fields: list[str], offset: int) -> int:
