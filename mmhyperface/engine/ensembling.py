@@ -33,8 +33,8 @@ from mmhyperface.progress import say
 
 MOST_IMAGES = 10_000
 _PROBE_IMAGES = 32
-_DUPLICATE = 0.995
-"""The correlation of two models' cosines. Published models reach 0.9, and an int8 copy more."""
+_DUPLICATE = 0.99
+"""The correlation of two models' cosines. Four published ones reach 0.7, an int8 copy 0.995."""
 
 
 def check_members(teacher: BEATeacher, faces: FaceSet, count: int, skip_damaged: bool) -> None:

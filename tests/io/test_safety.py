@@ -30,6 +30,7 @@ from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
 from mmhyperface.io.checkpoints import read_checkpoint
 from mmhyperface.io.columns import read_groups, read_score_columns, read_scores
 from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.workflows.stamps import Stamper
 
 POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
 
@@ -298,3 +299,19 @@ def test_a_latin_1_folder_is_text_in_every_output(trained, tmp_path):
     assert all(
         "René/" in (tmp_path / name).read_text() for name in ("pairs.txt", "audit/audit.csv")
     )
+
+
+def test_an_open_list_is_unmoved_by_saving_its_file_again(data, tmp_path):
+    rows = [[f"p{n:02}/0.png", n] for n in range(12)]
+    faces = open_faces(write(tmp_path / "l.txt", rows), data / "train")
+    write(tmp_path / "l.txt", rows[:2:-1])
+    assert [[faces.name(n), faces.label(n)] for n in range(12)] == rows
+
+
+def test_a_stage_is_stamped_by_the_content_of_a_file_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    stamps = set()
+    for content in (b"old", b"newer"):
+        (tmp_path / "base.pth").write_bytes(content)
+        stamps.add(Stamper()(dict(load_from="~/base.pth")))
+    assert len(stamps) == 2

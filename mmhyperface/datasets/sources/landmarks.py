@@ -24,7 +24,7 @@ _TARGETS = np.array(
     ]
 )
 _WORST_MISFIT, _USUAL_MISFIT = 0.8, 0.15
-"""A face in full profile reaches about 0.6; one from the front stays under 0.05."""
+"""The points of a full profile give about 0.45."""
 
 
 def _misfit(points: np.ndarray) -> np.ndarray:
