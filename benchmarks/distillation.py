@@ -47,8 +47,7 @@ class Judge:
     def embed(self, model: Any, change: str) -> FaceEmbedding:
         if (key := model.identity()["weights"] + change) not in self.known:
             parts = [model.embed_once(x) for x in cfp_split.batches(self.faces, CHANGES[change])]
-            columns = (None if c[0] is None else torch.cat(c) for c in zip(*parts, strict=True))
-            self.known[key] = FaceEmbedding(*columns)  # type: ignore[arg-type]
+            self.known[key] = FaceEmbedding.join(parts)
         return self.known[key]
 
     def figures(self, embeddings: dict[str, Any], model: Any = None) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -14,16 +13,16 @@ from mmhyperface.engine.kappa.targets import FEWEST_PEOPLE
 from mmhyperface.engine.kappa.views import CLEAN, views_of
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.clusters import find_people
-from mmhyperface.evaluation.stats.gains import mixed_pairs
-from mmhyperface.evaluation.stats.pairs import Pairs, sample_pairs
+from mmhyperface.evaluation.stats.gains import PAIRS_OF_A_KIND, mixed_pairs
+from mmhyperface.evaluation.stats.pairs import Pairs, has_mate, sample_pairs
 from mmhyperface.evaluation.stats.tempering import fit_tempering, presumed_tempering
 from mmhyperface.models.base import FaceModel, evaluating
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.tempering import Tempering
 
 SHOWN = [0, CLEAN]
 """Among the views of an image: itself, and a damaged copy."""
 MOST_JUDGED = 1500
-_PAIRS_OF_A_KIND = 20_000
 
 
 class People(NamedTuple):
@@ -44,16 +43,14 @@ class People(NamedTuple):
         return People(self.kind, self.rows[which], self.labels[which])
 
     def with_mates(self) -> "People":
-        _, person, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
-        mated = (counts[person] > 1) & (self.labels >= 0)
-        return self if self.kind == "views" else self.select(mated)
+        return self if self.kind == "views" else self.select(has_mate(self.labels))
 
     def pairs(self) -> dict[str, Pairs]:
         """Draw ``clean`` and ``mixed`` pairs, over two rows an image as in ``SHOWN``."""
         if self.kind != "views":
             return mixed_pairs(self.labels, len(SHOWN))
         labels, rng = self.labels.repeat(len(SHOWN)), np.random.default_rng(0)
-        return dict(mixed=sample_pairs(labels, _PAIRS_OF_A_KIND, rng))
+        return dict(mixed=sample_pairs(labels, PAIRS_OF_A_KIND, rng))
 
     def tempering(self, mu: Tensor, kappa: Tensor) -> Tempering:
         """Fit one on these images' ``SHOWN`` views."""
@@ -91,7 +88,6 @@ def embed_shown(
         views = views_of(images, read, CLEAN + 1, 0).unflatten(0, (len(read), -1))[:, SHOWN]
         with evaluating(model):
             parts.append(model.embed_once(views.flatten(0, 1).to(model.device)))
-    mu = torch.cat([part.mu for part in parts]).cpu().unflatten(0, (-1, len(SHOWN)))
-    return mu, torch.cat([p.kappa for p in parts]).cpu().view(
-        len(mu), -1
-    ) if model.has_kappa else None
+    mu, kappa, _ = FaceEmbedding.join(parts)
+    shape = -1, len(SHOWN)
+    return mu.unflatten(0, shape), None if kappa is None else kappa.view(shape)

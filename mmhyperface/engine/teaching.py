@@ -11,7 +11,7 @@ from mmhyperface.datasets.access import probe, source_of
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.engine.ensembling import saved_ensemble
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.alignment import POINTS_A_DIMENSION, procrustes
+from mmhyperface.evaluation.stats.alignment import POINTS_A_DIMENSION, fewest_points, procrustes
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.distiller import Distiller
@@ -37,7 +37,7 @@ def join_teachers(runner: Runner, model: Distiller) -> None:
             teacher.paths[teacher.kept],
         )
         runner.logger.info(f"Rotating {moved} into {home}'s space, by {count} images.")
-        if count < 1.25 * teacher.dim:
+        if count < fewest_points(teacher.dim):
             runner.logger.warning(
                 f"{count} images cannot fix a rotation in {teacher.dim} dimensions, so the members "
                 "may agree on little else. Give more images, or members that share one space."

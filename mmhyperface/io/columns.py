@@ -67,7 +67,6 @@ def read_image_table(
     path: Path,
     names: Sequence[str],
     form: str,
-    columns: slice,
     widths: Collection[int] = (),
     blanks: bool = False,
 ) -> np.ndarray:
@@ -77,8 +76,8 @@ def read_image_table(
         path: The file.
         names: The images at hand.
         form: What a line looks like, for messages.
-        columns: Which of the numbers to return.
-        widths: How many numbers a line may have; by default, as many as the first.
+        widths: How many numbers a line may have; by default, as many as the first. Shorter lines
+            are filled with NaN.
         blanks: A line with only an image counts as no line.
     """
     find, table = Finder(names), None
@@ -97,7 +96,7 @@ def read_image_table(
             gapped.setdefault(len(numbers), row)
         if gapped and min(gapped) < most:  # The later numbers would move up a column.
             raise InputError(f"{path}, line {gapped[min(gapped)].line}: a cell is empty. Fill it.")
-        values = np.array([*numbers, *[np.nan] * (max(widths) - len(numbers))])[columns]
+        values = np.array([*numbers, *[np.nan] * (max(widths) - len(numbers))])
         place = f"{path}, line {row.line}"
         if table is None:
             table = np.full((len(names), len(values)), np.nan)
@@ -145,7 +144,7 @@ def read_score_columns(
     """
     found: dict[str, np.ndarray] = {}
     for path in (Path(path).expanduser() for path in paths):
-        table = read_image_table(path, names, _SCORES, slice(None), blanks=True)
+        table = read_image_table(path, names, _SCORES, blanks=True)
         if len(missing := needed[np.isnan(table[needed, 0])]):
             raise InputError(
                 f"{path} has no score for {names[missing[0]]} ({len(missing)} images have none). "

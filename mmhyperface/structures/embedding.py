@@ -32,6 +32,13 @@ class FaceEmbedding(NamedTuple):
         norm = torch.stack([part.norm for part in parts]).mean(dim=0)
         return FaceEmbedding(mu, None if all(p.kappa is None for p in parts) else kappa, norm)
 
+    @staticmethod
+    def join(batches: Sequence["FaceEmbedding"]) -> "FaceEmbedding":
+        """Put batches end to end, on the CPU."""
+        columns: Any = zip(*batches, strict=True)
+        joined: Any = (None if own[0] is None else torch.cat(own).cpu() for own in columns)
+        return FaceEmbedding(*joined)
+
 
 def fusion_weights(parts: Sequence[FaceEmbedding], weights: Tensor | None = None) -> Tensor:
     """Stack κ as ``(b, n)``. A part without one counts as the mean of those that have it."""

@@ -75,9 +75,11 @@ def distillation_text(found: Mapping[str, Any]) -> str:
     ]
     errors = [f"EER, {name}" for name in found["models"][0]["eer"]]
     table = table_text(Table([], ["Model", "MB", "Faces/s", "Score", *errors], rows))
-    return (
-        f"Wrote {found['out']}. Its config is {found['config']}.\n{table}\n"
-        f"The student did not train on these faces. Measured {_judged(found)}"
-    ) + f"\nIt is worse than its start on {' and '.join(found['worse'])} faces." * bool(
-        found["worse"]
-    )
+    lines = [
+        f"Wrote {found['out']}. Its config is {found['config']}.",
+        table,
+        f"The student did not train on these faces. Measured {_judged(found)}",
+    ]
+    if found["worse"]:
+        lines.append(f"It is worse than its start on {' and '.join(found['worse'])} faces.")
+    return "\n".join(lines)

@@ -12,10 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_people, spread
 from mmhyperface.engine.inference import faces_a_second
 from mmhyperface.errors import InputError
+from mmhyperface.evaluation.stats.alignment import degrees_between
 from mmhyperface.evaluation.stats.pairs import all_pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
@@ -45,8 +47,8 @@ def _open(model: Any, taps: Sequence[str] = ()) -> Network:
     return Network(model.SerializeToString(), "the exported graph", taps=taps)
 
 
-def _degrees(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.degrees(np.arccos((a * b).sum(axis=1).clip(-1, 1)))
+def _mean_degrees(a: np.ndarray, b: np.ndarray) -> float:
+    return float(degrees_between(torch.from_numpy(a), torch.from_numpy(b)).mean())
 
 
 @contextmanager
@@ -164,7 +166,7 @@ def _measure(models: dict[str, Any], faces: FaceSet, used: Sequence[int]) -> dic
             found[name]["eer"] = Roc(score_pairs(pairs, *own), pairs.same).eer()
     before, after = outputs
     kappa = float(np.abs(after[1] / before[1] - 1).mean()) if len(before) > 1 else None
-    degrees = float(_degrees(before[0], after[0]).mean())
+    degrees = _mean_degrees(before[0], after[0])
     return dict(found, images=len(images), degrees=degrees, kappa_error=kappa)
 
 
@@ -183,7 +185,7 @@ def quantise(plain: Any, faces: FaceSet) -> tuple[Any, dict[str, Any]]:
 
     def error(count: int) -> float:
         found = _run(_open(_with_floats(whole, order[:count])), probe)[0]
-        return float(_degrees(found, wanted).mean())
+        return _mean_degrees(found, wanted)
 
     limit = np.hypot(error(len(order)), _ALLOWED_DEGREES)  # Independent errors add in squares.
     count = bisect_left(range(len(order)), True, key=lambda count: bool(error(count) <= limit))

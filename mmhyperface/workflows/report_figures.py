@@ -87,12 +87,7 @@ def disagreements(
 def _embed_members(teacher: BEATeacher, faces: FaceSet, indices: Any) -> list[FaceEmbedding]:
     batches = image_batches(faces, indices, "Members")
     parts = [teacher.embed_members(images.to(teacher.device)) for _, images in batches]
-
-    def joined(column: Sequence[Any]) -> Any:
-        return None if column[0] is None else torch.cat(list(column)).cpu()
-
-    members = zip(*parts, strict=True)
-    return [FaceEmbedding(*map(joined, zip(*member, strict=True))) for member in members]
+    return [FaceEmbedding.join(member) for member in zip(*parts, strict=True)]
 
 
 def _classifier(path: str | None) -> tuple[Tensor | None, float]:

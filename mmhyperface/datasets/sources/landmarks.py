@@ -59,7 +59,7 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
 
     A label may come before them, or a score after them: whichever makes the points more like faces.
     """
-    table = read_image_table(path, names, "image x1 y1 … x5 y5", slice(11), widths=(10, 11))
+    table = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
     readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
     if not (listed := ~np.isnan(table[:, 0])).any():
         return np.ascontiguousarray(readings[0])

@@ -13,6 +13,7 @@ from mmhyperface.engine.inference import image_batches
 from mmhyperface.engine.kappa.views import CLEAN, Block, Views
 from mmhyperface.evaluation.stats.centers import center_rank, group_sums, leave_one_out_centers
 from mmhyperface.evaluation.stats.clusters import find_people
+from mmhyperface.evaluation.stats.pairs import has_mate
 from mmhyperface.models.recognizer import Recognizer
 
 FEWEST_PEOPLE = 4
@@ -65,12 +66,12 @@ def check_classifier(model: Recognizer, faces: FaceSet, skip_damaged: bool) -> N
 def _of_people(
     kind: str, views: Views, mu: Tensor, labels: np.ndarray, model: Recognizer, faces: FaceSet
 ) -> Targets | None:
-    _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    rows = np.flatnonzero((counts[person] > 1) & (labels >= 0))
+    rows = np.flatnonzero(has_mate(labels))
     if len(np.unique(labels[rows])) < FEWEST_PEOPLE:
         return None
     mu, own = mu[rows], torch.from_numpy(labels[rows]).long()
-    others = torch.from_numpy(counts[person[rows]] - 1).float()
+    _, person, counts = own.unique(return_inverse=True, return_counts=True)
+    others = (counts[person] - 1).float()
     if kind == "classifier":
         centers = model.centers_of(own.to(model.device), mu.to(model.device)).cpu()
         weights = torch.ones_like(others)

@@ -9,8 +9,12 @@ POINTS_A_DIMENSION = 10
 """What fixes a rotation well."""
 
 
+def fewest_points(dim: int) -> int:
+    return -(-5 * dim // 4)
+
+
 def check_points(count: int, kind: str, dim: int) -> None:
-    if count < (needed := -(-5 * dim // 4)):
+    if count < (needed := fewest_points(dim)):
         raise InputError(
             f"{count} {kind} cannot fix a rotation in {dim} dimensions. Pass --data with at least "
             f"{needed} faces, and better {POINTS_A_DIMENSION * dim}; no labels are needed."

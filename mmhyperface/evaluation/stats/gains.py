@@ -8,7 +8,7 @@ from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
 
 REJECTED_SHARE = 0.2
-_PAIRS_OF_A_KIND = 20_000
+PAIRS_OF_A_KIND = 20_000
 
 
 def mixed_pairs(labels: np.ndarray, views: int) -> dict[str, Pairs]:
@@ -18,7 +18,7 @@ def mixed_pairs(labels: np.ndarray, views: int) -> dict[str, Pairs]:
         ``clean`` pairs, and the same pairs ``mixed``, with half of their images damaged.
     """
     rng = np.random.default_rng(0)
-    pairs = sample_pairs(labels, _PAIRS_OF_A_KIND, rng)
+    pairs = sample_pairs(labels, PAIRS_OF_A_KIND, rng)
     rows = np.stack([pairs.first, pairs.second]) * views
     damaged = rng.integers(1, views, rows.shape) if views > 1 else 0
     mixed = rows + damaged * rng.integers(2, size=rows.shape)

@@ -53,6 +53,12 @@ def all_pairs(labels: np.ndarray) -> Pairs:
     return Pairs(first, second, labels[first] == labels[second], exhaustive=True)
 
 
+def has_mate(labels: np.ndarray) -> np.ndarray:
+    """Mark the images that have a label, which another has too."""
+    _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return (counts[person] > 1) & (labels >= 0)
+
+
 def paired_images(pairs: Pairs) -> np.ndarray:
     """Return the indices that occur in a pair, rising."""
     paired = np.zeros(1 + max(pairs.first.max(initial=0), pairs.second.max(initial=0)), dtype=bool)

@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
         return _two_line_pairs(path, rows)
     if all(len(row.fields) == 1 for row in rows):
         return _folder_pairs(path, rows)
-    filed = [own for row in rows if (own := _person_and_file(path, row))]
+    filed: Any = list(takewhile(bool, (_person_and_file(path, row) for row in rows)))
     if len(filed) == len(rows) and len({own.same for own in filed}) == 2:
         return filed
     heading = [name.lower() for row in every_row[: -len(rows)][-1:] for name in row.fields]
