@@ -17,7 +17,7 @@ from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.io.onnx_graphs import EXPORT_VERSION, merge_outputs
+from mmhyperface.io.onnx_graphs import EXPORT_VERSION, merge_outputs, sealed
 from mmhyperface.io.onnx_networks import open_session
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.onnx_export import HALF_RANGE, as_onnx
@@ -117,7 +117,7 @@ def export_onnx(
     if merged:
         merge_outputs(graph.graph)
     onnx.helper.set_model_props(graph, metadata)
-    write_bytes(out, graph.SerializeToString())
+    write_bytes(out, sealed(graph.SerializeToString()))
     return dict(done, outputs=[output.name for output in graph.graph.output], metadata=metadata)
 
 

@@ -121,13 +121,19 @@ def add_data(
     parser.add_argument(
         "--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines"
     )
+    parser.add_argument(
+        "--columns",
+        nargs=2,
+        metavar=("IMAGE", "LABEL"),
+        help="a list's columns, by heading or by number from 1 (default: found by looking)",
+    )
     if skip:
         add_skip_damaged(parser)
 
 
 def open_data(args: argparse.Namespace) -> Any:
     check = not getattr(args, "skip_damaged", False)
-    return apis.open_faces(args.data, args.data_root, check, args.landmarks)
+    return apis.open_faces(args.data, args.data_root, check, args.landmarks, args.columns)
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def add_commands(commands: Any) -> None:
 
 def inspect(args: argparse.Namespace) -> Result:
     """Say what a data set holds and what is wrong with it."""
-    faces = apis.open_faces(args.data, args.data_root, False, args.landmarks)
+    faces = apis.open_faces(args.data, args.data_root, False, args.landmarks, args.columns)
     found = apis.inspect_faces(faces, args.max_images)
     lines = [
         "{source}: a {kind} of {images:,} images of {identities:,} people".format(**found),

@@ -51,7 +51,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _shared(args: argparse.Namespace) -> dict[str, Any]:
-    val = args.val and apis.open_faces(args.val, args.data_root)
+    val = args.val and apis.open_faces(args.val, args.data_root, columns=args.columns)
     return dict(given(args, "out", "space", "skip_damaged"), val=val)
 
 
@@ -66,7 +66,7 @@ def ensemble(args: argparse.Namespace) -> Result:
 
 def distil(args: argparse.Namespace) -> Result:
     """Teach a small model, new or finished, what some others know. It needs no labels."""
-    flags = given(args, "student", "epochs", "work_dir", "amp", "data_root", "landmarks")
+    flags = given(args, "student", "epochs", "work_dir", "amp", "data_root", "landmarks", "columns")
     options = {"launcher": args.launcher, **args.cfg_options}
     with joined(args):
         done = apis.distil(args.model, args.data, **_shared(args), **flags, options=options)

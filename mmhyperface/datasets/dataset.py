@@ -16,6 +16,7 @@ from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError
+from mmhyperface.io.list_columns import Columns
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS, TRANSFORMS
@@ -62,6 +63,7 @@ def _open(
     ann_file: str | None = None,
     landmarks: str | None = None,
     check: bool = True,
+    columns: Columns = None,
 ) -> FaceSet:
     if not data_root and not ann_file:
         raise InputError("FaceDataset needs a data_root, an ann_file or both.")
@@ -71,7 +73,7 @@ def _open(
             f"{source} does not exist (looked from {Path.cwd()}). Say where the data is with "
             "--cfg-options data_root=DIR, or first run the command that prepares it."
         )
-    return open_faces(source, data_root or None, check, landmarks)
+    return open_faces(source, data_root or None, check, landmarks, columns)
 
 
 @DATASETS.register_module()
@@ -91,6 +93,7 @@ class FaceDataset(Dataset):
         skip_damaged: Train on the next image in place of one that cannot be read. The log
             counts them.
         landmarks: Align photos by this file of ``image x1 y1 … x5 y5`` lines.
+        columns: A list's columns of images and of labels, by heading or by number from 1.
 
     Attributes:
         num_classes: Set for training with labels; a label that reaches it is an error.
@@ -105,8 +108,9 @@ class FaceDataset(Dataset):
         view: int | None = None,
         skip_damaged: bool = False,
         landmarks: str | None = None,
+        columns: Columns = None,
     ) -> None:
-        self.faces = _open(data_root, ann_file, landmarks, check=not skip_damaged)
+        self.faces = _open(data_root, ann_file, landmarks, not skip_damaged, columns)
         self._set_up(pipeline, view, skip_damaged)
 
     def _set_up(self, pipeline: Sequence[Any], view: int | None, skip_damaged: bool) -> None:
@@ -197,7 +201,8 @@ class FaceSets(FaceDataset):
     """Several named test sets in one dataloader, which the metrics score apart.
 
     Args:
-        sets: By name, each set's path, or its ``data_root``, ``ann_file`` and ``landmarks``.
+        sets: By name, each set's path, or its ``data_root``, ``ann_file``, ``landmarks`` and
+            ``columns``.
         data_root: Where the sets' paths, and their own ``data_root`` and ``landmarks``, start.
         pipeline: As for ``FaceDataset``.
         view: As for ``FaceDataset``.
@@ -205,7 +210,7 @@ class FaceSets(FaceDataset):
 
     def __init__(
         self,
-        sets: Mapping[str, str | Mapping[str, str]],
+        sets: Mapping[str, str | Mapping[str, Any]],
         data_root: str | None = None,
         pipeline: Sequence[Any] = (),
         view: int | None = None,
@@ -217,7 +222,12 @@ class FaceSets(FaceDataset):
             if isinstance(where, Mapping):
                 own = str(root / where.get("data_root", ""))
                 points = where.get("landmarks")
-                opened[name] = _open(own, where.get("ann_file"), points and str(root / points))
+                opened[name] = _open(
+                    own,
+                    where.get("ann_file"),
+                    points and str(root / points),
+                    columns=where.get("columns"),
+                )
             else:
                 opened[name] = _open(ann_file=str(root / Path(where).expanduser()))
         self.faces = JoinedFaces(opened)

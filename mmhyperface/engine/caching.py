@@ -22,6 +22,7 @@ from mmhyperface.progress import progress_bar, tracked
 _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
+_DATA = "data", "index", "content"  # Some caches have only the first of these, or two.
 CLUSTERED_AT_ONCE = 1 << 14
 
 
@@ -46,6 +47,7 @@ def _origin(model: Distiller, dataset: FaceDataset) -> dict[str, Any]:
         dim=model.target_size,
         data=dataset.faces.digest(),
         index=dataset.faces.index_digest(),
+        content=dataset.faces.content_digest,
         augmentation=[dataset.transforms, dataset.view],
         replay=adaptive_avg_pool2d(images, 2).flatten().double().round(decimals=2),
     )
@@ -57,7 +59,7 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
     teachers = [dict(t, members=sorted(t["members"])) for t in (made["teacher"], origin["teacher"])]
     if teachers[0] != teachers[1]:
         fault = "other teachers, with another reduce, or for another kind of distiller"
-    elif made["data"] != origin["data"] or made.get("index") not in (None, origin["index"]):
+    elif any(made.get(key, origin[key]) != origin[key] for key in _DATA):
         fault = f"other data ({made['images']} images; {dataset.faces.source} has {len(dataset)})"
     elif made["augmentation"] != origin["augmentation"]:
         fault = "other augmentations"
@@ -69,7 +71,7 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
         f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
         "model.cache.path a new folder."
     )
-    wanted = [teachers[1], origin["data"] + origin["index"], origin["augmentation"]]
+    wanted = [teachers[1], "".join(origin[key] for key in _DATA), origin["augmentation"]]
     error.origin = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:12]
     raise error
 

@@ -153,10 +153,20 @@ def fit_ensemble(
     )
 
 
+def named_by_data(pattern: Path, origin: Any, faces: FaceSet) -> Path:
+    """Put a stamp for the ``{}`` in a file's name. One that goes by the data's outline is kept."""
+    outline = faces.outline_digest()
+    earlier, whole = (
+        pattern.with_name(pattern.name.format(digest_weights({}, [origin, data])))
+        for data in (outline, outline + faces.content_digest)
+    )
+    return earlier if earlier.exists() else whole
+
+
 def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path, skip_damaged: bool) -> Path:
     """Return the file in ``folder`` that holds a teacher fitted on these faces, making it once."""
-    stamp = digest_weights({}, [teacher.origin(), faces.source_digest()])
-    broadcast_object_list(done := [(path := folder / f"ensemble_{stamp}.pth").is_file()])
+    path = named_by_data(folder / "ensemble_{}.pth", teacher.origin(), faces)
+    broadcast_object_list(done := [path.is_file()])
     if not done[0]:
         fit_ensemble(teacher, faces, path, skip_damaged=skip_damaged)
     barrier()

@@ -113,7 +113,7 @@ def read_image_table(
     return table
 
 
-def _column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
+def column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
     """Read what a line above the data calls its ``count`` columns of numbers, if one fits them."""
     first = next(image_rows(path, _SCORES, find := Finder(names), find.is_named))
     width, text = len(first.fields), _text_columns(first)
@@ -152,9 +152,7 @@ def read_score_columns(
             )
         count, plain = table.shape[1], "outside" if len(paths) == 1 else path.stem
         numbered = [f"{path.stem}.{n + 1}" for n in range(count)] if count > 1 else [plain]
-        for name, column in zip(
-            _column_names(path, names, count) or numbered, table.T, strict=True
-        ):
+        for name, column in zip(column_names(path, names, count) or numbered, table.T, strict=True):
             while name in found or name in taken:
                 name = f"{path.stem}.{name}"
             found[name] = column

@@ -2,13 +2,17 @@
 
 The folder holds ``cache.json``, which says what the cache was made from, and one ``.npy`` a
 view and run of images. A row is μ in float16 and κ in float32, as κ can pass float16's range.
+From version 2 on, it ends in a checksum.
 """
 
 import io
 import json
+import os
 import shutil
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,9 +20,33 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_bytes, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "cache.json"
 _ROUNDING = 0.005
+
+
+def _checksums(rows: np.ndarray) -> np.ndarray:
+    """Add up each row's 16-bit words. The sum cannot wrap, and is never 0."""
+    return rows.view("<u2").reshape(len(rows), -1)[:, :-2].sum(axis=1, dtype="<u4") + 1
+
+
+class _OpenFiles:
+    """Files that stay open for reading, up to half of what a process may hold."""
+
+    def __init__(self) -> None:
+        self._open: dict[Path, tuple[int, int]] = {}
+        weakref.finalize(self, lambda own: [os.close(file) for file, _ in own.values()], self._open)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _OpenFiles, ()
+
+    def read(self, path: Path, from_end: int, count: int) -> bytes:
+        if path not in self._open:
+            if len(self._open) >= os.sysconf("SC_OPEN_MAX") // 2:
+                os.close(self._open.popitem()[1][0])
+            self._open[path] = (file := os.open(path, os.O_RDONLY)), os.fstat(file).st_size
+        file, size = self._open[path]
+        return os.pread(file, count, size - from_end).ljust(count, b"\0")
 
 
 class TeacherCache:
@@ -38,7 +66,7 @@ class TeacherCache:
         self.path, self.views, self.clean = Path(path).expanduser(), 1 if clean else views, clean
         if not 0 <= pull <= clean:
             raise InputError(f"A cache's pull needs clean=True and lies from 0 to 1, not {pull}.")
-        self.pull = pull
+        self.pull, self._files = pull, _OpenFiles()
         self.manifest: Any = None
         if (self.path / _MANIFEST).is_file():
             try:
@@ -56,8 +84,8 @@ class TeacherCache:
 
     def start(self, images: int, write: bool, **origin: Any) -> None:
         """Begin a cache. Of several processes, one should ``write``."""
-        # Small enough to share out and to lose; large enough for 200 files a view of 13 M images.
-        shard_size = min(1 << 16, max(32, -(-images // 16)))
+        # Small enough to share out and to lose; large enough for 50 files a view of 13 M images.
+        shard_size = min(1 << 18, max(32, -(-images // 16)))
         self.manifest = dict(
             format_version=FORMAT_VERSION, images=images, shard_size=shard_size, **origin
         )
@@ -67,7 +95,12 @@ class TeacherCache:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype([("mu", "<f2", (self.manifest["dim"],)), ("kappa", "<f4")])
+        fields = [("mu", "<f2", (self.manifest["dim"],)), ("kappa", "<f4")]
+        return np.dtype(fields + [("checksum", "<u4")] * self._checked)
+
+    @property
+    def _checked(self) -> bool:
+        return self.manifest["format_version"] > 1
 
     def _shard(self, view: int, index: int) -> tuple[Path, range]:
         size = self.manifest["shard_size"]
@@ -81,8 +114,9 @@ class TeacherCache:
             for start in range(0, self.manifest["images"], self.manifest["shard_size"]):
                 path, images = self._shard(view, start)
                 try:
-                    whole = np.load(path, mmap_mode="r").shape == (len(images),)
-                except (OSError, ValueError, EOFError):
+                    rows = np.load(path, mmap_mode="r")
+                    whole = (rows.shape, rows.dtype) == ((len(images),), self.dtype)
+                except (OSError, ValueError, EOFError, SyntaxError, TokenError):
                     whole = False
                 if not whole:
                     yield view, images
@@ -91,7 +125,7 @@ class TeacherCache:
         self.check_room(self.manifest["dim"], sum(len(images) for _, images in self.missing()))
 
     def check_room(self, dim: int, rows: int) -> None:
-        needed = (2 * dim + 4) * rows
+        needed = (2 * dim + 8) * rows
         existing = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
         if needed > (free := shutil.disk_usage(existing).free):
             raise InputError(
@@ -102,6 +136,8 @@ class TeacherCache:
     def write(self, view: int, start: int, mu: np.ndarray, kappa: np.ndarray) -> None:
         rows = np.empty(len(mu), dtype=self.dtype)
         rows["mu"], rows["kappa"] = mu, kappa
+        if self._checked:
+            rows["checksum"] = _checksums(rows)
         np.save(buffer := io.BytesIO(), rows)  # To a file, NumPy would not say why a write failed.
         write_bytes(self._shard(view, start)[0], buffer.getvalue())
 
@@ -114,17 +150,18 @@ class TeacherCache:
         return np.concatenate([part[field].astype("f4") for part in parts])
 
     def _sound(self, rows: np.ndarray, path: Path) -> np.ndarray:
-        """A row is one unit vector or several, which damage does not leave it."""
-        squares = np.square(rows["mu"], dtype="f4").sum(axis=1)
-        whole = np.abs(squares - squares.round().clip(min=1)) < _ROUNDING
+        if self._checked:
+            whole = _checksums(rows) == rows["checksum"]
+        else:  # A row is one unit vector or several, which damage seldom leaves it.
+            squares = np.square(rows["mu"], dtype="f4").sum(axis=1)
+            whole = np.abs(squares - squares.round().clip(min=1)) < _ROUNDING
         if not (whole & (rows["kappa"] >= 0)).all():
             raise InputError(f"{path} is damaged. Delete it, and the next run will write it again.")
         return rows
 
     def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
-        """Read one row. No file stays open: a large cache has more than a process may hold."""
+        """Read one row."""
         (path, images), dtype = self._shard(view, index), self.dtype
-        with path.open("rb", buffering=0) as file:
-            file.seek((index - images.stop) * dtype.itemsize, 2)
-            row = self._sound(np.frombuffer(file.read(dtype.itemsize), dtype=dtype), path)[0]
+        data = self._files.read(path, (images.stop - index) * dtype.itemsize, dtype.itemsize)
+        row = self._sound(np.frombuffer(data, dtype=dtype), path)[0]
         return row["mu"].copy(), float(row["kappa"])

@@ -107,7 +107,7 @@ class BEATeacher(FaceModel):
         self.members = nn.ModuleList(loaded)
         self.register_buffer("weights", torch.ones(len(loaded)), persistent=False)
         if self.unfitted:
-            self._origin["weights"] = ["auto", self.val and self.val.source_digest()]
+            self._origin["weights"] = ["auto", self.val and self.val.outline_digest()]
         elif weights is not None:
             self.weights = _checked(weights, len(loaded))
             pairs = zip(digests, self.weights.tolist(), strict=True)

@@ -17,15 +17,15 @@ from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import CLUSTERED_AT_ONCE, fill_cache
 from mmhyperface.engine.configs import load_config
-from mmhyperface.engine.ensembling import check_members, saved_ensemble
+from mmhyperface.engine.ensembling import check_members, named_by_data, saved_ensemble
 from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.engine.judging import MOST_JUDGED, People, found_people, labelled_people
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.stats.alignment import check_points
-from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.files import check_folder, check_target, write_bytes
 from mmhyperface.io.hub import on_hub
+from mmhyperface.io.list_columns import Columns
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models import FaceRecognizer, finished_recognizer, load_recognizer
 from mmhyperface.models.recognizer import Recognizer
@@ -127,6 +127,7 @@ def distil(
     data_root: str | Path | None = None,
     landmarks: str | Path | None = None,
     skip_damaged: bool = False,
+    columns: Columns = None,
 ) -> dict[str, Any]:
     """Distil models into a student with a tempered κ. Called again, it goes on where it stopped.
 
@@ -145,13 +146,15 @@ def distil(
         data_root: Where a list's paths start.
         landmarks: As for ``open_faces``.
         skip_damaged: Leave out unreadable images of ``data``.
+        columns: As for ``open_faces``.
 
     Returns:
         The ``config`` that was run; under ``models``, the size, speed and ``eer`` of the teachers,
         the start and the student; and the kinds of pair on which it is ``worse`` than its start.
     """
     paths, student = model_paths(models), str(student)
-    faces, start = open_faces(data, data_root, not skip_damaged, landmarks), _finished(student)
+    faces = open_faces(data, data_root, not skip_damaged, landmarks, columns)
+    start = _finished(student)
     check_target(out, "a checkpoint", *paths, student, *faces.files)
     folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()
     check_folder(folder, faces.source)
@@ -166,7 +169,7 @@ def distil(
     recipe, settings = _recipe(student, start, teacher.dim, len(faces))
     ready = len(paths) == 1 and teacher.has_kappa
     origin = teacher.origin()["members"] if ready else teacher.origin()
-    cache = folder / f"cache_{digest_weights({}, [origin, faces.source_digest()])}"
+    cache = named_by_data(folder / "cache_{}", origin, faces)
     if not cache.exists():
         TeacherCache(cache).check_room(teacher.dim, 2 * len(faces))
     check_members(teacher, faces, len(faces), skip_damaged)
@@ -182,6 +185,7 @@ def distil(
             ann_file=str(source) if is_list else None,
             landmarks=landmarks and str(Path(landmarks).absolute()),
             skip_damaged=skip_damaged,
+            **({"columns": list(columns)} if columns else {}),
         ),
         "train_dataloader.batch_size": max(2, min(batch, len(faces) // (4 * get_world_size()))),
         **({"train_dataloader.num_workers": 0} if on_cpu() else {}),
@@ -192,7 +196,8 @@ def distil(
     cfg.merge_from_dict(dict(options or {}))
     if not ready:
         cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder, skip_damaged))]
-    cfg.work_dir = str(folder / f"run_{Stamper()(dict(cfg, held_out=not val))}")
+    stamp = Stamper().in_use(dict(cfg, held_out=not val), lambda s: (folder / f"run_{s}").is_dir())
+    cfg.work_dir = str(folder / f"run_{stamp}")
     held_out = None if val else cache / "held_out.txt"
     cfg.train_dataloader.sampler.leave_out = held_out and str(held_out)
     if is_main_process():

@@ -184,14 +184,16 @@ class Pipeline:
 
     def _train(self, name: str, cfg: Config, title: str) -> None:
         settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")}
-        target, sampled = self.checkpoint(name), self._stamp(settings, with_index=False)
+        target = self.checkpoint(name)
         finished = read_checkpoint(target).get("meta", {}) if target.is_file() else {}
-        # Work that was stamped by a sample of its data alone still counts.
-        whole = finished.get("stamp") != sampled and not self.stage_folder(name, sampled).is_dir()
-        meta = dict(stamp=self._stamp(settings, whole))
+
+        def begun(stamp: str) -> bool:
+            return stamp == finished.get("stamp") or self.stage_folder(name, stamp).is_dir()
+
+        meta = dict(stamp=self._stamp.in_use(settings, begun))
         if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
-            whole = finished.get("tempered_on") != self._stamp(self._tempering, with_index=False)
-            meta["tempered_on"] = self._stamp(self._tempering, whole)
+            before = finished.get("tempered_on")
+            meta["tempered_on"] = self._stamp.in_use(self._tempering, lambda own: own == before)
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
             return

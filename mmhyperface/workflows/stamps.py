@@ -3,15 +3,17 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mmhyperface.engine.configs import datasets_in
+from mmhyperface.io.digests import digest_files
 from mmhyperface.io.hub import local_file, on_hub
 from mmhyperface.registry import DATASETS
 
+_SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns"
 # Settings that cannot change a result.
 _INCIDENTAL = {
     "data_root",
@@ -36,11 +38,7 @@ _SCOPED = {
 
 @cache
 def _digest_file(path: Path, version: tuple[int, int]) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+    return digest_files([path])
 
 
 def _essence(value: Any) -> Any:
@@ -65,17 +63,21 @@ class Stamper:
     """Stamps settings together with their data, reading each dataset once."""
 
     def __init__(self) -> None:
-        self._digests: dict[str, tuple[str, str]] = {}
+        self._digests: dict[str, tuple[str, str, str]] = {}
 
-    def digest_data(self, dataset: Mapping[str, Any]) -> tuple[str, str]:
-        key = repr([dataset.get(k) for k in ("data_root", "ann_file", "landmarks", "sets")])
+    def digest_data(self, dataset: Mapping[str, Any]) -> tuple[str, str, str]:
+        key = repr([dataset.get(name) for name in _SOURCE])
         if key not in self._digests:
             faces = DATASETS.build(dict(dataset, pipeline=())).faces
-            self._digests[key] = faces.digest(), faces.index_digest()
+            self._digests[key] = faces.digest(), faces.index_digest(), faces.content_digest
         return self._digests[key]
 
-    def __call__(self, settings: Mapping[str, Any], with_index: bool = True) -> str:
-        digests = map(self.digest_data, datasets_in(settings))
-        data = [sample + index * with_index for sample, index in digests]
+    def __call__(self, settings: Mapping[str, Any], parts: int = 3) -> str:
+        data = ["".join(self.digest_data(own)[:parts]) for own in datasets_in(settings)]
         text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def in_use(self, settings: Mapping[str, Any], used: Callable[[str], bool]) -> str:
+        """The stamp, unless there is work whose stamp goes by only a sample or an outline."""
+        stamps = [self(settings, parts) for parts in (1, 2, 3)]
+        return next(filter(used, stamps), stamps[-1])

@@ -48,7 +48,7 @@ def test_caching_resumes_and_is_shared_out_over_processes(config, tmp_path):
         return {path.name: path.read_bytes() for path in (tmp_path / "cache").iterdir()}
 
     done = result("cache", config)
-    assert (done["new_shards"], done["bytes"]) == (6, 2 * 96 * (2 * 16 + 4))
+    assert (done["new_shards"], done["bytes"]) == (6, 2 * 96 * (2 * 16 + 8))
     whole = content()
     (tmp_path / "cache/view0_00001.npy").unlink()
     (tmp_path / "cache/view1_00002.npy").write_bytes(whole["view1_00002.npy"][:-9])

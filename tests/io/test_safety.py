@@ -1,11 +1,14 @@
 """Nothing is silently wrong, and no work is lost."""
 
 import os
+import pickle
 import shutil
 from contextlib import suppress
 
 import cv2
+import faiss
 import numpy as np
+import onnx
 import pytest
 import torch
 from helpers import (
@@ -21,15 +24,18 @@ from helpers import (
     write_people,
 )
 
-from mmhyperface.apis import FaceInferencer, Gallery, open_faces
+from mmhyperface.apis import FaceInferencer, Gallery, open_faces, read_index
 from mmhyperface.datasets.sources.landmarks import _TARGETS, align_face, read_landmarks
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.datasets.sources.recordio import write_record
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
+from mmhyperface.io.calibration import read_calibration
 from mmhyperface.io.checkpoints import read_checkpoint
 from mmhyperface.io.columns import read_groups, read_score_columns, read_scores
 from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.models import load_recognizer
 from mmhyperface.workflows.stamps import Stamper
 
 POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
@@ -75,6 +81,10 @@ def stored(trained, data, tmp_path_factory):
     result("gallery", "enrol", trained.student, folder / "g", data / "train")
     result("embed", trained.student, data / "train", "--out", folder / "e.npz")
     result("publish", trained.student, "--out", folder / "m.pth")
+    result("export", trained.student, "--out", folder / "m.onnx")
+    result("calibrate", trained.student, data / "train", "--far", 0.1, "--out", folder / "c.json")
+    probes = data / "train/p00", "--out", folder / "g.index"
+    result("gallery", "index", trained.student, folder / "g", *probes)
     return folder
 
 
@@ -90,20 +100,78 @@ def all_of_checkpoint(path):
     return [value.clone() for value in read_checkpoint(path)["state_dict"].values()]
 
 
-@pytest.mark.parametrize(
-    ("name", "read"),
-    [("g", all_of_gallery), ("e.npz", all_of_embeddings), ("m.pth", all_of_checkpoint)],
-)
-def test_a_file_with_a_block_zeroed_or_cut_off_is_refused_or_says_the_same(
-    stored, tmp_path, name, read
-):
-    whole, wanted, rng = (stored / name).read_bytes(), read(stored / name), np.random.default_rng(0)
+def all_of_export(path):
+    return [(model := load_recognizer(path)).space_id, model.backbone.graph.numpy()]
+
+
+def damaged(whole):
+    rng = np.random.default_rng(0)
     for trial in range(150):
         start, size = rng.integers(len(whole)), rng.choice([16, 512, 4096])
         rest = bytes(len(whole[start : start + size])) + whole[start + size :] if trial % 5 else b""
-        (path := tmp_path / f"{trial}{name}").write_bytes(whole[:start] + rest)
+        yield whole[:start] + rest
+
+
+@pytest.mark.parametrize("name", ["g", "e.npz", "m.pth", "m.onnx", "c.json", "g.index"])
+def test_a_file_with_a_block_zeroed_or_cut_off_is_refused_or_says_the_same(stored, tmp_path, name):
+    read = {
+        "g": all_of_gallery,
+        "e.npz": all_of_embeddings,
+        "m.pth": all_of_checkpoint,
+        "m.onnx": all_of_export,
+        "c.json": lambda path: [repr(read_calibration(path))],
+        "g.index": lambda path: [faiss.serialize_index(read_index(path, Gallery(stored / "g")))],
+    }[name]
+    wanted = read(stored / name)
+    for trial, content in enumerate(damaged((stored / name).read_bytes())):
+        (path := tmp_path / f"{trial}{name}").write_bytes(content)
         with suppress(InputError):
             assert all(np.array_equal(*both) for both in zip(read(path), wanted, strict=True))
+
+
+@pytest.mark.parametrize("name", ["cache.json", "view0_00000.npy"])
+def test_so_is_a_cache_unless_it_writes_the_file_again(tmp_path, name):
+    mu = torch.nn.functional.normalize(torch.randn(32, 512)).numpy()
+    (cache := TeacherCache(tmp_path, 1)).start(32, True, dim=512)
+    cache.write(0, 0, mu, np.arange(32.0) + 1)
+    for content in damaged((tmp_path / name).read_bytes()):
+        (tmp_path / name).write_bytes(content)
+        with suppress(InputError):
+            for n in range(0 if any((cache := TeacherCache(tmp_path, 1)).missing()) else 32):
+                assert np.array_equal(np.r_[cache.read(0, n)], np.r_[mu[n].astype("f2"), n + 1])
+
+
+def test_an_export_that_a_tool_has_rewritten_still_loads(stored, tmp_path):
+    (model := onnx.load(stored / "m.onnx")).doc_string = "Simplified"
+    onnx.save(model, tmp_path / "m.onnx")
+    assert (
+        load_recognizer(tmp_path / "m.onnx").space_id == load_recognizer(stored / "m.pth").space_id
+    )
+
+
+@pytest.mark.parametrize("form", ["faces", "list.txt", "pack"])
+def test_an_edit_beyond_the_sample_is_seen_and_a_copy_is_none(tmp_path, monkeypatch, form):
+    monkeypatch.setattr("mmhyperface.datasets.sources.face_set.CHECKED_ON_OPENING", 2)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    faces = write_people((old := tmp_path / "old") / "faces", range(2), 2)
+    write(old / "list.txt", [[path.relative_to(old), 0] for path in sorted(faces.glob("*/*"))])
+    result("pack", faces, "--out", old / "pack")
+    new = shutil.copytree(old, tmp_path / "new")
+
+    def marks(root):
+        dataset = dict(type="FaceDataset", ann_file=str(root / form), data_root=str(root))
+        stamp = Stamper()(dict(train_dataloader=dict(dataset=dataset)))
+        return open_faces(root / form).source_digest(), stamp
+
+    before = marks(new)
+    assert before[0] == marks(old)[0]
+    path = new / ("pack/train.rec" if form == "pack" else "faces/p00/1.png")
+    content, times = bytearray(path.read_bytes()), path.stat()
+    content[len(content) * 3 // 8] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert all(a != b for a, b in zip(marks(new), before, strict=True))
+    assert open_faces(new / form).outline_digest() == open_faces(old / form).outline_digest()
 
 
 def test_an_open_gallery_survives_its_file_being_moved_or_written_over(
@@ -192,6 +260,9 @@ def test_a_list_reads_alike_with_any_separator_heading_and_order_of_columns(tmp_
         else:
             faces = open_faces(path)
             assert (faces.names, faces.labels.tolist()) == (names, [0, 0, 1, 1, 2, 2]), rows
+        named = [key if headed else [*kept].index(key) + 1 for key in ("path", "person")]
+        assert open_faces(path, columns=named).labels.tolist() == [0, 0, 1, 1, 2, 2], rows
+    assert "has no column '9'" in refusal("inspect", path, "--columns", 1, 9)
 
 
 def test_landmarks_are_read_as_a_face_or_refused(tmp_path):
@@ -205,6 +276,12 @@ def test_landmarks_are_read_as_a_face_or_refused(tmp_path):
     assert np.allclose(read(lambda own: [*own, 0.99]), points)
     with pytest.raises(InputError, match="five x and then five y"):
         read(lambda own: [*own[::2], *own[1::2]])
+    heading, order = [f"{a}{n}" for n in range(1, 6) for a in "xy"], [*range(10)][::-1]
+    rows = [
+        [name, *np.array(own)[order]]
+        for name, own in zip(["image", *names], [heading, *points], strict=True)
+    ]
+    assert np.allclose(read_landmarks(write(tmp_path / "headed.csv", rows, ","), names), points)
     with pytest.raises(InputError, match="mark no face"):
         align_face(draw_face(0, 0), POINTS[[1, 0, 2, 4, 3]])
     profile = np.array([[50, 52], [52, 52], [30, 72], [48, 92], [50, 92]], float)
@@ -216,6 +293,7 @@ def test_landmarks_are_read_as_a_face_or_refused(tmp_path):
     [
         "07/07_0001 07/07_0002 1\n07/07_0001.jpg 08/08_0001.jpg 0",
         "07 1 2\n07 1 08 1",
+        "07/07_0001.jpg,07/07_0002.jpg,1,checked\n07/07_0001.jpg,08/08_0001.jpg,0,checked",
         "07 07_0001.jpg 07_0002.jpg\n07 07_0001.jpg 08 08_0001.jpg",
         "07/07_0001.jpg\n07/07_0002.jpg\n07/07_0001.jpg\n08/08_0001.jpg",
         "n,p1,p2,label,id\n5,07/07_0001.jpg,07/07_0002.jpg,1,0\n6,07/07_0001.jpg,08/08_0001.jpg,0,1",
@@ -254,6 +332,11 @@ def test_an_empty_first_column_does_not_lend_its_heading_to_the_next(tmp_path):
     assert list(read_score_columns([path], ["a.jpg"], np.arange(1))) == ["sharp"]
     with pytest.warns(UserWarning, match="Is a cell empty"):
         open_faces(path)
+
+
+def test_two_spellings_of_a_name_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="'Ada' and 'ada' count as two"):
+        open_faces(write(tmp_path / "l.txt", [["1.jpg", "Ada"], ["2.jpg", "ada"]]), check=False)
 
 
 def test_folders_that_may_mislead_get_a_hint(tmp_path):
@@ -306,6 +389,8 @@ def test_an_open_list_is_unmoved_by_saving_its_file_again(data, tmp_path):
     faces = open_faces(write(tmp_path / "l.txt", rows), data / "train")
     write(tmp_path / "l.txt", rows[:2:-1])
     assert [[faces.name(n), faces.label(n)] for n in range(12)] == rows
+    with pytest.raises(InputError, match="changed while it was in use"):
+        pickle.loads(pickle.dumps(faces))  # As a spawned worker gets it.
 
 
 def test_a_stage_is_stamped_by_the_content_of_a_file_in_the_home_folder(tmp_path, monkeypatch):

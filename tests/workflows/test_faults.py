@@ -123,6 +123,7 @@ def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_p
 def large(data, tmp_path, monkeypatch):
     """A folder and a list of which only the first and the last image are compared in full."""
     monkeypatch.setattr(face_set, "CHECKED_ON_OPENING", 2)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     faces = shutil.copytree(data / "train", tmp_path / "large/train")
     lines = (f"train/p{p:02}/{n}.png {p}\n" for p in range(12) for n in range(8))
     (faces.parent / "list.txt").write_text("".join(lines))
@@ -153,11 +154,14 @@ def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, t
     with pytest.MonkeyPatch.context() as patch:
         if stamped_by_the_sample:  # As earlier releases left their work, which must still count.
             patch.setattr(FaceSet, "index_digest", lambda self: "")
+            patch.setattr(FaceSet, "content_digest", "")
         result(*command)
     assert "finished earlier" in run(*command)[2]
     if stamped_by_the_sample:
         manifest = json.loads((path := tmp_path / "cache/cache.json").read_text())
-        path.write_text(json.dumps({k: v for k, v in manifest.items() if k != "index"}))
+        path.write_text(
+            json.dumps({k: v for k, v in manifest.items() if k not in ("index", "content")})
+        )
         assert result("cache", tmp_path / "c.py")["new_shards"] == 0
     else:
         Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
@@ -174,6 +178,7 @@ def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, da
     with pytest.MonkeyPatch.context() as patch:
         if stamped_by_the_sample:
             patch.setattr(FaceSet, "index_digest", lambda self: "")
+            patch.setattr(FaceSet, "content_digest", "")
         result(*command)
     assert "finished earlier" in run(*command)[2]
     if not stamped_by_the_sample:

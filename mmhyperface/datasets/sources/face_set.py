@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.digests import remembered_digest
 from mmhyperface.io.images import CROP_SIZE, decode_image, encode_image, fit_crop, read_image_file
 from mmhyperface.io.limits import MOST_UNUSED_LABELS
 from mmhyperface.progress import tracked
@@ -152,9 +153,22 @@ class FaceSet(ABC):
             digest.update(part)
         return digest.hexdigest()[:16]
 
-    def source_digest(self) -> str:
-        """Fingerprint what the faces are made from, where that is quicker than making them."""
+    def stored_in(self) -> Iterator[Path]:
+        """Yield the files that hold the images."""
+        yield self.source
+
+    @cached_property
+    def content_digest(self) -> str:
+        """Fingerprint every byte of a set that ``digest`` only samples; empty for a smaller one."""
+        return remembered_digest(self.stored_in)[:16] if len(self) > CHECKED_ON_OPENING else ""
+
+    def outline_digest(self) -> str:
+        """Fingerprint a sample and the index of what the faces are made from."""
         return self.digest() + self.index_digest()
+
+    def source_digest(self) -> str:
+        """Fingerprint all that the faces are made from. Some stored work has only its outline."""
+        return self.outline_digest() + self.content_digest
 
     def require_labels(self) -> None:
         """Stop if an image belongs to nobody."""
@@ -182,6 +196,9 @@ class ImageFiles(FaceSet):
     @abstractmethod
     def path(self, index: int) -> Path: ...
 
+    def stored_in(self) -> Iterator[Path]:
+        return map(self.path, tracked(range(len(self)), "Comparing the data"))
+
     def encoded(self, index: int) -> bytes:
         try:
             return read_image_file(self.path(index))
@@ -206,6 +223,9 @@ class CroppedPhotos(FaceSet):
 
     def place(self, index: int) -> str:
         return self._photos.place(index)
+
+    def stored_in(self) -> Iterator[Path]:
+        return self._photos.stored_in()
 
     def encoded(self, index: int) -> bytes:
         return encode_image(self.decode(index), ".png")

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,9 @@ class Subset(_Borrowed):
     def _locate(self, index: int) -> tuple[FaceSet, int]:
         return self._faces, int(self._indices[index])
 
+    def stored_in(self) -> Iterator[Path]:
+        return self._faces.stored_in()
+
 
 class JoinedFaces(_Borrowed):
     """Each set keeps its own labels, so this is for testing and not for training."""
@@ -79,3 +83,6 @@ class JoinedFaces(_Borrowed):
     def index_bytes(self) -> Iterator[Any]:
         for faces in self._sets:
             yield from faces.index_bytes()
+
+    def stored_in(self) -> Iterator[Path]:
+        return (path for faces in self._sets for path in faces.stored_in())

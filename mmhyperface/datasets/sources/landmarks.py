@@ -10,7 +10,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.face_set import CroppedPhotos, FaceSet
 from mmhyperface.errors import InputError, located
-from mmhyperface.io.columns import read_image_table
+from mmhyperface.io.columns import column_names, read_image_table
 from mmhyperface.io.images import CROP_SIZE
 
 # Where the eyes, the nose and the corners of the mouth lie in a crop, as x + iy, left first.
@@ -23,6 +23,7 @@ _TARGETS = np.array(
         70.7299 + 92.2041j,
     ]
 )
+_HEADING = [f"{axis}{point}" for point in range(1, 6) for axis in "xy"]
 _WORST_MISFIT, _USUAL_MISFIT = 0.8, 0.15
 """The points of a full profile give about 0.45."""
 
@@ -60,6 +61,9 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
     A label may come before them, or a score after them: whichever makes the points more like faces.
     """
     table = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
+    heading = [name.casefold() for name in column_names(path, names, 10) or ()]
+    if sorted(heading) == sorted(_HEADING):
+        return np.ascontiguousarray(table[:, [heading.index(name) for name in _HEADING]])
     readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
     if not (listed := ~np.isnan(table[:, 0])).any():
         return np.ascontiguousarray(readings[0])
@@ -94,8 +98,8 @@ class AlignedFaces(CroppedPhotos):
         yield from self._photos.index_bytes()
         yield self._points
 
-    def source_digest(self) -> str:
-        return self._photos.source_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
+    def outline_digest(self) -> str:
+        return self._photos.outline_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
 
     def decode(self, index: int) -> np.ndarray:
         if np.isnan(self._points[index, 0]):

@@ -5,7 +5,9 @@ import io
 import os
 import tempfile
 import unicodedata
+import warnings
 import weakref
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, UNLABELLED, ImageFiles, spread
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
-from mmhyperface.io.list_columns import list_columns
+from mmhyperface.io.list_columns import Columns, list_columns
 from mmhyperface.io.tables import Exists, Row, clean_name, fields_of, whole_number
 from mmhyperface.io.text import Block, read_blocks
 from mmhyperface.progress import tracked
@@ -60,18 +62,21 @@ def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndar
 class _Lines:
     """A list's text, in a temporary file of its own. Lines are found by their offset in it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, checksum: int | None = None) -> None:
         self._path, self._file = path, tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._starts, self._first_lines, self.count = [0], [], 0
+        self._starts, self._first_lines, self.count, self._checksum = [0], [], 0, 0
         for line, data in read_blocks(path):
             self._starts.append(self._starts[-1] + self._file.write(data))
             self._first_lines.append(line)
             self.count += data.count(b"\n")
+            self._checksum = zlib.crc32(data, self._checksum)
         self._file.flush()
+        if checksum not in (None, self._checksum):
+            raise InputError(f"{path} was changed while it was in use. Restore it, or start again.")
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return _Lines, (self._path,)
+    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
+        return _Lines, (self._path, self._checksum)  # A spawned worker reads it again.
 
     def _read(self, start: int, stop: int) -> bytes:
         return os.pread(self._file.fileno(), stop - start, start)
@@ -95,14 +100,16 @@ class _Lines:
 class FaceList(ImageFiles):
     """A list's numbers are kept, as they name a classifier's rows; names are numbered in order."""
 
-    def __init__(self, source: Path, root: Path, check: bool = True) -> None:
+    def __init__(
+        self, source: Path, root: Path, check: bool = True, columns: Columns = None
+    ) -> None:
         self.source, self._root, self._text = source, root, _Lines(source)
         self._people: dict[str, int] = {}
         self._named = self._count = 0
         self._columns: tuple[int, int, int] | None = None
         room = self._text.count
         self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
-        for offsets, labels in self._scan():
+        for offsets, labels in self._scan(columns):
             part = slice(self._count, self._count + len(labels))
             self._offsets[part], self.labels[part], self._count = offsets, labels, part.stop
         self.labels = self.labels[: self._count]
@@ -116,13 +123,13 @@ class FaceList(ImageFiles):
                     "Correct the line, or the folder that the paths start from."
                 )
 
-    def _scan(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _scan(self, columns: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for base, block in tracked(self._text.blocks(), self.source.name, "block"):
             starts, ends = block.bounds()
             labels = _plain_labels(block.data, starts, ends)
             if not base:
                 rows = (self._text.fields_at(int(start), self._exists) for start in starts)
-                self._columns = list_columns(self.source, filter(None, rows))
+                self._columns = list_columns(self.source, filter(None, rows), columns)
             if self._columns:
                 labels[:] = _UNREAD
             first = 0 if self._count else int(np.r_[labels != _UNREAD, True].argmax())
@@ -170,8 +177,19 @@ class FaceList(ImageFiles):
         if 0 < self._named < len(self):
             raise self._bad_label(self._offsets[np.argmax(self.labels < 0)])
         if self._named:
+            self._warn_of_spellings()
             ranks = np.argsort(np.argsort(list(self._people))).astype(np.int32)
             self.labels = ranks[_UNREAD - 1 - self.labels]
+
+    def _warn_of_spellings(self) -> None:
+        first: dict[str, str] = {}
+        for name in self._people:
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if (other := first.setdefault(plain, name)) != name:
+                message = (
+                    f"{self.source}: {other!r} and {name!r} count as two people. Are they one?"
+                )
+                return warnings.warn(message, InputWarning, stacklevel=1)
 
     def _line(self, offset: int) -> str:
         return self._text.place(int(offset))

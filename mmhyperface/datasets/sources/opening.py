@@ -10,6 +10,7 @@ from mmhyperface.datasets.sources.lists import FaceList
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
+from mmhyperface.io.list_columns import Columns
 
 Data = str | Path | FaceSet
 """A folder of images, a list file, a pack or a ``.bin``; or what ``open_faces`` made of one."""
@@ -20,6 +21,7 @@ def open_faces(
     root: str | Path | None = None,
     check: bool = True,
     landmarks: str | Path | None = None,
+    columns: Columns = None,
 ) -> FaceSet:
     """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
 
@@ -28,9 +30,11 @@ def open_faces(
         root: Where a list's paths start; by default, the list's folder.
         check: Stop at once if a listed image is missing, not only when it is read.
         landmarks: A file of five points for each image, by which it is aligned as it is read.
+        columns: A list's columns of images and of labels, by heading or by number from 1.
     """
     if landmarks is not None:
-        return AlignedFaces(open_faces(source, root, check), Path(landmarks).expanduser(), check)
+        photos = open_faces(source, root, check, None, columns)
+        return AlignedFaces(photos, Path(landmarks).expanduser(), check)
     if isinstance(source, FaceSet):
         return source
     source = Path(source).expanduser()
@@ -46,4 +50,5 @@ def open_faces(
         return FaceBin(source)
     if is_image_name(source.name):
         raise InputError(f"{source} is one image. Give the folder that holds it, or a list file.")
-    return FaceList(source, source.parent if root is None else Path(root).expanduser(), check)
+    root = source.parent if root is None else Path(root).expanduser()
+    return FaceList(source, root, check, columns)

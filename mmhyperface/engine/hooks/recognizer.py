@@ -205,7 +205,7 @@ class RecognizerHook(Hook):
                 "with load_from, without --resume."
             )
         before = checkpoint["meta"].get("data") if runner._resume and self.same_data else None
-        if before and before != self._data(runner):
+        if before and not (self._data(runner) or "").startswith(before):  # It may be an outline.
             raise InputError(
                 f"{source_of(runner.train_dataloader.dataset)} has other images or labels than it "
                 "was trained on; was a folder renamed? Restore the data or, if its people keep "

@@ -23,6 +23,8 @@ from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import Row, clean_name, read_rows, whole_number
 
+_FLAGS = {"0", "1"}
+
 
 class _Listed(NamedTuple):
     place: str
@@ -81,10 +83,13 @@ def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
     if len(filed) == len(rows) and len({own.same for own in filed}) == 2:
         return filed
     heading = [name.lower() for row in every_row[: -len(rows)][-1:] for name in row.fields]
-    if len(first) > 3 and len(heading) == len(first) and "label" in heading:
-        kept = [n for n, field in enumerate(first) if is_image_name(field)] + [
-            heading.index("label")
-        ]
+    flags = [
+        n for n in range(len(first)) if {*(f for r in rows for f in r.fields[n : n + 1])} == _FLAGS
+    ]
+    if len(heading) == len(first) and "label" in heading:
+        flags = [heading.index("label")]
+    if len(first) > 3 and len(flags) == 1:
+        kept = [n for n, field in enumerate(first) if is_image_name(field)] + flags
         if "fold" in heading:
             message = (
                 f"{path}: the accuracy is over ten runs of lines, not over its column of folds."
