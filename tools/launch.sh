@@ -34,6 +34,8 @@ srun_tool() {
     local per_node=${GPUS_PER_NODE:-$((tasks < 8 ? tasks : 8))}
     if [ "$per_node" -gt 0 ]; then
         placement=(--gres="gpu:$per_node" --ntasks-per-node="$per_node")
+    else
+        export CUDA_VISIBLE_DEVICES=
     fi
     read -ra extra <<<"${SRUN_ARGS:-}"
     export MASTER_PORT=${PORT:-${MASTER_PORT:-29500}}

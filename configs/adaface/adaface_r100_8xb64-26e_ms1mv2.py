@@ -13,7 +13,7 @@ _base_.train_dataloader.dataset.pipeline.append(dict(type="RandomDegrade", prob=
 train_dataloader = dict(batch_size=64)
 
 optim_wrapper = dict(
-    type="OptimWrapper",
+    type="mmhyperface.GpuAmpOptimWrapper",
     optimizer=dict(type="SGD", lr=0.1, momentum=0.9, weight_decay=5e-4),
     paramwise_cfg=dict(norm_decay_mult=0.0),
 )

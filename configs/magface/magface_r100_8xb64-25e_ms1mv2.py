@@ -11,7 +11,8 @@ model = dict(
 train_dataloader = dict(batch_size=64)
 
 optim_wrapper = dict(
-    type="OptimWrapper", optimizer=dict(type="SGD", lr=0.1, momentum=0.9, weight_decay=5e-4)
+    type="mmhyperface.GpuAmpOptimWrapper",
+    optimizer=dict(type="SGD", lr=0.1, momentum=0.9, weight_decay=5e-4),
 )
 param_scheduler = dict(type="MultiStepLR", milestones=[10, 18, 22], gamma=0.1, by_epoch=True)
 train_cfg = dict(by_epoch=True, max_epochs=25)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 from mmengine.device import get_device
-from mmengine.dist import barrier, get_dist_info, is_main_process
+from mmengine.dist import get_dist_info, is_main_process
 
+from mmhyperface.compat.devices import usual_batch_size
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.bins import FaceBin
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
@@ -20,7 +22,6 @@ from mmhyperface.engine.inference import (
     image_batches,
     join,
     nothing_read,
-    usual_batch_size,
 )
 from mmhyperface.io.embeddings import write_embeddings
 from mmhyperface.io.files import check_target
@@ -88,7 +89,7 @@ def embed_to_file(
         for start in range(0, len(faces), size)
     }
     missing = [path for path in parts if not path.is_file()]
-    barrier()  # Everyone has seen the same ones.
+    meet()  # Everyone has seen the same ones.
     if len(missing) < len(parts):
         say(f"Going on from {len(parts) - len(missing)} finished parts of {len(parts)}.")
 
@@ -99,7 +100,7 @@ def embed_to_file(
 
     if own := missing[rank::world_size]:
         _write_parts(embedded, {path: parts[path] for path in own}, size)
-    barrier()
+    meet()
     if not is_main_process():
         return {}
     if not (paths := [path for path in parts if path.is_file()]):

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 
+from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.photos import Crop, crop_photos, list_photos
-from mmhyperface.engine.inference import usual_batch_size
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs

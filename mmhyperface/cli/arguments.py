@@ -104,7 +104,25 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
         default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
         help="what started the processes; torchrun is noticed, and the scripts in tools/ set it",
     )
+    parser.add_argument(
+        "--dist-cfg",
+        nargs="+",
+        action=_Options,
+        default={},
+        metavar="KEY=VALUE",
+        help="for the group of processes, as env_cfg.dist_cfg in a config: timeout=3600, say",
+    )
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
+
+
+def run_options(args: argparse.Namespace) -> dict[str, Any]:
+    """What the launcher's flags and ``--cfg-options`` change in a config."""
+    group = {f"env_cfg.dist_cfg.{key}": value for key, value in args.dist_cfg.items()}
+    return {"launcher": args.launcher, **group, **getattr(args, "cfg_options", {})}
+
+
+def add_amp(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
 
 
 def add_skip_damaged(parser: argparse.ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
+    add_amp,
     add_cfg_options,
     add_command,
     add_data,
@@ -14,6 +15,7 @@ from mmhyperface.cli.arguments import (
     given,
     open_data,
     positive,
+    run_options,
 )
 from mmhyperface.cli.launching import joined
 from mmhyperface.visualization.model_tables import distillation_text, ensemble_text
@@ -46,7 +48,7 @@ def add_commands(commands: Any) -> None:
     )
     add("--epochs", type=positive, help="default: 3 for a finished student, or else 20")
     add("--work-dir", help="for the config, the cache and checkpoints (default: beside --out)")
-    add("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
+    add_amp(parser)
     add_cfg_options(parser)
 
 
@@ -67,7 +69,7 @@ def ensemble(args: argparse.Namespace) -> Result:
 def distil(args: argparse.Namespace) -> Result:
     """Teach a small model, new or finished, what some others know. It needs no labels."""
     flags = given(args, "student", "epochs", "work_dir", "amp", "data_root", "landmarks", "columns")
-    options = {"launcher": args.launcher, **args.cfg_options}
+    options = run_options(args)
     with joined(args):
         done = apis.distil(args.model, args.data, **_shared(args), **flags, options=options)
     return done, distillation_text(done) if done else ""

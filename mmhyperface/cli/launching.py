@@ -7,6 +7,8 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
+from mmhyperface.cli.arguments import run_options
+
 
 def end_with(launcher: int) -> None:
     """End this process if its parent is killed. It would hold its GPU, and race the next run."""
@@ -43,6 +45,9 @@ def launch(count: int, argv: Sequence[str]) -> int:
 
 def joined(args: argparse.Namespace) -> AbstractContextManager[None]:
     """Be one of the launcher's processes, if there is a launcher."""
+    from mmengine.config import Config
+
     from mmhyperface.engine.jobs import process_group
 
-    return process_group(args.launcher)
+    (cfg := Config()).merge_from_dict(run_options(args))
+    return process_group(args.launcher, cfg)

@@ -5,6 +5,8 @@ progress go to standard error. Nothing heavy is imported until a subcommand runs
 """
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import logging
@@ -74,7 +76,12 @@ def _message(error: Exception, from_config: bool) -> str | None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand and return the exit status."""
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # The process is ours.
+        argv = sys.argv[1:]
+        # The libraries make a million lasting objects. Collections would walk them many times as
+        # they load, and again at the end, for a quarter of a short command's time.
+        gc.set_threshold(200_000, 10, 10)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
     logging.raiseExceptions = False  # On a full disk, each log line would print a traceback.

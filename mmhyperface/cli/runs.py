@@ -6,12 +6,14 @@ from typing import Any
 from mmhyperface import apis
 from mmhyperface.cli.arguments import (
     Result,
+    add_amp,
     add_cfg_options,
     add_command,
     add_launcher,
     add_skip_damaged,
     given,
     positive,
+    run_options,
 )
 from mmhyperface.errors import InputError
 from mmhyperface.io.shipped import FOLDER
@@ -41,7 +43,7 @@ def add_commands(commands: Any) -> None:
         metavar="CHECKPOINT",
         help="go on from this checkpoint, or from the work folder's latest",
     )
-    parser.add_argument("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
+    add_amp(parser)
     parser.add_argument("--no-validate", action="store_true", help="do not validate while training")
     parser.add_argument(
         "--auto-scale-lr",
@@ -64,10 +66,12 @@ def add_commands(commands: Any) -> None:
     )
 
     example = "configs/bea_kd/pipeline_lfw.py --cfg-options data_root=data/lfw"
-    _add_config(add_command(commands, "pipeline", pipeline, example))
+    _add_config(parser := add_command(commands, "pipeline", pipeline, example))
+    add_amp(parser)
 
     example = "configs/baselines/pipeline_comparison.py --cfg-options data_root=lfw test_root=cfp"
-    _add_config(add_command(commands, "compare", compare, example))
+    _add_config(parser := add_command(commands, "compare", compare, example))
+    add_amp(parser)
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +82,9 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> dict[str, Any]:
-    options = {"launcher": args.launcher, **args.cfg_options}
+    options = run_options(args)
+    if getattr(args, "amp", False):
+        options["optim_wrapper.type"] = "AmpOptimWrapper"
     return dict(config=args.config, work_dir=args.work_dir, options=options)
 
 
@@ -101,7 +107,7 @@ def configs(args: argparse.Namespace) -> Result:
 
 def train(args: argparse.Namespace) -> Result:
     """Train the model of a config."""
-    flags = given(args, "amp", "auto_scale_lr")
+    flags = given(args, "auto_scale_lr")
     resume = args.resume == "auto" or args.resume or False
     checkpoint = apis.train(**_run(args), resume=resume, validate=not args.no_validate, **flags)
     return dict(checkpoint=checkpoint), f"Checkpoint: {checkpoint}"

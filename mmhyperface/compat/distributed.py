@@ -3,6 +3,7 @@
 import logging
 import os
 import subprocess
+import time
 from datetime import timedelta
 from functools import reduce
 from typing import Any
@@ -10,21 +11,28 @@ from typing import Any
 import mmengine.config.config
 import mmengine.runner.runner
 import torch
-from mmengine.device import get_device
-from mmengine.dist import init_dist
+from mmengine.dist import get_dist_info, init_dist
 from mmengine.logging import print_log
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
+from mmhyperface.compat.devices import cuda_fault, on_cpu
 from mmhyperface.errors import InputError
-
-
-def on_cpu() -> bool:
-    return get_device() == "cpu"
 
 
 def start_group(launcher: str, **dist_cfg: Any) -> None:
     """Join the processes, over gloo if need be: MMEngine's launchers all select a CUDA device."""
+    if torch.cuda.is_available():
+        count, own = torch.cuda.device_count(), int(os.getenv("LOCAL_RANK", "0"))
+        if (wanted := int(os.getenv("LOCAL_WORLD_SIZE", "1"))) > count:
+            raise InputError(
+                f"{wanted} processes need a GPU each, and there are {count}. Start fewer."
+            )
+        torch.cuda.set_device(
+            int(os.getenv("SLURM_LOCALID", own) if launcher == "slurm" else own) % count
+        )
+    if fault := cuda_fault():
+        raise InputError(fault)
     if not on_cpu():
         return init_dist(launcher, **dist_cfg)
     if launcher == "slurm":
@@ -44,12 +52,29 @@ def start_group(launcher: str, **dist_cfg: Any) -> None:
     torch.distributed.init_process_group("gloo", timeout=timeout)
 
 
+def meet() -> None:
+    """Wait for the other processes, however long they take. A barrier would time out.
+
+    If one of them fails, the launcher ends the rest.
+    """
+    rank, world_size = get_dist_info()
+    if world_size == 1:
+        return
+    store, pause = torch.distributed.distributed_c10d._get_default_store(), 0.001
+    meeting = f"mmhyperface/meeting{store.add(f'mmhyperface/rank{rank}', 1)}"
+    arrived = store.add(meeting, 1)
+    while arrived < world_size:
+        time.sleep(pause := min(1.2 * pause, 1))
+        arrived = store.add(meeting, 0)
+
+
 def leave_group() -> None:
     """Wait for the other processes, and close the group.
 
     A gloo thread that drops the last barrier may need the GIL to free earlier tensors, while
     torch 2.6 holds the GIL to join that thread. So the barrier is kept until the thread has ended.
     """
+    meet()
     last: Any = torch.distributed.barrier(async_op=True)
     last.wait()
     torch.distributed.destroy_process_group()

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import barrier, broadcast_object_list, get_dist_info, is_main_process
+from mmengine.dist import broadcast_object_list, get_dist_info, is_main_process
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 from torch.utils.data import DataLoader
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.dataset import FaceDataset, collate_faces
 from mmhyperface.engine.judging import found_people
 from mmhyperface.errors import InputError
@@ -90,16 +91,17 @@ def fill_cache(model: Distiller, loader: DataLoader) -> int:
     if cache.clean:
         origin["augmentation"] = "clean"
     if cache.manifest is None:
-        barrier()  # Everyone has seen that there is none.
+        meet()  # Everyone has seen that there is none.
         cache.start(len(dataset), is_main_process(), **origin)
     _check(cache, origin, dataset)
     cache.check_space()
     shared = [list(cache.missing())]
+    meet()
     broadcast_object_list(shared)
     rank, world_size = get_dist_info()
     if shards := shared[0][rank::world_size]:
         _write_shards(model, cache, dataset, loader, shards)
-    barrier()
+    meet()
     return len(shared[0])
 
 
@@ -149,6 +151,7 @@ def pulled(cache: TeacherCache) -> TeacherCache:
     other.check_space()
     step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
     shared = [sorted({images.start // step * step for _, images in other.missing()})]
+    meet()
     broadcast_object_list(shared)
     rank, world_size = get_dist_info()
     for start in tracked(shared[0][rank::world_size], "Finding people", "run"):
@@ -158,5 +161,5 @@ def pulled(cache: TeacherCache) -> TeacherCache:
         for first in range(0, len(indices), size):
             own = slice(first, first + size)
             other.write(0, start + first, mu[own], cache.rows(indices[own], "kappa"))
-    barrier()
+    meet()
     return other

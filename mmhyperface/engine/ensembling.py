@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import barrier, broadcast_object_list, is_main_process
+from mmengine.dist import broadcast_object_list, is_main_process
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs, spread
 from mmhyperface.engine.inference import image_batches, nothing_read
 from mmhyperface.engine.judging import SHOWN, embed_shown, found_people, labelled_people
@@ -166,8 +167,9 @@ def named_by_data(pattern: Path, origin: Any, faces: FaceSet) -> Path:
 def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path, skip_damaged: bool) -> Path:
     """Return the file in ``folder`` that holds a teacher fitted on these faces, making it once."""
     path = named_by_data(folder / "ensemble_{}.pth", teacher.origin(), faces)
+    meet()
     broadcast_object_list(done := [path.is_file()])
     if not done[0]:
         fit_ensemble(teacher, faces, path, skip_damaged=skip_damaged)
-    barrier()
+    meet()
     return path

@@ -1,15 +1,17 @@
 """Running a finished model over a set of faces, with no Runner."""
 
+import sys
 import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmengine.device import get_device
 from torch.utils.data import DataLoader, Dataset
 
-from mmhyperface.compat.distributed import on_cpu
+from mmhyperface.compat.devices import on_cpu, usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.detection import NoFaceError
 from mmhyperface.datasets.sources.face_set import FaceSet
@@ -38,9 +40,8 @@ class _Decoded(Dataset):
         return list(images), np.stack(list(images.values())) if images else None
 
 
-def usual_batch_size() -> int:
-    # On a CPU, larger batches leave the cache and spend a third of their time on page faults.
-    return 12 if on_cpu() else 192
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)  # The parent's threads did not come along.
 
 
 def faces_a_second(function: Callable[[Any], Any], images: Any) -> float:
@@ -62,12 +63,16 @@ def image_batches(
     """
     batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
-    workers = 0 if on_cpu() else 4
+    workers = 0 if on_cpu() else min(4, len(indices) // batch_size // 2)
+    # A launcher makes spawning the default, and each such worker would import torch again.
+    method = "fork" if sys.platform == "linux" else "spawn"
     keep_freed_memory(get_device())
     batches = DataLoader(
         _Decoded(faces, indices, batch_size, skip_damaged),
         None,
         num_workers=workers,
+        worker_init_fn=_start_worker,
+        multiprocessing_context=method if workers else None,
         generator=torch.Generator(),
     )
     with progress_bar(title, len(indices)) as bar:

@@ -1,15 +1,17 @@
 """One training or testing run, from a config."""
 
 import copy
+import gc
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.config import Config
 from mmengine.dist import is_distributed
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
 from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
@@ -53,11 +55,14 @@ def complete(cfg: Config) -> Config:
 
 
 @contextmanager
-def process_group(launcher: str = "none") -> Iterator[None]:
-    """Join the other processes, or let a runner do so; on success, wait for them and leave."""
+def process_group(launcher: str = "none", cfg: Mapping[str, Any] | None = None) -> Iterator[None]:
+    """Join the other processes, or let a runner do so; on success, wait for them and leave.
+
+    The group follows the ``env_cfg.dist_cfg`` of ``cfg``.
+    """
     opened_before = is_distributed()
     if launcher != "none" and not opened_before:
-        start_group(launcher)
+        start_group(launcher, **(cfg or {}).get("env_cfg", {}).get("dist_cfg", {}))
     yield
     if is_distributed() and not opened_before:
         leave_group()
@@ -83,6 +88,23 @@ def build_trainer(cfg: Config) -> Runner:
     return RUNNERS.get(cfg.get("runner_type", "FaceRunner")).from_cfg(cfg)
 
 
+@contextmanager
+def released(runner: Runner) -> Iterator[Runner]:
+    """Afterwards, end a runner's workers and free its memory. Its parts all refer to each other."""
+    try:
+        yield runner
+    finally:
+        for loop in (runner._train_loop, runner._val_loop, runner._test_loop):
+            loader = loop.dataloader if isinstance(loop, BaseLoop) else None
+            if hasattr(batches := getattr(loader, "_iterator", None), "_shutdown_workers"):
+                batches._shutdown_workers()  # type: ignore[union-attr]
+        runner.visualizer.close()
+        runner.message_hub.log_scalars.clear()
+        vars(runner).clear()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
 def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
     """Score a model on a config's test set. Of its own model, only how it is tested counts."""
     require(cfg, "test_dataloader", "test_evaluator")
@@ -103,4 +125,5 @@ def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
         cfg=cfg,
         **{key: cfg[key] for key in _TESTING_SETTINGS if key in cfg},
     )
-    return runner.test()
+    with released(runner):
+        return runner.test()

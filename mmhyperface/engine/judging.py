@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
-from mmhyperface.engine.inference import image_batches, usual_batch_size
+from mmhyperface.engine.inference import image_batches
 from mmhyperface.engine.kappa.targets import FEWEST_PEOPLE
 from mmhyperface.engine.kappa.views import CLEAN, views_of
 from mmhyperface.errors import InputError

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ class FaceTrainLoop(EpochBasedTrainLoop):
 
     def __init__(self, runner: Any, dataloader: Any, patience: int = 20, **options: Any) -> None:
         super().__init__(runner, dataloader, **options)
-        self.patience, self._non_finite, self._skipped = patience, 0, set[int]()
+        self.patience, self._non_finite, self._skipped = max(1, patience), 0, set[int]()
         self._stretch: Any = None
         self._skipping = getattr(self.dataloader.dataset, "skip_damaged", False)
         wrapper = runner.optim_wrapper
@@ -114,8 +114,11 @@ class FaceTrainLoop(EpochBasedTrainLoop):
         if self._skipping:
             self._skipped.update(map(int, data_batch["data_samples"]["skipped"]))
         super().run_iter(idx, data_batch)
-        finite = math.isfinite(self.runner.message_hub.get_scalar("train/loss").current())
-        self._non_finite = 0 if finite else self._non_finite + 1
+        # Reading the loss waits for the device. Every run of bad ones holds one of these steps.
+        if not self._non_finite and self._iter % self.patience:
+            return
+        losses = self.runner.message_hub.get_scalar("train/loss").data[0][-self.patience :]
+        self._non_finite = len([*takewhile(lambda loss: not math.isfinite(loss), losses[::-1])])
         if self._non_finite >= self.patience:
             raise InputError(
                 f"The loss has not been finite for {self.patience} steps, up to step "

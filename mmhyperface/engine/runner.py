@@ -12,13 +12,14 @@ from mmengine.runner import Runner, load_state_dict
 from torch import nn
 
 from mmhyperface.compat import is_about_the_run
-from mmhyperface.compat.distributed import CpuDistributedDataParallel
+from mmhyperface.compat.distributed import CpuDistributedDataParallel, meet
 from mmhyperface.datasets.access import count_people
 from mmhyperface.datasets.dataset import collate_faces
-from mmhyperface.engine.hooks.progress import quieten
+from mmhyperface.engine.hooks.progress import quieten, quietly
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
 from mmhyperface.engine.optim import wrapper_for
 from mmhyperface.engine.preparation import unwrap
+from mmhyperface.engine.validation import with_bins
 from mmhyperface.io.checkpoints import read_tensors
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.hub import on_hub
@@ -35,10 +36,33 @@ class FaceRunner(Runner):
     This one fills in what a config for that must spell out: ``RecognizerHook``, ``FaceTrainLoop``,
     the optimiser wrapper for Partial FC or for a CPU, and a ``num_classes`` that is ``None``. It
     also writes checkpoints whole or not at all, and maps them rather than loading them onto each
-    GPU. With ``quiet = True`` in the config, only warnings reach the console.
+    GPU. With ``quiet = True`` in the config, only warnings reach the console. With
+    ``validate_on_bins = True``, it scores the ``.bin`` files beside the pack, and keeps the best.
     """
 
     _has_saved = False
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> Runner:
+        cfg, notes = with_bins(cfg)
+        runner = super().from_cfg(cfg)
+        for note in notes if is_main_process() else ():
+            runner.logger.warning(note)
+        return runner
+
+    def _log_env(self, env_cfg: dict[str, Any]) -> None:
+        with quietly(self.logger):
+            super()._log_env(env_cfg)
+        self.logger.info(f"The config, the environment and the hooks are listed in {self.log_dir}.")
+
+    def get_hooks_info(self) -> str:
+        with quietly(self.logger):
+            self.logger.info(super().get_hooks_info())
+        return "see the log file."
+
+    def _init_model_weights(self) -> None:
+        with quietly(self.logger):
+            super()._init_model_weights()
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
@@ -59,6 +83,7 @@ class FaceRunner(Runner):
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         if self._train_dataloader is None:  # DDP refuses a model that has no gradients.
             return model.to(get_device())
+        meet()  # Counting a large set's people takes each machine its own time.
         return super().wrap_model(model_wrapper_cfg, model)
 
     @staticmethod

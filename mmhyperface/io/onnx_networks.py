@@ -1,5 +1,7 @@
 """Running an ONNX recogniser, whatever layout, type and batch it was exported with."""
 
+import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,26 +9,44 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.io.onnx_graphs import external_weights, inputs_of, library, parse
 
 
-def open_session(graph: bytes, source: str | Path) -> Any:
-    runtime = library("onnxruntime")
+def _threads() -> int:
+    """A launcher leaves each process one thread. Beside a GPU, its share of the cores is idle."""
+    if not (torch.cuda.is_available() and "LOCAL_RANK" in os.environ):
+        return torch.get_num_threads()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", "1")))
+
+
+def open_session(graph: bytes, source: str | Path, gpu: bool = True) -> Any:
+    """Load a graph: on this process's GPU, if ``gpu`` allows it and there is one."""
+    runtime, gpu = library("onnxruntime"), gpu and torch.cuda.is_available()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = _threads()
     # Waiting threads would spin on the cores that torch needs between two runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 4  # Its errors are raised as well.
     available = runtime.get_available_providers()
     providers: list[Any] = ["CPUExecutionProvider"]
-    if "CUDAExecutionProvider" in available and torch.cuda.is_available():
+    if "CUDAExecutionProvider" in available and gpu:
         providers.insert(0, ("CUDAExecutionProvider", dict(device_id=torch.cuda.current_device())))
     try:
-        return runtime.InferenceSession(graph, options, providers=providers)
+        session = runtime.InferenceSession(graph, options, providers=providers)
     except Exception as error:  # onnxruntime's errors share no base class.
         raise InputError(f"onnxruntime cannot load {source}: {_reason(error)}") from None
+    if gpu and "CUDAExecutionProvider" not in session.get_providers():
+        warnings.warn(
+            f"ONNX models run on {_threads()} CPU threads, although there is a GPU. Run 'pip "
+            "uninstall onnxruntime && pip install onnxruntime-gpu', choosing a build for CUDA "
+            f"{torch.version.cuda}, as torch's is.",
+            InputWarning,
+            stacklevel=1,
+        )
+    return session
 
 
 def _reason(error: Exception) -> str:
@@ -46,6 +66,7 @@ class Network:
         source: For messages.
         size: The ``(height, width)`` to try; by default the declared one, or else a crop's.
         taps: Tensors inside it that can be asked for too.
+        gpu: Run it on a GPU, if there is one.
 
     Attributes:
         model: The graph as it is run, with no shape declared but the image's.
@@ -60,6 +81,7 @@ class Network:
         source: str | Path,
         size: Sequence[int] | None = None,
         taps: Sequence[str] = (),
+        gpu: bool = True,
     ) -> None:
         self.source, self.model = source, parse(graph, source)
         inner = self.model.graph
@@ -73,7 +95,7 @@ class Network:
             output.type.tensor_type.ClearField("shape")
         for name in dict.fromkeys(name for name in taps if name not in self.outputs):
             inner.output.add(name=name)
-        self._session = open_session(self.model.SerializeToString(), source)
+        self._session = open_session(self.model.SerializeToString(), source, gpu)
         self.batch: int | None = None
         try:
             self._try(declared + 1)

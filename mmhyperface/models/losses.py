@@ -2,8 +2,8 @@
 
 import math
 
+import scipy  # It loads its parts when they are first used.
 import torch
-from scipy.optimize import brentq
 from torch import Tensor, nn
 
 from mmhyperface import vmf
@@ -94,4 +94,4 @@ def likeliest_kappa(mean_cosine: float, dim: int) -> float:
     low, high = 0.0, math.log(1e5)
     if excess(low) >= 0 or excess(high) <= 0:
         return math.exp(low if excess(low) >= 0 else high)
-    return math.exp(brentq(excess, low, high))
+    return math.exp(scipy.optimize.brentq(excess, low, high))

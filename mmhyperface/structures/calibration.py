@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from scipy.special import expit
+import numpy as np
 
 from mmhyperface.structures.identity import Identity
 from mmhyperface.structures.tempering import Tempering
@@ -18,7 +18,7 @@ class Rule(NamedTuple):
 
     def probability(self, score: Any) -> Any:
         """The chance of one person, if that was as likely as two before looking."""
-        return expit(self.slope * score + self.intercept)
+        return np.exp(-np.logaddexp(0, -self.slope * score - self.intercept))
 
     def accepts(self, kappa: Any) -> Any:
         return self.kappa_floor is None or kappa >= self.kappa_floor

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from filelock import FileLock, Timeout
 from mmengine.device import get_device
-from mmengine.dist import barrier, get_dist_info, is_distributed, is_main_process
+from mmengine.dist import get_dist_info, is_distributed, is_main_process
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.engine.inference import embed_batches, join
-from mmhyperface.engine.jobs import process_group
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
@@ -142,7 +142,7 @@ class Comparison(Pipeline):
             rank, world_size = get_dist_info()
             for job in training + scoring[rank::world_size]:
                 job.run()
-            barrier()
+            meet()
         else:
             self._share(training + scoring)
         results: dict[str, Any] = dict(
@@ -167,5 +167,5 @@ def compare(
     config: str | Path, work_dir: str | Path | None = None, options: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """As ``run_pipeline``, for a config that compares methods; return its ``comparison.json``."""
-    with process_group((options or {}).get("launcher", "none")):
-        return Comparison(config, work_dir, options).run()
+    with (comparison := Comparison(config, work_dir, options)).joined():
+        return comparison.run()

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import barrier, get_world_size, is_main_process
+from mmengine.dist import get_world_size, is_main_process
 
-from mmhyperface.compat.distributed import on_cpu
+from mmhyperface.compat.devices import on_cpu
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine import jobs
@@ -102,14 +103,13 @@ def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any
     if latest := jobs.latest_checkpoint(cfg.work_dir):
         say(f"Going on from {latest}.")
     run = Config({**cfg, "quiet": True, "load_from": latest, "resume": bool(latest)})
-    runner, people = jobs.build_trainer(run), None
-    fill_cache(model := unwrap(runner.model), runner.train_dataloader)
-    if held_out:
-        people = _hold_out(model.cache, len(faces))
-        write_bytes(held_out, "".join(f"{row}\n" for row in people.rows).encode())
-    runner.register_hook(ProgressHook("Distilling"), "LOW")
-    runner.train()
-    barrier()
+    with jobs.released(jobs.build_trainer(run)) as runner:
+        fill_cache(model := unwrap(runner.model), runner.train_dataloader)
+        if people := _hold_out(model.cache, len(faces)) if held_out else None:
+            write_bytes(held_out, "".join(f"{row}\n" for row in people.rows).encode())  # type: ignore[arg-type]
+        runner.register_hook(ProgressHook("Distilling"), "LOW")
+        runner.train()
+    meet()
     return str(jobs.latest_checkpoint(cfg.work_dir)), people
 
 

@@ -9,14 +9,16 @@ import json
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import is_main_process
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import OutdatedCacheError
 from mmhyperface.engine.configs import find_config, load_config, moved
@@ -37,9 +39,9 @@ RESULTS_VERSION = 1
 
 
 def _run_stage(cfg: Config, title: str) -> None:
-    runner = jobs.build_trainer(cfg)
-    runner.register_hook(ProgressHook(title), "LOW")
-    runner.train()
+    with jobs.released(jobs.build_trainer(cfg)) as runner:
+        runner.register_hook(ProgressHook(title), "LOW")
+        runner.train()
 
 
 class Pipeline:
@@ -125,6 +127,15 @@ class Pipeline:
         names = list(self.stages)
         configs = {n: self._config(self.stages[n], names[:i], n) for i, n in enumerate(names)}
         return configs, list(self._rows())
+
+    def joined(self) -> AbstractContextManager[None]:
+        """Be one of the launcher's processes, by the first stage's ``env_cfg`` and the plan's."""
+        name = next(iter(self.stages))
+        cfg = self._config(self.stages[name], [], name)
+        own = {key: value for key, value in self.options.items() if key.startswith("env_cfg")}
+        cfg.merge_from_dict({"env_cfg": self.plan.get("env_cfg", {})})
+        cfg.merge_from_dict(own)
+        return jobs.process_group(self.options.get("launcher", "none"), cfg)
 
     def run(self) -> dict[str, Any]:
         """Train and evaluate what is not finished; write and return the results."""
@@ -218,7 +229,7 @@ class Pipeline:
                 last[RECORD]["tempering"] = untempered()
             kept = {key: last[key] for key in ("state_dict", RECORD)}
             write_checkpoint(target, dict(kept, meta=meta))
-        barrier()
+        meet()
 
     def _evaluate(self, label: str, paths: list[str], sets: dict[str, Config]) -> dict[str, Any]:
         model, figures = load_model(paths), {}
@@ -237,7 +248,7 @@ class Pipeline:
             figures[name] = jobs.run_test(cfg, ready(model))
             if is_main_process():
                 write_json(stored, figures[name])
-            barrier()
+            meet()
         weights = sum(parameter.numel() for parameter in model.parameters())
         return dict(checkpoints=[Path(p).name for p in paths], weights=weights, figures=figures)
 
@@ -249,5 +260,5 @@ def run_pipeline(
 
     ``options`` reach every stage, or only the one whose name and a dot they start with.
     """
-    with jobs.process_group((options or {}).get("launcher", "none")):
-        return Pipeline(config, work_dir, options).run()
+    with (pipeline := Pipeline(config, work_dir, options)).joined():
+        return pipeline.run()

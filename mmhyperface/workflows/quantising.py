@@ -44,7 +44,7 @@ def _run(network: Network, images: np.ndarray) -> list[np.ndarray]:
 
 
 def _open(model: Any, taps: Sequence[str] = ()) -> Network:
-    return Network(model.SerializeToString(), "the exported graph", taps=taps)
+    return Network(model.SerializeToString(), "the exported graph", taps=taps, gpu=False)
 
 
 def _mean_degrees(a: np.ndarray, b: np.ndarray) -> float:

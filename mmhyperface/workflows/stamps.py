@@ -27,6 +27,7 @@ _INCIDENTAL = {
     "resume",
     "tempering",  # The hook, which leaves the weights as they are.
     "test_root",
+    "validate_on_bins",
     "work_dir",
 }
 # Shipped configs give these with their scope, so that mmpretrain's tools find them too.
@@ -41,12 +42,18 @@ def _digest_file(path: Path, version: tuple[int, int]) -> str:
     return digest_files([path])
 
 
-def _essence(value: Any) -> Any:
-    """Reduce settings to what decides a result, with files by content rather than by path."""
+def _essence(value: Any, earlier: bool = False) -> Any:
+    """Reduce settings to what decides a result, with files by content rather than by path.
+
+    ``earlier`` reads them as before the recipes mixed precision and spared the classifier.
+    """
     if isinstance(value, Mapping):
-        return {str(k): _essence(v) for k, v in value.items() if k not in _INCIDENTAL}
+        left_out = _INCIDENTAL | ({"clip_classifier"} if earlier else {"timeout"})
+        return {str(k): _essence(v, earlier) for k, v in value.items() if k not in left_out}
     if isinstance(value, list | tuple):
-        return [_essence(item) for item in value]
+        return [_essence(item, earlier) for item in value]
+    if earlier and isinstance(value, str) and value == "mmhyperface.GpuAmpOptimWrapper":
+        return "OptimWrapper"
     if isinstance(value, str) and on_hub(value):
         value = str(local_file(value))
     if (
@@ -72,12 +79,12 @@ class Stamper:
             self._digests[key] = faces.digest(), faces.index_digest(), faces.content_digest
         return self._digests[key]
 
-    def __call__(self, settings: Mapping[str, Any], parts: int = 3) -> str:
+    def __call__(self, settings: Mapping[str, Any], parts: int = 3, earlier: bool = False) -> str:
         data = ["".join(self.digest_data(own)[:parts]) for own in datasets_in(settings)]
-        text = json.dumps([_essence(settings), data], sort_keys=True, default=repr)
+        text = json.dumps([_essence(settings, earlier), data], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def in_use(self, settings: Mapping[str, Any], used: Callable[[str], bool]) -> str:
-        """The stamp, unless there is work whose stamp goes by only a sample or an outline."""
-        stamps = [self(settings, parts) for parts in (1, 2, 3)]
+        """The stamp, unless there is work that an earlier release stamped in its own way."""
+        stamps = [self(settings, 1, True), self(settings, 2, True), self(dict(settings, way=3))]
         return next(filter(used, stamps), stamps[-1])

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from mmhyperface import vmf
+from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.engine.inference import faces_a_second, image_batches, usual_batch_size
+from mmhyperface.engine.inference import faces_a_second, image_batches
 from mmhyperface.engine.judging import People, embed_shown
 from mmhyperface.errors import InputWarning
 from mmhyperface.evaluation.stats.similarity import score_pairs

@@ -26,6 +26,7 @@ from mmhyperface.apis import embedding, load_model
 from mmhyperface.datasets.sources import face_set
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.workflows.stamps import Stamper
 
 
 @contextlib.contextmanager
@@ -153,8 +154,7 @@ def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, t
     command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
     with pytest.MonkeyPatch.context() as patch:
         if stamped_by_the_sample:  # As earlier releases left their work, which must still count.
-            patch.setattr(FaceSet, "index_digest", lambda self: "")
-            patch.setattr(FaceSet, "content_digest", "")
+            patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 1, True))
         result(*command)
     assert "finished earlier" in run(*command)[2]
     if stamped_by_the_sample:
@@ -177,8 +177,7 @@ def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, da
     command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
     with pytest.MonkeyPatch.context() as patch:
         if stamped_by_the_sample:
-            patch.setattr(FaceSet, "index_digest", lambda self: "")
-            patch.setattr(FaceSet, "content_digest", "")
+            patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 1, True))
         result(*command)
     assert "finished earlier" in run(*command)[2]
     if not stamped_by_the_sample:

@@ -13,6 +13,9 @@ train_dataloader = dict(
     sampler=dict(type="FaceSampler"),
 )
 
+# Each epoch, score any lfw.bin, cfp_fp.bin and so on beside the pack, and keep the best checkpoint.
+validate_on_bins = True
+
 test_dataloader = dict(
     batch_size=128,
     num_workers=4,

@@ -12,6 +12,7 @@ from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
 _LOWEST_SCORE = 0.8
 # YuNet finds faces of about 10 to 300 pixels. The later sizes are for a close-up, and a crowd.
 _LONGER_SIDES = 640, 256, 1600
@@ -19,7 +20,7 @@ _LONGER_SIDES = 640, 256, 1600
 
 def _weights(source: str | Path) -> Path:
     fetched = source == "yunet" and not Path(source).exists()
-    path = local_file(f"hf://{REPOSITORY}/{FILE}" if fetched else source)
+    path = local_file(f"hf://{REPOSITORY}@{REVISION}/{FILE}" if fetched else source)
     if not (path := path / FILE if path.is_dir() else path).is_file():
         raise InputError(f"There is no detector {path}. Give {FILE}, its folder, or 'yunet'.")
     return path

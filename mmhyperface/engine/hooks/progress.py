@@ -1,6 +1,8 @@
 """A progress bar in place of the training log."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mmengine.dist import master_only
@@ -17,6 +19,18 @@ def quieten(logger: logging.Logger) -> None:
             handler.setLevel(max(handler.level, logging.WARNING))
 
 
+@contextmanager
+def quietly(logger: logging.Logger) -> Iterator[None]:
+    """As ``quieten``, for one block."""
+    levels = [(handler, handler.level) for handler in logger.handlers]
+    quieten(logger)
+    try:
+        yield
+    finally:
+        for handler, level in levels:
+            handler.setLevel(level)
+
+
 class ProgressHook(Hook):
     """Show one bar for a whole training run."""
 
@@ -29,8 +43,9 @@ class ProgressHook(Hook):
 
     @master_only
     def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
-        loss = runner.message_hub.get_scalar("train/loss").mean(20)
-        self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        if self.every_n_train_iters(runner, 20) or self.is_last_train_iter(runner):
+            loss = runner.message_hub.get_scalar("train/loss").mean(20)  # It waits for the device.
+            self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
         self.bar.update()
 
     @master_only

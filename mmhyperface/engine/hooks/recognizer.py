@@ -9,6 +9,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
 
 from mmhyperface.compat.checkpoints import revive
+from mmhyperface.compat.devices import cuda_fault
+from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.history import log_without_waiting
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
@@ -18,6 +21,7 @@ from mmhyperface.engine.hooks.saving import SavingHook
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
 from mmhyperface.engine.optim import sharding
+from mmhyperface.engine.optim.clipping import steer_clipping
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.checkpoints import METHOD_STATE, RECORD, find_record, not_ours
 from mmhyperface.io.files import write_json
@@ -77,6 +81,9 @@ class RecognizerHook(Hook):
     def before_run(self, runner: Runner) -> None:
         self.install(runner)
         keep_freed_memory(get_device())
+        log_without_waiting(runner.message_hub)
+        if fault := cuda_fault():
+            runner.logger.warning(fault)
         model = preparation.unwrap(runner.model)
         # Only the loops that this run uses have been built.
         for loop in (runner._val_loop, runner._test_loop):
@@ -106,6 +113,9 @@ class RecognizerHook(Hook):
                 "FaceSets' labels clash, so it is for testing. Train on a FaceDataset."
             )
         self._data(runner)
+        meet()  # Some machines read the data more slowly than others.
+        spared = None if runner.cfg.get("clip_classifier", True) else recognizer.head
+        steer_clipping(runner.optim_wrapper, spared)
         stored = recognizer.record()["model"]  # A model that cannot be saved should fail now.
         try:
             check_stored({**stored, "type": "FaceRecognizer", "head": None}, "Its model")
@@ -181,8 +191,12 @@ class RecognizerHook(Hook):
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         checkpoint["meta"]["data"] = self._digest
 
+    def before_train_epoch(self, runner: Runner) -> None:
+        meet()  # The first process may still be saving.
+
     def before_val_epoch(self, runner: Runner) -> None:
         """Validate with the BatchNorm statistics that get saved, which are the first process's."""
+        meet()
         for buffer in runner.model.buffers():
             broadcast(buffer)
 

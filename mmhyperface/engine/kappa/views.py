@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from mmengine.dist import barrier, get_dist_info, is_main_process
+from mmengine.dist import get_dist_info, is_main_process
 from torch import Tensor
 
+from mmhyperface.compat.devices import usual_batch_size
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.dataset import own_random_state
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, shard_rows
-from mmhyperface.engine.inference import image_batches, nothing_read, usual_batch_size
+from mmhyperface.engine.inference import image_batches, nothing_read
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.recognizer import Recognizer
@@ -135,9 +137,9 @@ def stored_views(
     folder.mkdir(parents=True, exist_ok=True)
     try:
         views.write(rank, parts())
-        barrier()
+        meet()
         views.open(world_size)
-        barrier()  # Nothing is removed before all have opened it.
+        meet()  # Nothing is removed before all have opened it.
         if not len(views):
             raise nothing_read(faces)
         yield views

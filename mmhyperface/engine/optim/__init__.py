@@ -5,17 +5,19 @@ from typing import Any
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import nn
 
-from mmhyperface.compat.amp import CpuAmpOptimWrapper
-from mmhyperface.compat.distributed import on_cpu
+from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
+from mmhyperface.compat.devices import on_cpu
 from mmhyperface.engine.optim import sharding
 from mmhyperface.registry import OPTIM_WRAPPERS
 
 OPTIM_WRAPPERS.register_module(module=CpuAmpOptimWrapper)
+OPTIM_WRAPPERS.register_module(module=GpuAmpOptimWrapper)
 
 _SHARDED = {
     OptimWrapper: sharding.ShardedOptimWrapper,
     AmpOptimWrapper: sharding.ShardedAmpOptimWrapper,
     CpuAmpOptimWrapper: sharding.ShardedCpuAmpOptimWrapper,
+    GpuAmpOptimWrapper: sharding.ShardedGpuAmpOptimWrapper,
 }
 
 

@@ -7,7 +7,7 @@ from mmengine.dist import all_gather, get_dist_info, is_main_process
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import Tensor, nn
 
-from mmhyperface.compat.amp import CpuAmpOptimWrapper
+from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
 from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
 from mmhyperface.models import PartialFCHead
@@ -29,6 +29,8 @@ class ShardedOptimWrapper(OptimWrapper):
     A ``PartialFCHead`` needs it; ``FaceRunner`` takes it unasked. The optimiser must treat each
     element for itself, as SGD, Adam and AdamW do.
     """
+
+    clips_rows = True
 
     def initialize_count_status(self, model: nn.Module, *counts: int, **named: int) -> None:
         """A Runner calls this before the first step, and so shows the wrapper its model."""
@@ -52,7 +54,8 @@ class ShardedOptimWrapper(OptimWrapper):
         self._taken.clear()
 
     def _clip_grad(self) -> None:
-        if not self._taken or self.grad_name == "grad_value":  # Values are clipped block by block.
+        # Values are clipped block by block.
+        if not (self._taken and self.clips_rows) or self.grad_name == "grad_value":
             return super()._clip_grad()
         order = float(self.clip_grad_kwargs.get("norm_type", 2))
 
@@ -68,7 +71,8 @@ class ShardedOptimWrapper(OptimWrapper):
         parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
         total = self.clip_func([*parameters, stand_in], **self.clip_grad_kwargs)
         self._taken.scale(torch.where(norm > 0, stand_in.grad / norm, 1.0))
-        self.message_hub.update_scalar("train/grad_norm", float(total))
+        if total is not None:
+            self.message_hub.update_scalar("train/grad_norm", total)
 
     @torch.no_grad()
     def _update_rows(self, optimizer: Any, *_: Any) -> None:
@@ -79,7 +83,8 @@ class ShardedOptimWrapper(OptimWrapper):
         # The last group has the scheduled settings, without any paramwise multiplier.
         settings = {key: value for key, value in self.param_groups[-1].items() if key != "params"}
         updater = type(optimizer)([dict(settings, params=[nn.Parameter(head.weight[:1].clone())])])
-        before, limit = dict(head.row_state), (self.clip_grad_kwargs or {}).get("clip_value")
+        before = dict(head.row_state)
+        limit = (self.clip_grad_kwargs or {}).get("clip_value") if self.clips_rows else None
 
         def own(rows: Tensor) -> Tensor:
             return rows if touched is None else rows.clone()
@@ -119,6 +124,10 @@ class ShardedAmpOptimWrapper(ShardedOptimWrapper, AmpOptimWrapper):
 @OPTIM_WRAPPERS.register_module()
 class ShardedCpuAmpOptimWrapper(ShardedOptimWrapper, CpuAmpOptimWrapper):
     """``ShardedOptimWrapper`` with mixed precision on a CPU."""
+
+
+class ShardedGpuAmpOptimWrapper(ShardedOptimWrapper, GpuAmpOptimWrapper):
+    """``ShardedOptimWrapper`` with mixed precision only on a GPU."""
 
 
 def _gather_rows(shard: Tensor, num_classes: int) -> Tensor:

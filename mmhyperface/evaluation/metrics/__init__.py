@@ -2,6 +2,6 @@
 
 from mmhyperface.evaluation.metrics.ijb import IJBMetric
 from mmhyperface.evaluation.metrics.megaface import MegaFaceMetric
-from mmhyperface.evaluation.metrics.mls import MLSMetric
+from mmhyperface.evaluation.metrics.mls import BinsMetric, MLSMetric
 
-__all__ = ["IJBMetric", "MLSMetric", "MegaFaceMetric"]
+__all__ = ["BinsMetric", "IJBMetric", "MLSMetric", "MegaFaceMetric"]

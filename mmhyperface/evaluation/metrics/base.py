@@ -12,6 +12,7 @@ from mmengine.dist import all_gather_object
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces, Part
 from mmhyperface.errors import InputError
@@ -158,6 +159,7 @@ class FaceMetric(BaseMetric):
         self.results.append(stack(data_samples))
 
     def evaluate(self, size: int) -> dict[str, float]:
+        meet()
         everyone, batches, limit = all_gather_object(self.results), [], np.inf
         for rank, own in enumerate(everyone):
             start = 0

@@ -8,6 +8,7 @@ from typing import IO, Any
 import numpy as np
 from mmengine.dist import all_gather_object, get_rank
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.megaface.protocol import MegaFace
@@ -109,6 +110,7 @@ class MegaFaceMetric(FaceMetric):
         scan = self._protocol.start(probes, settings)
         for block in self._stored(rows):
             scan.add(Features(block, settings).vectors())
+        meet()
         first, *others = all_gather_object(scan)
         for other in others:
             first.merge(other)

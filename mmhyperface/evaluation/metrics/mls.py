@@ -102,3 +102,19 @@ class MLSMetric(FaceMetric):
                 k: error_of(scores[v], pairs.same[v]) for k, v in kept.items()
             }
         return result
+
+
+@METRICS.register_module()
+class BinsMetric(MLSMetric):
+    """insightface's accuracy on each ``.bin``, and their ``mean_accuracy``: by MLS, given a κ."""
+
+    def __init__(self) -> None:
+        super().__init__(fars=[1e-2], mirror="add", grid=True, resamples=0)
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        figures = super().evaluate(size)
+        by_mls, by_cosine = (
+            [value for key, value in figures.items() if key.endswith(f"/{score}/accuracy")]
+            for score in ("mls", "cosine")
+        )
+        return dict(figures, mean_accuracy=float(np.mean(by_mls or by_cosine or 0)))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import FOLDS
@@ -85,8 +84,10 @@ def people_of(pairs: Pairs, size: int, hints: Iterable[np.ndarray] = ()) -> np.n
             links.append((np.arange(size), first[key]))
     # Given 64-bit indices, SciPy 1.11 puts everything in one component, and raises nothing.
     ends = np.concatenate(links, axis=1, dtype=np.int32)
-    graph = coo_array((np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(size, size))
-    return connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array(
+        (np.ones(ends.shape[1], dtype=bool), tuple(ends)), shape=(size, size)
+    )
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def sample_pairs(labels: np.ndarray, count: int, rng: np.random.Generator) -> Pairs:

@@ -7,8 +7,8 @@ Each takes ``loss_weight``, and all but ``EmbeddingMSE`` a softmax ``temperature
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import minimize
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -177,7 +177,7 @@ class AEKD(_SoftTargets):
         gradients = (student.exp() - teachers.exp()).transpose(0, 1).flatten(1)
         gram = (gradients @ gradients.T).cpu().double().numpy()
         gram /= gram.trace() or 1
-        return minimize(
+        return scipy.optimize.minimize(
             lambda w: (w @ gram @ w, 2 * gram @ w),
             np.full(self.count, 1 / self.count),
             method="SLSQP",

@@ -135,9 +135,13 @@ class PartialFCHead(MarginHead):
         priority.index_add_(0, rows, 2.0 * here.to(priority.dtype))
         return priority.topk(count, sorted=False).indices.sort().values
 
-    @torch.compiler.disable
     def forward(self, mu: Tensor, labels: Tensor, norm: Tensor | None = None) -> Tensor:
         """Return the mean loss over every process's batch, all of which the margin sees."""
+        # As a decorator, this would import the compiler at every start.
+        loss = torch.compiler.disable(self._loss) if torch.compiler.is_compiling() else self._loss
+        return loss(mu, labels, norm)
+
+    def _loss(self, mu: Tensor, labels: Tensor, norm: Tensor | None) -> Tensor:
         with torch.autocast(mu.device.type, enabled=False):
             rows, here = self._local(labels)
             sample = self._sample(rows, here)
