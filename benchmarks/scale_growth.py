@@ -10,14 +10,14 @@ from scale_scoring import Row, command
 IMAGES, PAIRS = 13_233, 6000
 
 
-def _write_set(folder: Path, times: int) -> float:
+def write_set(folder: Path, times: int, images: int = IMAGES) -> float:
     import cv2
 
     from mmhyperface.models import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     rng, faces = np.random.default_rng(0), folder / "faces"
-    for number in range(times * IMAGES):
+    for number in range(times * images):
         (person := faces / str(number // 4)).mkdir(parents=True, exist_ok=True)
         image = cv2.resize(rng.integers(256, size=(14, 14, 3), dtype=np.uint8), (112, 112))
         cv2.imwrite(str(person / f"{number}.jpg"), image)
@@ -32,7 +32,7 @@ def growth(folder: Path) -> Iterator[Row]:
     for times in (1, 10):
         own, images = folder / str(times), times * IMAGES
         faces, stored = own / "faces", own / "faces.npz"
-        yield f"draw {times * PAIRS:,} pairs", _write_set, (own, times)
+        yield f"draw {times * PAIRS:,} pairs", write_set, (own, times)
         yield f"inspect {images:,}", command, ("inspect", faces, "--max-images", images)
         yield f"embed {images:,}", command, ("embed", own / "model.pth", faces, "--out", stored)
         yield f"score {images:,}", command, ("score", stored, "--pairs", own / "pairs.txt")

@@ -112,13 +112,13 @@ def megaface(folder: Path) -> Iterator[Row]:
         yield f"MegaFace, {name}", command, (*files, "--similarity", name)
 
 
-def _open_gallery(folder: Path) -> Any:
+def open_gallery(folder: Path) -> Any:
     from mmhyperface.apis import FaceInferencer, Gallery
 
     return Gallery(folder / "gallery", FaceInferencer(folder / "model.pth", "cpu"))
 
 
-def _write_gallery(folder: Path) -> float:
+def write_model(folder: Path) -> None:
     from mmhyperface.models import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
@@ -127,7 +127,11 @@ def _write_gallery(folder: Path) -> float:
         kappa_head=dict(type="RvMFHead", channels=8),
     )
     save_recognizer(folder / "model.pth", FaceRecognizer(**parts, preprocess=dict(size=16)))  # type: ignore[arg-type]
-    gallery, rng, start = _open_gallery(folder), np.random.default_rng(1), time.perf_counter()
+
+
+def _write_gallery(folder: Path) -> float:
+    write_model(folder)
+    gallery, rng, start = open_gallery(folder), np.random.default_rng(1), time.perf_counter()
     for part in range(100):
         faces = draw_faces(4 * draw_centers(10_000, 2 + part), rng)
         gallery.enrol_embeddings([f"{part}-{n}" for n in range(10_000)], *faces.values())
@@ -141,13 +145,13 @@ def _probes(count: int) -> Any:
 
 
 def search_gallery(folder: Path, count: int) -> float:
-    gallery, probes, start = _open_gallery(folder), _probes(count), time.perf_counter()
+    gallery, probes, start = open_gallery(folder), _probes(count), time.perf_counter()
     gallery.match(*probes, k=10)
     return time.perf_counter() - start
 
 
 def change_gallery(folder: Path) -> float:
-    gallery, start = _open_gallery(folder), time.perf_counter()
+    gallery, start = open_gallery(folder), time.perf_counter()
     gallery.remove("99-0")
     gallery.save()
     return time.perf_counter() - start
@@ -156,7 +160,7 @@ def change_gallery(folder: Path) -> float:
 def search_index(folder: Path) -> float:
     from mmhyperface.apis import indexing
 
-    gallery, (mu, kappa) = _open_gallery(folder), _probes(1000)
+    gallery, (mu, kappa) = open_gallery(folder), _probes(1000)
     index = indexing.build_index(gallery)
     print("recall:", indexing.measure_recall(gallery, index, mu, kappa, 10, 100))
     start = time.perf_counter()

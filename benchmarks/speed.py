@@ -2,13 +2,12 @@
 
     python benchmarks/speed.py [ROW ...] [--rounds N] [--device cpu|cuda]
 
-It runs on the CPU and, if there is one, on the GPU. The data is generated. The training rows
-need 17 GB of memory.
+It prints a Markdown table for the CPU and, if there is one, for the GPU. The data is generated.
+The training rows need 17 GB of memory.
 """
 
 import argparse
 import multiprocessing
-import os
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -21,6 +20,8 @@ import torch
 from timing import Row, alternate
 
 ROWS = {**speed_training.ROWS, **speed_scoring.ROWS, **speed_inference.ROWS}
+_HEADING = """| work | baseline | ours | baseline's | speed against it | GB, ours / baseline's |
+|---|---|---|---|---|---|"""
 
 
 def run(row: Row, device: str, rounds: int) -> None:
@@ -31,21 +32,22 @@ def run(row: Row, device: str, rounds: int) -> None:
                 pool.apply(row.prepare, (Path(folder),))
         timings = alternate([*programs.values()], device, Path(folder), row.threads, rounds)
     found = dict(zip(programs, timings, strict=True))
-    print(f"{row.title} [{device}]")
-    for name, (seconds, gigabytes) in found.items():
-        print(f"  {name:<44}{np.median(seconds):9.4g} s{gigabytes:7.2f} GB")
     for ours, baseline in product(row.ours, row.baselines):
-        ratios = found[baseline].seconds / found[ours].seconds
-        print(
-            f"  {ours}: {np.median(ratios):.3g}× the speed of {baseline} ({ratios.min():.3g} to "
-            f"{ratios.max():.3g}), in {found[ours].gigabytes / found[baseline].gigabytes:.0%} of "
-            "its memory",
-            flush=True,
+        sides, ratios = (
+            (found[ours], found[baseline]),
+            found[baseline].seconds / found[ours].seconds,
         )
+        cells = (
+            row.title + f": {ours}" * (ours != "ours"),
+            baseline,
+            *(f"{np.median(side.seconds):.3g} s" for side in sides),
+            f"{np.median(ratios):.3g}× ({ratios.min():.3g} to {ratios.max():.3g})",
+            " / ".join(f"{side.gigabytes:.1f}" for side in sides),
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
-    os.environ["MMHYPERFACE_KEEP_MEMORY"] = "1"  # As the command does.
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
@@ -54,9 +56,12 @@ def main() -> None:
     if not set(args.rows) <= set(ROWS) or args.rounds < 1:
         parser.error(f"give 1 round or more, and rows from {', '.join(ROWS)}")
     devices = [args.device] if args.device else ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
-    for device, name in product(devices, args.rows or ROWS):
-        if device == "cpu" or ROWS[name].on_gpu:
-            run(ROWS[name], device, args.rounds)
+    for device in devices:
+        name = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
+        print(f"\nOn {name}, with torch {torch.__version__}:\n\n{_HEADING}", flush=True)
+        for row in map(ROWS.__getitem__, args.rows or ROWS):
+            if device == "cpu" or row.on_gpu:
+                run(row, device, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The rows of ``speed.py`` that embed decoded crops, without the mirror."""
 
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -53,6 +55,19 @@ def eager(network: str, stage: Stage) -> None:
     stage.repeat(lambda: model(torch.from_numpy(_normalised(crops)).to(stage.device)).cpu())
 
 
+def _write_crops(folder: Path) -> None:
+    from mmhyperface.io.images import encode_image
+
+    _write_model("mobilefacenet", folder)
+    for number, crop in enumerate(_crops("cpu")[:2]):
+        (folder / f"{number}.png").write_bytes(encode_image(crop, ".png"))
+
+
+def python(arguments: str, stage: Stage) -> None:
+    command = [sys.executable, *arguments.split(",")]
+    stage.repeat(lambda: subprocess.run(command, cwd=stage.folder, check=True, capture_output=True))
+
+
 ROWS = {
     f"inference-{network}": Row(
         f"Inference with μ and κ, {network}",
@@ -62,3 +77,10 @@ ROWS = {
     )
     for network in NETWORKS
 }
+ROWS["start"] = Row(
+    "A whole process, MobileFaceNet",
+    {"verify on two crops": partial(python, "-m,mmhyperface,verify,model.pth,0.png,1.png")},
+    {"import torch": partial(python, "-c,import torch")},
+    _write_crops,
+    on_gpu=False,
+)

@@ -31,13 +31,6 @@ def our_normalizer(stage: Stage) -> None:
     stage.repeat(lambda: torch.autograd.grad(vmf.log_normalizer(kappa, DIM).sum(), kappa))
 
 
-def normalizer_in_training(stage: Stage) -> None:
-    from mmhyperface.compat.memory import keep_freed_memory
-
-    keep_freed_memory()
-    our_normalizer(stage)
-
-
 def bessel_calls(stage: Stage) -> None:
     kappa = _kappas(200_000)
     stage.repeat(lambda: [special.ive(order, kappa) for order in (DIM / 2 - 1, DIM / 2)])
@@ -108,7 +101,7 @@ def sampled_entropy(stage: Stage) -> None:
 ROWS = {
     "normaliser": Row(
         "Normaliser and gradient, 200,000 values in float64, one thread",
-        {"ours": our_normalizer, "ours, as under the Runner": normalizer_in_training},
+        dict(ours=our_normalizer),
         {"two calls of ive": bessel_calls},
         threads=1,
         on_gpu=False,

@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 
 IMAGES, CLASSES, MANY_CLASSES = 1024, 85_742, 617_970
 SMALL_BATCH = 32
+STUDENT_BATCH = dict(cpu=SMALL_BATCH, cuda=128)
 SGD: dict[str, Any] = dict(lr=0.1, momentum=0.9, weight_decay=5e-4)
 NETWORKS: dict[str, dict[str, Any]] = dict(
     mobilefacenet=dict(backbone=dict(type="MobileFaceNet", width=128), neck=dict(type="GDCNeck")),
@@ -70,6 +71,11 @@ def their_classifier(rate: float, stage: Stage) -> None:
         stage.lap()
 
 
+def _mixed(stage: Stage) -> torch.autocast:
+    """Float16 on a GPU, as in our recipes and in arcface_torch's."""
+    return torch.autocast(stage.device, enabled=stage.device == "cuda")
+
+
 def _workers(device: str) -> int:
     return 0 if device == "cpu" else 4
 
@@ -81,6 +87,7 @@ def _config(name: str, folder: Path, device: str, options: dict[str, Any]) -> An
         "data_root": folder,
         "work_dir": str(folder / "run"),
         "quiet": True,
+        "validate_on_bins": False,
         "default_hooks.checkpoint": None,
         "default_hooks.recognizer.min_center_rank": 0,
         "train_dataloader.sampler.epoch_size": 1 << 20,
@@ -127,16 +134,19 @@ def their_step(network: str, stage: Stage) -> None:
         num_workers=_workers(stage.device),
         pin_memory=stage.device == "cuda",
     )
-    torch.backends.cudnn.benchmark = True
     backbone = plain_network(NETWORKS[network], stage.device)
     head = incumbent.DenseClassifier(CLASSES, 512, 1.0).to(stage.device)
     optimizer = torch.optim.SGD([*backbone.parameters(), head.weight], **SGD)
+    scaler = torch.amp.GradScaler(enabled=stage.device == "cuda", growth_interval=100)
     for batch in loader:
         images, labels = (part.to(stage.device, non_blocking=True) for part in batch)
-        loss = head(backbone(images), labels)
-        loss.backward()
+        with _mixed(stage):
+            raw = backbone(images)
+        scaler.scale(loss := head(raw.float(), labels)).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(backbone.parameters(), 5)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         loss.item()
         stage.lap()
@@ -145,11 +155,9 @@ def their_step(network: str, stage: Stage) -> None:
 def our_batches(stage: Stage) -> None:
     from mmengine.registry import init_default_scope
 
-    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.engine import FaceRunner
 
     init_default_scope("mmhyperface")
-    keep_freed_memory()  # As the Runner does.
     cfg = _config("cosface/cosface_r24_8xb128-20e_ms1mv2", stage.folder, "cpu", {})
     loader = FaceRunner.build_dataloader(cfg.train_dataloader, seed=0)
     for _ in chain.from_iterable(loader for _ in count()):
@@ -182,13 +190,12 @@ def kappa_step(stage: Stage) -> None:
 
 @torch.no_grad()
 def frozen_forward(stage: Stage) -> None:
-    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.models import load_recognizer
 
-    keep_freed_memory()
     model = load_recognizer(stage.folder / "model.pth").to(stage.device)
     images = torch.randint(256, (2 * SMALL_BATCH, 3, 112, 112), device=stage.device).byte()
-    stage.repeat(lambda: model(images))
+    with _mixed(stage):
+        stage.repeat(lambda: model(images))
 
 
 def _write_teachers(folder: Path) -> None:
@@ -211,25 +218,29 @@ def distillation_step(cached: bool, stage: Stage) -> None:
         "model.teacher.members": [str(stage.folder / f"{number}.pth") for number in range(5)],
         "model.cache": dict(path=str(stage.folder / "cache"), views=1) if cached else None,
         "custom_hooks": [],
-        "train_dataloader.batch_size": SMALL_BATCH,
+        "train_dataloader.batch_size": STUDENT_BATCH[stage.device],
     }
     _train(_DISTILLATION, stage, options)
 
 
 def student_step(stage: Stage) -> None:
     """The student with its κ head and its optimiser, but no data, no Runner and a token loss."""
-    from mmhyperface.compat.memory import keep_freed_memory
     from mmhyperface.models import FaceRecognizer
 
-    keep_freed_memory()
     parts = _config(_DISTILLATION, stage.folder, stage.device, {}).model.student.to_dict()
     model = FaceRecognizer(parts["backbone"], kappa_head=parts["kappa_head"], joint=True)
     optimizer = torch.optim.AdamW(model.to(stage.device).parameters(), 2e-3, weight_decay=0.05)
-    images = torch.randint(256, (SMALL_BATCH, 3, 112, 112), device=stage.device).byte()
+    images = torch.randint(
+        256, (STUDENT_BATCH[stage.device], 3, 112, 112), device=stage.device
+    ).byte()
+    scaler = torch.amp.GradScaler(enabled=stage.device == "cuda")
     while True:
-        mu, kappa, _ = model(images)
-        ((mu - torch.randn_like(mu)).square().mean() + kappa.log().square().mean()).backward()
-        optimizer.step()
+        with _mixed(stage):
+            mu, kappa, _ = model(images)
+        loss = (mu - torch.randn_like(mu)).square().mean() + kappa.log().square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         stage.lap()
 
@@ -270,7 +281,9 @@ ROWS = {
         _write_recognizer,
     ),
     "bea-kd": Row(
-        f"BEA-KD step, five ResNet34s into ResNet12, batch {SMALL_BATCH}",
+        "BEA-KD step, five ResNet34s into ResNet12, batch {cpu} ({cuda} on a GPU)".format(
+            **STUDENT_BATCH
+        ),
         {"from the cache": partial(distillation_step, True)},
         {"the student alone": student_step, "online teachers": partial(distillation_step, False)},
         _write_teachers,

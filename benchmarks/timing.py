@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import resource
 import sys
 import time
@@ -13,6 +14,8 @@ import numpy as np
 import torch
 
 _SHORTEST_TURN = 0.5
+# What the command asks of glibc. Every timed process gets it, the baselines too.
+_ALLOCATOR = dict(MALLOC_MMAP_THRESHOLD_=str(1 << 25), MALLOC_TRIM_THRESHOLD_=str(1 << 29))
 
 
 class Stage(NamedTuple):
@@ -67,6 +70,8 @@ def _serve(program: Program, device: str, folder: Path, threads: int | None, pip
                 raise SystemExit
             start, repeats = time.perf_counter(), 0
 
+    if device == "cuda":
+        torch.backends.cudnn.benchmark = True
     if threads:
         torch.set_num_threads(threads)
     with contextlib.redirect_stdout(sys.stderr):
@@ -77,6 +82,7 @@ def alternate(
     programs: Sequence[Program], device: str, folder: Path, threads: int | None, rounds: int
 ) -> list[Timing]:
     """Warm each program up once, then give each ``rounds`` turns. Only one runs at a time."""
+    os.environ.update(_ALLOCATOR)
     context, pipes, processes = multiprocessing.get_context("spawn"), [], []
     turns: list[list[Any]] = [[] for _ in programs]
     try:

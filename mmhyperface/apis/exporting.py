@@ -90,7 +90,10 @@ def export_onnx(
     if int8 != (data is not None):
         raise InputError("--int8 calibrates on the faces of --data. Give both, or neither.")
     faces = None if data is None else open_faces(data)
-    onnx, network = optional("onnx", "Exporting", "onnx onnxruntime"), load_recognizer(model)
+    onnx, network = (
+        optional("onnx", "Exporting", "onnx onnxruntime onnxscript"),
+        load_recognizer(model),
+    )
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
     try:
@@ -99,7 +102,11 @@ def export_onnx(
     except InputError:
         raise
     except Exception as error:  # The errors of torch, onnx and onnxruntime share no base class.
-        raise InputError(f"{model} cannot be expressed in ONNX: {error}") from error
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"{model} cannot be expressed in ONNX: {reason}. Use a backbone that does not branch "
+            "on its input's values or batch size."
+        ) from error
     if not all(value <= _TOLERANCES[name] for name, value in differences.items()):
         raise InputError(
             f"The ONNX graph of {model} differs from PyTorch by {differences}, so {out} was not "

@@ -1,5 +1,10 @@
-"""A gallery's file, an ``.npz`` that is mapped into memory, and the changes not yet saved."""
+"""A gallery's file, an ``.npz`` that is mapped into memory, and the changes not yet saved.
 
+Names are bytes of one width. From version 2 on, a long one is a digest there, which the header's
+``long_names`` spell out.
+"""
+
+import hashlib
 import json
 import mmap
 import uuid
@@ -15,7 +20,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
 from mmhyperface.progress import tracked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_LONGEST_NAME = 48
 _ROWS_A_BLOCK = 1 << 14
 _ROWS_A_FETCH = 128
 _HEADER_FIELDS = {"revision", "space_id", "weights", "flip", "dim", "tempering", "kappa_floor"}
@@ -39,8 +45,31 @@ def _encoded(names: Any) -> np.ndarray:
     return np.array([name.encode(errors="surrogateescape") for name in names], dtype="S")
 
 
-def _decoded(name: bytes) -> str:
-    return name.decode(errors="surrogateescape")
+class _Names:
+    """Turns names into short bytes and back."""
+
+    def __init__(self, long: dict[str, str]) -> None:
+        self._long = dict(long)
+
+    def _short(self, name: str) -> str:
+        if len(raw := name.encode(errors="surrogateescape")) <= _LONGEST_NAME:
+            return name
+        self._long[digest := f"\x01{hashlib.sha256(raw).hexdigest()[:32]}"] = name
+        return digest
+
+    def encode(self, names: Any) -> np.ndarray:
+        return _encoded(map(self._short, names))
+
+    def decode(self, raw: bytes) -> str:
+        return self._long.get(name := raw.decode(errors="surrogateescape"), name)
+
+    def narrowed(self, names: np.ndarray) -> np.ndarray:
+        """Version 1 keeps every name at the width of the longest."""
+        return self.encode(map(self.decode, names)) if names.itemsize > _LONGEST_NAME else names
+
+    def spelt_out(self, *columns: np.ndarray) -> dict[str, str]:
+        used = (raw for own in columns for raw in own[np.char.startswith(own, b"\x01")].tolist())
+        return {raw.decode(errors="surrogateescape"): self.decode(raw) for raw in used}
 
 
 class GalleryFile:
@@ -62,7 +91,10 @@ class GalleryFile:
         self.header, self._arrays, self._mapped = header, arrays or _empty(header["dim"]), mapped
         keys = (key.partition("stranger_")[2] for key in self._saved)
         self.strangers = {key: np.array(self._saved[f"stranger_{key}"]) for key in keys if key}
+        self._names = _Names(header.pop("long_names", {}))
+        self.strangers["people"] = self._names.narrowed(self.strangers["people"])
         self._sums: dict[str, np.ndarray] = {}
+        self._new_images_of: dict[str, list[str]] = {}
         self._new_images: dict[str, str] = {}
         self._unchanged = np.ones(len(self._saved["people"]), dtype=bool)
         self._removed = np.zeros(len(self._unchanged), dtype=bool)
@@ -94,7 +126,9 @@ class GalleryFile:
     # Only changes need these tables.
     @cached_property
     def _rows(self) -> dict[str, int]:
-        return {_decoded(name): row for row, name in enumerate(self._saved["people"].tolist())}
+        return {
+            self._names.decode(name): row for row, name in enumerate(self._saved["people"].tolist())
+        }
 
     @cached_property
     def _owners(self) -> dict[bytes, int]:
@@ -113,7 +147,7 @@ class GalleryFile:
     def owner(self, image: str) -> str | None:
         """Say whose template holds the image with this digest."""
         if (row := self._owners.get(image.encode())) is not None and not self._removed[row]:
-            return _decoded(self._saved["people"][row])
+            return self._names.decode(self._saved["people"][row])
         return self._new_images.get(image)
 
     def add(self, person: str, image: str, vector: np.ndarray) -> str | None:
@@ -126,17 +160,17 @@ class GalleryFile:
             self._sums[person] = self._saved["mu"][row] * self._saved["kappa"][row]
         self._sums[person] = self._sums[person] + vector if person in self._sums else vector
         self._new_images[image] = person
+        self._new_images_of.setdefault(person, []).append(image)
         return None
 
     def remove(self, person: str) -> bool:
         """Forget a person, among the strangers too; say whether there was anything to forget."""
-        strangers = self.strangers["people"] == _encoded([person])
+        strangers = self.strangers["people"] == self._names.encode([person])
         found = person in self or bool(strangers.any())
         self.keep_strangers(~strangers)
-        if self._sums.pop(person, None) is not None:
-            self._new_images = {
-                k: owner for k, owner in self._new_images.items() if owner != person
-            }
+        self._sums.pop(person, None)
+        for image in self._new_images_of.pop(person, ()):
+            del self._new_images[image]
         if (row := self._rows.get(person)) is not None:
             self._unchanged[row], self._removed[row] = False, True
         return found
@@ -144,7 +178,7 @@ class GalleryFile:
     def set_strangers(self, fpir: float, people: Any, images: Any, mu: Any, kappa: Any) -> None:
         self.header["fpir"] = fpir
         vectors = dict(mu=np.array(mu, "f4"), kappa=np.array(kappa, "f4"))
-        self.strangers = dict(people=_encoded(people), images=_encoded(images), **vectors)
+        self.strangers = dict(people=self._names.encode(people), images=_encoded(images), **vectors)
 
     def keep_strangers(self, which: np.ndarray) -> None:
         self.strangers = {key: array[which] for key, array in self.strangers.items()}
@@ -155,7 +189,7 @@ class GalleryFile:
             self.strangers["people"].tolist(), self.strangers["images"].tolist(), strict=True
         )
         return np.array(
-            [_decoded(p) in self or bool(self.owner(i.decode())) for p, i in pairs], bool
+            [self._names.decode(p) in self or bool(self.owner(i.decode())) for p, i in pairs], bool
         )
 
     @staticmethod
@@ -188,7 +222,9 @@ class GalleryFile:
         order = np.flatnonzero(saved)[np.argsort(positions[saved])]
         for part in np.split(order, range(_ROWS_A_FETCH, len(order), _ROWS_A_FETCH)):
             own = rows[positions[part]]
-            people[part] = [_decoded(name) for name in self._saved["people"][own].tolist()]
+            people[part] = [
+                self._names.decode(name) for name in self._saved["people"][own].tolist()
+            ]
             mu[part], kappa[part] = self._saved["mu"][own], self._saved["kappa"][own]
             _release(self._saved["mu"].base)
         if not saved.all():
@@ -203,9 +239,10 @@ class GalleryFile:
         for person in changed.keys() & (self._rows if changed else ()):
             position[self._rows[person]] = changed[person]
         kept = ~self._removed[self._saved["owners"]]
+        people = self._names.narrowed(self._saved["people"][self._unchanged])
         new_owners = np.array([changed[person] for person in self._new_images.values()], "i8")
         return dict(
-            people=np.concatenate([self._saved["people"][self._unchanged], _encoded(self._sums)]),
+            people=np.concatenate([people, self._names.encode(self._sums)]),
             images=np.concatenate([self._saved["images"][kept], _encoded(self._new_images)]),
             owners=np.concatenate([position[self._saved["owners"][kept]], new_owners]),
         )
@@ -214,7 +251,7 @@ class GalleryFile:
         """Say how many images each person has."""
         index = self._index()
         counts = np.bincount(index["owners"], minlength=len(self)).tolist()
-        return dict(zip(map(_decoded, index["people"].tolist()), counts, strict=True))
+        return dict(zip(map(self._names.decode, index["people"].tolist()), counts, strict=True))
 
     def write(self, path: Path) -> None:
         """Write the whole file anew, so that nothing removed stays in it."""
@@ -225,4 +262,5 @@ class GalleryFile:
             kappa=Column("<f4", (size,), (kappa for _, kappa in self.blocks())),
             **{f"stranger_{key}": array for key, array in self.strangers.items()},
         )
+        header["long_names"] = self._names.spelt_out(arrays["people"], self.strangers["people"])
         write_npz(path, dict(arrays, gallery=json.dumps(header), format_version=FORMAT_VERSION))

@@ -1,8 +1,11 @@
 """ONNX graphs as data: reading one whole, and finding places in it."""
 
+import logging
 import re
+import warnings
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,20 @@ _SEAL = re.compile(rb"r.\n\x08checksum\x12.(\d+):(\d+)\Z", re.S)  # As protobuf 
 
 
 def library(name: str) -> Any:
-    return optional(name, "An ONNX model", "onnx onnxruntime")
+    return optional(name, "An ONNX model", "onnx onnxruntime onnxscript")
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """The exporter and the quantiser log advice that is meant for their own developers."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
 
 
 def parse(graph: bytes, source: str | Path) -> Any:

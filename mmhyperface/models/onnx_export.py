@@ -1,7 +1,5 @@
 """A recogniser as one ONNX graph, from arcface_torch's input to μ and tempered κ."""
 
-import io
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,14 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.io.onnx_graphs import inputs_of, library, parse
+from mmhyperface.io.onnx_graphs import inputs_of, library, silence
 from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.recognizer import Pass, Recognizer
 from mmhyperface.structures.embedding import FaceEmbedding
 
 HALF_RANGE = 127.5
-_OPSET = 17
+_OPSET, _IR_VERSION = 18, 8
 Ending = Callable[[Pass], tuple[Tensor, ...]]
 """Picks a graph's outputs."""
 
@@ -43,21 +41,37 @@ def _trace(
     inputs: dict[str, Tensor],
     outputs: Sequence[str],
 ) -> Any:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        # Whether the trace holds for other inputs is checked afterwards, on two batch sizes.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
+    library("onnxscript")
+    with silence(), torch.no_grad():
+        # Whether the graph holds for other inputs is checked afterwards, on two batch sizes.
+        program: Any = torch.onnx.export(
             _Traced(model, function).eval(),
             tuple(inputs.values()),
-            buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
+            dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),),
             opset_version=_OPSET,
-            dynamo=False,
+            dynamo=True,
+            optimize=True,
+            verbose=False,
         )
-    return parse(buffer.getvalue(), "the traced graph")
+    return _tidied(program.model_proto)
+
+
+def _tidied(model: Any) -> Any:
+    """Drop the exporter's notes, which hold local paths and which older runtimes refuse."""
+    graph, model.ir_version = model.graph, _IR_VERSION
+    for node in graph.node:
+        if any(
+            "kappa_head" in note.value for note in node.metadata_props if note.key == "namespace"
+        ):
+            node.name = f"kappa_head/{node.name}"
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+    for entry in (*graph.input, *graph.output):
+        entry.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return model
 
 
 def _joined(parts: Sequence[Any], batch: int | None) -> Any:
@@ -147,6 +161,13 @@ def _graph(model: Recognizer, ending: Ending, outputs: Sequence[str]) -> Any:
     return _trace(model, whole, dict(data=_example()), outputs)
 
 
+def _join_windows(windows: Tensor, height: int, width: int, size: int) -> Tensor:
+    """For mmpretrain's Swin, whose own turns the batch size into a constant."""
+    channels = windows.shape[-1]
+    grid = windows.reshape(-1, height // size, width // size, size, size, channels)
+    return grid.transpose(2, 3).reshape(-1, height, width, channels)
+
+
 def as_onnx(model: Recognizer) -> Any:
     """Return a graph from ``data`` to ``mu`` and, if the model has one, ``kappa``."""
 
@@ -154,6 +175,9 @@ def as_onnx(model: Recognizer) -> Any:
         mu, kappa, _ = ran.embedding
         return (mu, model.temper(kappa)) if model.has_kappa else (mu,)
 
+    for part in model.modules():
+        if type(part).__name__ == "ShiftWindowMSA":
+            part.window_reverse = _join_windows  # type: ignore[assignment]
     graph = _graph(model, ending, ["mu", "kappa"][: 1 + model.has_kappa])
     graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value = model.dim
     return graph

@@ -21,6 +21,7 @@ from torch import Tensor
 _LOWEST_ORDER = 24
 # The series stops at the first k with ν^k above this. |e_k| < 0.2 on [0, 1] for the k in use.
 _INVERSE_TOLERANCE = 1e12
+_SHORTENING = 2e-14
 
 
 def _debye_polynomials(count: int) -> list[list[float]]:
@@ -60,10 +61,21 @@ def _series(order: float) -> list[float]:
     return total
 
 
+def _shortened(coefficients: list[float], tolerance: float) -> list[float]:
+    """Fold the highest powers into lower ones, by Chebyshev's polynomials on [0, 1]."""
+    kept = list(coefficients)
+    while (n := len(kept) - 1) > 1 and abs(kept[n]) / 2 ** (2 * n - 1) < tolerance:
+        term = kept.pop()
+        for k in range(n - 1, -1, -1):
+            term *= -(k + 1) * (2 * k + 1) / (2 * (n + k) * (n - k))
+            kept[k] -= term
+    return kept
+
+
 def _horner(coefficients: list[float], x: Tensor) -> Tensor:
-    value = (x * coefficients[-1]).add_(coefficients[-2])
+    value = x.new_full((), coefficients[-2]).add(x, alpha=coefficients[-1])
     for coefficient in coefficients[-3::-1]:
-        value.mul_(x).add_(coefficient)
+        value = torch.addcmul(x.new_full((), coefficient), value, x)  # One pass for two.
     return value
 
 
@@ -77,11 +89,12 @@ def _orders(dim: int) -> tuple[float, int]:
 
 def _expanded_ratio(s: Tensor, order: float) -> Tensor:
     """``I_{ν+1}(κ) / (κ I_ν(κ))``, which is twice the expansion's derivative in ``s``."""
-    w = (s + order**2).sqrt_()
-    p, slope = order / w, [power * value for power, value in enumerate(_series(order))]
-    # (1/2 + p e'(p)) / w², as one polynomial.
+    p = torch.add(s.new_ones(()), s, alpha=order**-2).rsqrt()
+    slope = [power * value for power, value in enumerate(_series(order))]
+    # (1/2 + p e'(p)) / w², as one polynomial; then 1 / (ν + w), which is p / ν(1 + p).
     correction = [value / -(order**2) for value in (0.5, *slope[1:])]
-    return _horner(correction, p).mul_(p).mul_(p).add_((order + w).reciprocal_())
+    rest = _horner(_shortened(correction, _SHORTENING / order), p) * p
+    return torch.add(rest, (p + 1).reciprocal_(), alpha=1 / order) * p
 
 
 def length_over_kappa(s: Tensor, dim: int) -> Tensor:
@@ -97,7 +110,7 @@ def _log_c(s: Tensor, dim: int) -> Tensor:
     order, steps = _orders(dim)
     w = (s + order**2).sqrt_()
     negated = [-(dim - 1) / 2 * math.log(2 * math.pi), *(-value for value in _series(order)[1:])]
-    rest = _horner(negated, order / w)
+    rest = _horner(_shortened(negated, _SHORTENING), w.new_full((), order) / w)
     rest.add_((order + w).log_(), alpha=order).add_(w.log(), alpha=0.5)
     if steps:
         ratio = _expanded_ratio(s, order)
@@ -125,7 +138,7 @@ class _LogC(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: Any = None) -> Tensor:
-        return (length_over_kappa(ctx.saved_tensors[0], ctx.dim) * tangent).div_(-2)
+        return (length_over_kappa(ctx.saved_tensors[0], ctx.dim) * tangent).mul_(-0.5)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -1,11 +1,9 @@
 """An exported graph in 8 bits, but for the tensors that cannot bear it."""
 
 import copy
-import logging
 import tempfile
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +19,7 @@ from mmhyperface.evaluation.stats.alignment import degrees_between
 from mmhyperface.evaluation.stats.pairs import all_pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.io.onnx_graphs import image_path, library
+from mmhyperface.io.onnx_graphs import image_path, library, silence
 from mmhyperface.io.onnx_networks import Network
 from mmhyperface.models.onnx_export import HALF_RANGE
 from mmhyperface.progress import tracked
@@ -51,32 +49,22 @@ def _mean_degrees(a: np.ndarray, b: np.ndarray) -> float:
     return float(degrees_between(torch.from_numpy(a), torch.from_numpy(b)).mean())
 
 
-@contextmanager
-def _silence() -> Iterator[None]:
-    """The quantiser gives advice through the root logger."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
 def _all_in_8_bits(model: Any, images: np.ndarray, batch: int) -> Any:
     """Quantise the weighing layers on the way to μ. Those that serve only κ stay as they are."""
     onnx, tools = library("onnx"), library("onnxruntime.quantization")
     model = copy.deepcopy(model)
     for number, node in enumerate(model.graph.node):
-        node.name = f"n{number}"
+        node.name = f"n{number}/{node.name}"
     constants = {tensor.name for tensor in model.graph.initializer}
     layers = [
         node.name
         for node in image_path(model.graph, "mu")
         if node.op_type in _WEIGHING
         and node.input[1] in constants
-        and "kappa_head" not in node.output[0]
+        and "kappa_head" not in node.name + node.input[1]
     ]
     feeds = (dict(data=images[n : n + batch]) for n in range(0, len(images) - batch + 1, batch))
-    with tempfile.TemporaryDirectory() as folder, _silence():
+    with tempfile.TemporaryDirectory() as folder, silence():
         onnx.save(model, given := Path(folder, "float.onnx"))
         tools.quantize_static(
             given,

@@ -24,6 +24,7 @@ def check_export(model, data, out):
         embed(load_model(model), data / "test", False),
     )
     onnx.checker.check_model(out)
+    assert str(ROOT).encode() not in out.read_bytes()
     images = np.stack(
         [cv2.imread(str(data / "test" / name))[..., ::-1] for name in wanted["names"]]
     )
@@ -53,6 +54,15 @@ def check_export(model, data, out):
         dict(
             backbone=dict(type="mmpretrain.ResNet", depth=18, base_channels=8, stem_channels=8),
             kappa_head=None,
+        ),
+        dict(
+            backbone=dict(
+                type="mmpretrain.SwinTransformer",
+                arch=dict(embed_dims=8, depths=[2, 1], num_heads=[1, 1]),
+                out_indices=(1,),
+                img_size=112,
+            ),
+            preprocess={},
         ),
     ],
     ids=lambda parts: parts.get("backbone", {}).get("type", "PlainNet"),
@@ -84,7 +94,7 @@ def test_an_onnx_backbone_exports_with_its_new_kappa(data, tmp_path):
 def test_a_graph_that_differs_from_pytorch_is_not_written(tmp_path, monkeypatch):
     class Branching(torch.nn.Conv2d):
         def forward(self, x):
-            return super().forward(x if x.std() > 0.01 else -x)
+            return super().forward(-x if torch.compiler.is_compiling() else x)
 
     monkeypatch.setitem(MODELS.module_dict, "Branching", Branching)
     backbone = dict(type="Branching", in_channels=3, out_channels=4, kernel_size=8)

@@ -1,5 +1,6 @@
 """Turning scores into decisions: a threshold, a probability and a κ floor."""
 
+import math
 import warnings
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.special import expit
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES, Measured, Rate, person_counts
-from mmhyperface.evaluation.stats.pairs import all_pairs
+from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, enough_pairs
 from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.verification import Roc, allowed_errors
 from mmhyperface.structures.calibration import Rule
@@ -40,14 +41,24 @@ def _logistic(genuine: np.ndarray, impostor: np.ndarray) -> tuple[float, float]:
     return float(slope / spread), float(intercept - slope * middle / spread)
 
 
+def _scored(vectors: Vectors, labels: np.ndarray, far: float) -> tuple[Pairs, np.ndarray]:
+    """Score all pairs or, if they are more than enough, those within some groups of people."""
+    count = math.ceil(len(labels) ** 2 / 2 / enough_pairs(far))
+    group, parts, scores = np.unique(labels, return_inverse=True)[1] % count, [], []
+    for rows in (np.flatnonzero(group == number) for number in range(count)):
+        pairs = all_pairs(labels[rows])
+        scores.append(score_pairs(pairs, *vectors.select(rows)) if len(rows) > 1 else np.zeros(0))
+        parts.append(Pairs(rows[pairs.first], rows[pairs.second], pairs.same))
+    return Pairs.join(parts), np.concatenate(scores)
+
+
 def fit_rule(vectors: Vectors, labels: np.ndarray, far: float, reject: float) -> Rule:
-    """Set the floor, then the threshold and the probability on all pairs that pass it."""
+    """Set the floor, then the threshold and the probability on the pairs that pass it."""
     floor = None
     if vectors.kappa is not None and reject:
         floor = float(np.sort(vectors.kappa)[int(reject * len(labels))])
         vectors, labels = vectors.select(kept := vectors.kappa >= floor), labels[kept]
-    pairs = all_pairs(labels)
-    scores = score_pairs(pairs, *vectors)
+    pairs, scores = _scored(vectors, labels, far)
     roc = Roc(scores, pairs.same)
     if (point := roc.at_far(far)) is None:
         raise InputError(

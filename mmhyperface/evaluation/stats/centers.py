@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.progress import PATIENCE, progress_bar
+from mmhyperface.progress import tracked
 
 _COSINES_AT_ONCE = 1 << 25
 
@@ -71,22 +71,20 @@ def label_evidence(mu: np.ndarray, kappa: np.ndarray, person: np.ndarray, device
     counts = np.bincount(person)
     step = max(1, _COSINES_AT_ONCE // max(len(counts), mu.shape[1]))
 
-    def blocks() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        for start in range(0, len(mu), step):
+    def blocks(title: str) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        for start in tracked(range(0, len(mu), step), title, "block"):
             unit, weight, own = (
                 torch.tensor(a[start : start + step]).to(device) for a in (mu, kappa, person)
             )
             yield unit.float(), unit.float() * weight[:, None], own
 
     sums, columns = torch.zeros(len(counts), mu.shape[1], device=device), []
-    for _, weighted, own in blocks():
+    for _, weighted, own in blocks("Finding centres"):
         sums.index_add_(0, own, weighted)
     centers = normalize(sums)
-    with progress_bar("Comparing", len(mu), delay=PATIENCE) as bar:
-        for unit, weighted, own in blocks():
-            others = (unit @ centers.T).scatter_(1, own[:, None], -2.0).max(dim=1)
-            columns.append(((unit * normalize(sums[own] - weighted)).sum(dim=1), *others))
-            bar.update(len(own))
+    for unit, weighted, own in blocks("Comparing"):
+        others = (unit @ centers.T).scatter_(1, own[:, None], -2.0).max(dim=1)
+        columns.append(((unit * normalize(sums[own] - weighted)).sum(dim=1), *others))
     mine, other, nearest = (
         torch.cat(column).cpu().numpy() for column in zip(*columns, strict=True)
     )

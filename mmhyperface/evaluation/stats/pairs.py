@@ -52,6 +52,11 @@ def all_pairs(labels: np.ndarray) -> Pairs:
     return Pairs(first, second, labels[first] == labels[second], exhaustive=True)
 
 
+def enough_pairs(far: float | None) -> int:
+    """More different-person pairs than this would cost time, and hardly move a figure at a FAR."""
+    return max(6_000_000, round(1000 / (far or 1)))
+
+
 def has_mate(labels: np.ndarray) -> np.ndarray:
     """Mark the images that have a label, which another has too."""
     _, person, counts = np.unique(labels, return_inverse=True, return_counts=True)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.integrate import trapezoid
 
 from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts
-from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
+from mmhyperface.evaluation.stats.pairs import Pairs, enough_pairs, paired_images
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.progress import tracked
 
@@ -113,7 +113,13 @@ def rejection_curves(
     far: float | None = None,
     resamples: int = 0,
 ) -> dict[str, Any]:
-    """Measure a curve for each confidence, and for ``random`` and the ``oracle``."""
+    """Measure a curve for each confidence, and for ``random`` and the ``oracle``.
+
+    Of more different-person pairs than ``enough_pairs``, a seeded sample stands for all.
+    """
+    if (share := enough_pairs(far) / max(1, np.count_nonzero(~pairs.same))) < 1:
+        kept = pairs.same | (np.random.default_rng(0).random(len(scores), np.float32) < share)
+        pairs, scores = pairs.select(kept), scores[kept]
 
     def errors(confidence: np.ndarray) -> np.ndarray:
         curve = rejection_curve(pairs, scores, confidence, people, far)
