@@ -15,7 +15,7 @@ from mmengine.runner import BaseLoop, Runner
 
 from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
-from mmhyperface.compat.distributed import leave_group, start_group
+from mmhyperface.compat.distributed import leave_group, meet, start_group
 from mmhyperface.errors import InputError
 from mmhyperface.models import StockRecognizer
 from mmhyperface.models.base import FaceModel
@@ -66,6 +66,8 @@ def process_group(launcher: str = "none", cfg: Mapping[str, Any] | None = None) 
     yield
     if is_distributed() and not opened_before:
         leave_group()
+    else:
+        meet()  # What the first process was writing is whole before anyone goes on.
 
 
 def latest_checkpoint(work_dir: str | Path) -> str | None:

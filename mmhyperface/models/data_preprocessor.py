@@ -23,6 +23,13 @@ class FaceDataPreprocessor(BaseDataPreprocessor):
         super().__init__(non_blocking=torch.cuda.is_available())
         self.mixer: Any = None
 
+    _device: torch.device
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "FaceDataPreprocessor":
+        """Follow the weights, however they are moved. MMEngine's notices only a model's ``to``."""
+        self._device = fn(torch.empty(0, device=self._device)).device
+        return super()._apply(fn, recurse)
+
     @property
     def batch_augments(self) -> Any:
         """The mixer's, which mmpretrain's ``SwitchRecipeHook`` replaces."""

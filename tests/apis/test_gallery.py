@@ -228,3 +228,19 @@ def test_faiss_candidates_are_ranked_by_mls_and_their_recall_is_measured(
     assert result(*search, "--index", tmp_path / "i") == result(*search)
     result("gallery", "remove", gallery.path, "7")
     assert "as it is now" in refusal(*search, "--index", tmp_path / "i")
+
+
+def test_one_long_name_does_not_widen_the_others_and_leaves_with_its_person(trained, tmp_path):
+    gallery, long = Gallery(path := tmp_path / "g", FaceInferencer(trained.student)), "Adé " * 50
+    mu, long = np.random.default_rng(0).normal(size=(501, 16)), long.strip()
+    gallery.enrol_embeddings([*map(str, range(500))], mu[:500], [50.0] * 500)
+    gallery.save()
+    before = path.stat().st_size
+    gallery.enrol_embeddings([long], mu[500:], [50.0])
+    gallery.save()
+    again = Gallery(path)
+    assert path.stat().st_size < 1.4 * before and again.people()[long] == 1
+    assert gallery.match(mu[500:], [50.0], 1)[0][0]["person"] == long
+    again.remove(long)
+    again.save()
+    assert len(Gallery(path)) == 500 and "Ad" not in np.load(path)["gallery"].item()

@@ -91,6 +91,17 @@ def test_a_step_takes_bytes_and_reads_nothing_on_the_host(kind, data, trained, t
     assert watch.found == []
 
 
+def test_the_runner_reads_nothing_on_the_host_between_its_log_lines(data, tmp_path):
+    settings = {**SGD, "optim_wrapper.clip_grad": dict(max_norm=5.0), "train_cfg.max_epochs": 1}
+    config = write_config(tmp_path / "c.py", data, tiny_model(head=SHARDED), **settings)
+    (runner := build_trainer(load_config(config))).train()
+    batch = next(iter(runner.train_dataloader))
+    with HostReads() as watch:
+        for _ in range(5):
+            runner.train_loop.run_iter(0, batch)
+    assert watch.found == [] and len(runner.message_hub.get_scalar("train/grad_norm").data[0]) == 9
+
+
 @pytest.mark.slow
 def test_the_vmf_functions_compile_as_one_graph():
     def everything(mu, kappa):

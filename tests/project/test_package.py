@@ -138,3 +138,11 @@ def test_work_shows_a_bar_only_once_it_has_taken_a_while(monkeypatch, capsys):
     assert list(progress.tracked("abc", "Slow")) == ["a", "b", "c"]
     out, err = capsys.readouterr()
     assert not out and "Quick" not in err and "Slow: 100%" in err
+
+
+@pytest.mark.slow
+def test_verifying_loads_neither_the_engine_nor_a_compiler_nor_scipys_parts(trained, data):
+    words = ["verify", str(trained.student), *map(str, sorted(data.glob("test/p20/*"))[:2])]
+    heavy = {"mmhyperface.engine", "torch._dynamo", "scipy.optimize", "scipy.special"}
+    code = f"import sys, mmhyperface.cli as c; print(c.main({words}), {heavy} & {{*sys.modules}})"
+    assert python(code).endswith("0 set()")

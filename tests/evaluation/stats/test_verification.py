@@ -8,11 +8,11 @@ from sklearn.model_selection import KFold
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation import MLSMetric
-from mmhyperface.evaluation.stats import bootstrap, similarity
+from mmhyperface.evaluation.stats import bootstrap, calibration, rejection, similarity
 from mmhyperface.evaluation.stats.bootstrap import WeightedPairs
 from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs
 from mmhyperface.evaluation.stats.rejection import surviving_pairs
-from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
 
@@ -190,3 +190,24 @@ def test_unusable_pairs_are_refused():
         fold_accuracy(np.arange(4.0), np.arange(4) > 1)
     with pytest.raises(InputError, match="pair list"):
         all_pairs(np.zeros(100_000))
+
+
+def test_beyond_enough_pairs_a_part_gives_nearly_the_same_figures(monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(800) // 4
+    kappa = rng.uniform(20, 60, 800)
+    mu = rng.normal(size=(200, 32))[labels] + rng.normal(size=(800, 32)) * (30 / kappa)[:, None]
+    vectors, pairs = (
+        Vectors(mu / np.linalg.norm(mu, axis=1, keepdims=True), kappa),
+        all_pairs(labels),
+    )
+    scores = score_pairs(pairs, *vectors)
+
+    def figures():
+        curves = rejection.rejection_curves(pairs, scores, dict(kappa=kappa), labels)
+        rule = calibration.fit_rule(vectors, labels, 0.01, 0)
+        return (scores[~pairs.same] > rule.threshold).mean(), curves["ranked_by"]["kappa"]["area"]
+
+    exact = figures()
+    for module in (calibration, rejection):
+        monkeypatch.setattr(module, "enough_pairs", lambda far: 100_000)
+    assert exact != figures() == pytest.approx(exact, rel=0.1)

@@ -1,0 +1,129 @@
+"""What a large job needs before and between its steps."""
+
+import copy
+import gc
+import json
+import multiprocessing
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from helpers import SGD, free_port, refusal, result, run, script, tiny_model, weights, write_config
+from mmengine.dist import get_rank
+from mmengine.logging import HistoryBuffer, MessageHub
+from processes import distributed, on_ranks
+
+from mmhyperface.compat import devices
+from mmhyperface.compat.history import log_without_waiting
+from mmhyperface.io.onnx_networks import open_session
+from mmhyperface.models import FaceRecognizer
+
+
+@pytest.fixture
+def stranded_gpu(tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla V100, 535.104'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    return tool
+
+
+def test_a_gpu_that_torch_cannot_use_stops_a_job(stranded_gpu, data, tmp_path, monkeypatch):
+    message = refusal(
+        "train", config := write_config(tmp_path / "c.py", data), "--launcher=pytorch"
+    )
+    assert "Tesla V100 with driver 535.104" in message and torch.__version__ in message
+    status, _, log = run("train", config)
+    assert status == 0 and "535.104" in log
+    stranded_gpu.write_text("#!/bin/sh\necho 'Driver/library version mismatch'; exit 18")
+    monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path)
+    assert devices.cuda_fault() is None
+    (tmp_path / "nvidia0").touch()
+    assert "version mismatch" in devices.cuda_fault()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert devices.cuda_fault() is None
+
+
+def test_onnx_on_the_cpu_beside_a_gpu_is_announced(strangers, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.warns(UserWarning, match="pip install onnxruntime-gpu"):
+        open_session(strangers[2].read_bytes(), "a model")
+
+
+@pytest.mark.parametrize("command", ["pipeline", "compare", "embed", "fit-kappa"])
+def test_the_group_gets_its_timeout(command, data, tmp_path, monkeypatch):
+    def start(launcher, **dist_cfg):
+        raise OSError(f"{dist_cfg['timeout']} seconds")
+
+    monkeypatch.setattr("mmhyperface.engine.jobs.start_group", start)
+    write_config(tmp_path / "c.py", data, **{"env_cfg.dist_cfg.timeout": 7200})
+    (plan := tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
+    planned = command in ("pipeline", "compare")
+    given = command, *([plan] if planned else ["m.pth", data, "--out", "o"]), "--launcher=pytorch"
+    assert refusal(*given, "--dist-cfg", "timeout=3600") == "3600 seconds\n"
+    assert not planned or refusal(*given) == "7200 seconds\n"
+
+
+def embed_with_slow_steps(*args):
+    from mmhyperface.apis import embedding
+
+    def slowed(name):
+        function = getattr(embedding, name)
+        setattr(embedding, name, lambda *a, **o: time.sleep(3) or function(*a, **o))
+
+    slowed("_write_parts" if os.environ["RANK"] == "1" else "write_embeddings")
+    status, _, log = run("embed", *args, "--launcher=pytorch", "--dist-cfg", "timeout=2")
+    assert status == 0, (get_rank(), log)
+
+
+@pytest.mark.slow
+def test_waiting_for_anothers_work_outlasts_the_timeout(trained, data, tmp_path):
+    on_ranks(2, embed_with_slow_steps, trained.student, data / "test", "--out", tmp_path / "e.npz")
+    assert len(np.load(tmp_path / "e.npz")["mu"]) == 25
+
+
+@pytest.mark.slow
+def test_two_nodes_end_where_two_processes_of_one_do(data, tmp_path):
+    head = dict(type="PartialFCHead", num_classes=12, scale=16.0)
+    config = write_config(tmp_path / "c.py", data, tiny_model(head=head), **SGD)
+    group = dict(NNODES="2", PORT=free_port(), MASTER_ADDR="127.0.0.1")
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(
+            lambda rank: script("dist_train.sh", config, 1, "--json", NODE_RANK=rank, **group), "01"
+        )
+    one = distributed(2, "train", config, "--work-dir", tmp_path / "one")[0]
+    assert not second.stdout
+    torch.testing.assert_close(*(weights(o["checkpoint"]) for o in (json.loads(first.stdout), one)))
+
+
+def test_a_finished_stage_leaves_no_worker_and_no_model(data, tmp_path):
+    def left():
+        models = [own for own in gc.get_objects() if type(own) is FaceRecognizer]
+        return {*map(id, models)}, {*multiprocessing.active_children()}
+
+    workers = {"train_dataloader.num_workers": 1, "train_dataloader.persistent_workers": True}
+    write_config(tmp_path / "c.py", data, **workers)
+    (plan := tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
+    before = left()
+    result("pipeline", plan, "--work-dir", tmp_path / "out")
+    assert all(now <= then for now, then in zip(left(), before, strict=True))
+
+
+def test_the_log_equals_mmengines_and_seldom_copies_itself():
+    log_without_waiting(hub := MessageHub("patient", dict(loss=HistoryBuffer([1], [1], 3000))))
+    theirs, rng, homes = HistoryBuffer([1], [1], 3000), np.random.default_rng(0), []
+    for step in range(8000):
+        value, count = float(np.float32(rng.normal())), int(rng.integers(1, 4))
+        hub.update_scalar("loss", torch.tensor([value]) if step % 500 else value, count)
+        theirs.update(value, count)
+        if rng.random() < 0.1:
+            assert hub.get_scalar("loss").mean(10) == theirs.mean(10)
+            homes.append(hub.get_scalar("loss").data[0].base)
+    assert len({*map(id, homes)}) < 20
+    stored = copy.deepcopy(hub.get_scalar("loss"))
+    assert type(stored) is HistoryBuffer and np.array_equal(stored.data, theirs.data)
