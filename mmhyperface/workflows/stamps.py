@@ -1,5 +1,6 @@
 """Naming a piece of work by all that decides its result."""
 
+import copy
 import hashlib
 import json
 import os
@@ -48,7 +49,7 @@ def _essence(value: Any, earlier: bool = False) -> Any:
     ``earlier`` reads them as before the recipes mixed precision and spared the classifier.
     """
     if isinstance(value, Mapping):
-        left_out = _INCIDENTAL | ({"clip_classifier"} if earlier else {"timeout"})
+        left_out = _INCIDENTAL | ({"clip_classifier"} if earlier else set())
         return {str(k): _essence(v, earlier) for k, v in value.items() if k not in left_out}
     if isinstance(value, list | tuple):
         return [_essence(item, earlier) for item in value]
@@ -86,5 +87,8 @@ class Stamper:
 
     def in_use(self, settings: Mapping[str, Any], used: Callable[[str], bool]) -> str:
         """The stamp, unless there is work that an earlier release stamped in its own way."""
-        stamps = [self(settings, 1, True), self(settings, 2, True), self(dict(settings, way=3))]
+        untimed = copy.deepcopy(dict(settings))
+        untimed.get("env_cfg", {}).get("dist_cfg", {}).pop("timeout", None)
+        stamps = [self(own, parts, True) for own in (settings, untimed) for parts in (1, 2)]
+        stamps.append(self(dict(untimed, way=3)))
         return next(filter(used, stamps), stamps[-1])
