@@ -15,5 +15,7 @@ model = dict(
         type="BEATeacher", members=[f"work_dirs/quickstart/member{n}.pth" for n in (1, 2, 3)]
     ),
 )
+# The student's κ learns only from the damage that it sees.
+_base_.train_dataloader.dataset.pipeline[-1].prob = 0.6
 custom_hooks = [dict(type="EnsembleHook")]
 default_hooks = dict(tempering=dict(type="TemperingHook"))

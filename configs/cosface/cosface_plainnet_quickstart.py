@@ -6,3 +6,4 @@ _base_ = [
 ]
 
 train_cfg = dict(max_epochs=4)
+default_hooks = dict(logger=dict(interval=5))  # The report draws these few steps' losses.

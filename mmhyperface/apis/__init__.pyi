@@ -18,7 +18,6 @@ from mmhyperface.apis.scoring import score as score
 from mmhyperface.datasets.sources.inspection import inspect_faces as inspect_faces
 from mmhyperface.datasets.sources.opening import open_faces as open_faces
 from mmhyperface.datasets.sources.packing import pack as pack
-from mmhyperface.datasets.sources.photos import crop as crop
 from mmhyperface.engine.configs import load_config as load_config
 from mmhyperface.evaluation.benchmarks.pairs.lists import draw_pairs as draw_pairs
 from mmhyperface.io.shipped import list_configs as list_configs, list_models as list_models
@@ -27,6 +26,7 @@ from mmhyperface.workflows.aligning import align as align
 from mmhyperface.workflows.auditing import audit as audit
 from mmhyperface.workflows.calibrating import calibrate as calibrate
 from mmhyperface.workflows.comparing import compare as compare
+from mmhyperface.workflows.cropping import crop as crop
 from mmhyperface.workflows.distilling import distil as distil
 from mmhyperface.workflows.ensembling import ensemble as ensemble
 from mmhyperface.workflows.kappa_fitting import fit_kappa as fit_kappa

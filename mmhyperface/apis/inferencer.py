@@ -14,7 +14,7 @@ from mmengine.device import get_device
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.detection import Detector
-from mmhyperface.datasets.sources.photos import Crop, crop_photos, list_photos
+from mmhyperface.datasets.sources.photos import Crop, crop_every_face, crop_photos, list_photos
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.similarity import score_pairs
@@ -23,10 +23,10 @@ from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import load_model
-from mmhyperface.progress import progress_bar
+from mmhyperface.progress import progress_bar, tracked
 from mmhyperface.registry import INFERENCERS
 from mmhyperface.structures.identity import Identity
-from mmhyperface.structures.results import Face
+from mmhyperface.structures.results import Face, FoundFace
 
 _UNCALIBRATED = "The model is not calibrated; run 'mmhyperface calibrate'."
 _NO_FLOOR = "There is no κ floor; run 'mmhyperface calibrate'."
@@ -42,7 +42,7 @@ class FaceInferencer:
         device: By default, the best that there is.
         flip: Fuse each face with its mirror, which takes twice as long.
         detector: Find the face in photos that are not 112×112 crops: ``"yunet"``, which is
-            fetched once from Hugging Face, or YuNet's file or folder.
+            fetched once from Hugging Face, or the file or folder of YuNet or of an SCRFD.
         calibration: A file from ``calibrate``; by default, the one in the checkpoint.
         channel_order: Of arrays: ``"rgb"``, or ``"bgr"`` for those from OpenCV or MMCV.
 
@@ -134,6 +134,31 @@ class FaceInferencer:
                 faces += self._embed(batch)
                 bar.update(len(batch))
         return faces
+
+    @cached_property
+    def _finder(self) -> Detector:
+        return self._detector or Detector("yunet")
+
+    def detect(self, inputs: Any) -> list[FoundFace]:
+        """Find and embed every face in one photo or several. One that cannot be read is an error.
+
+        It uses the inferencer's ``detector``, or else fetches YuNet.
+
+        Returns:
+            For each face, the largest of a photo first, what calling the inferencer gives; and its
+            ``box`` as left, top, right and bottom, its ``(5, 2)`` ``landmarks``, and the detector's
+            ``score``. A face that cannot be aligned has an ``error``, and no ``mu``.
+
+        Example:
+            >>> for face in FaceInferencer("model.pth").detect("party.jpg"):
+            ...     print(face["box"], face["kappa"])
+        """
+        photos, faces = tracked(list_photos(inputs, self.channel_order), "Detecting", "photo"), []
+        found = (face for photo in photos for face in crop_every_face(photo, self._finder))
+        while batch := list(islice(found, usual_batch_size())):
+            crops, places = zip(*batch, strict=True)
+            faces += [{**a, **b} for a, b in zip(self._embed(crops), places, strict=True)]
+        return cast(list[FoundFace], faces)
 
     def doubt(self, face: Face) -> str | None:
         """Say why no decision should rest on an embedded face, if there is a reason."""

@@ -10,7 +10,7 @@ from mmhyperface import apis
 
 Result = tuple[dict[str, Any], str]
 """What a subcommand found: for ``--json``, and for people."""
-DETECTOR = "find faces: 'yunet', which is fetched once, or its file or folder"
+DETECTOR = "find faces: 'yunet', which is fetched once, or YuNet's or an SCRFD's file or folder"
 
 
 def add_command(

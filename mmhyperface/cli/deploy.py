@@ -21,15 +21,19 @@ from mmhyperface.visualization.score_tables import calibration_text
 PHOTOS = "images, or folders, lists or packs of them"
 
 
-def add_alignment(parser: argparse.ArgumentParser) -> None:
+def _add_landmarks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines")
-    add("--detector", help=DETECTOR)
 
 
 def add_inference(parser: argparse.ArgumentParser) -> None:
-    add_alignment(parser)
+    _add_landmarks(parser)
+    _add_running(parser)
+
+
+def _add_running(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--detector", help=DETECTOR)
     add("--members", nargs="+", default=[], metavar="MODEL", help="more models, to fuse by BEA")
     add("--calibration", metavar="FILE", help="default: the one in the checkpoint")
     add("--no-flip", action="store_true", help="do not fuse with the mirror image")
@@ -48,7 +52,14 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "crop", crop, "photos --detector yunet --out crops")
     parser.add_argument("photos", help="an image, or a folder, list or pack of them")
     parser.add_argument("--out", required=True, help="the folder for the crops, as PNG files")
-    add_alignment(parser)
+    _add_landmarks(parser)
+    parser.add_argument("--detector", help=DETECTOR)
+    parser.add_argument("--sheet", metavar="PNG", help="also draw some crops here, to check by eye")
+
+    parser = add_command(commands, "detect", detect, "model.pth party.jpg --json")
+    parser.add_argument("model", help="a checkpoint or .onnx")
+    parser.add_argument("photos", nargs="+", help=PHOTOS)
+    _add_running(parser)
 
     example = "student.pth validation --far 1e-3 --out calibrated.pth"
     parser = add_command(commands, "calibrate", calibrate, example)
@@ -91,9 +102,22 @@ def add_commands(commands: Any) -> None:
 
 def crop(args: argparse.Namespace) -> Result:
     """Cut aligned 112×112 crops out of photos, keeping their folders."""
-    done = apis.crop(args.photos, args.out, args.landmarks, args.detector)
+    done = apis.crop(args.photos, args.out, args.landmarks, args.detector, args.sheet)
     text = "Wrote {crops:,} crops to {out}; {0:,} photos failed, and {1:,} showed several faces"
+    text += "\nSheet: {sheet}" * bool(args.sheet)
     return done, text.format(len(done["failed"]), len(done["several_faces"]), **done)
+
+
+def detect(args: argparse.Namespace) -> Result:
+    """Find every face in photos, with its box, its landmarks, its μ and its κ."""
+    faces, lines = [], []
+    for face in open_inferencer(args).detect(args.photos):
+        faces.append({k: v.tolist() if hasattr(v, "tolist") else v for k, v in face.items()})
+        kappa = "-" if face["kappa"] is None else f"{face['kappa']:.4g}"
+        lines.append(
+            "{}\tbox {:.0f} {:.0f} {:.0f} {:.0f}\tκ {}".format(face["name"], *face["box"], kappa)
+        )
+    return dict(faces=faces), "\n".join(lines) or "No face was found."
 
 
 def calibrate(args: argparse.Namespace) -> Result:

@@ -21,6 +21,7 @@ from typing import Any
 import mmhyperface
 from mmhyperface.cli import data, deploy, ensembles, gallery, insight, models, runs, scores
 from mmhyperface.cli.launching import end_with, launch
+from mmhyperface.cli.overview import overview
 from mmhyperface.errors import InputError, InputWarning, lack_of_room
 from mmhyperface.io.limits import MOST_PIXELS
 
@@ -33,11 +34,19 @@ _UPSTREAM_WARNINGS = (
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mmhyperface", description=mmhyperface.__doc__)
+    parser = argparse.ArgumentParser(
+        prog="mmhyperface",
+        usage="%(prog)s COMMAND ...",
+        description=mmhyperface.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=mmhyperface.__version__)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     for group in (runs, models, ensembles, data, scores, insight, deploy, gallery):
         group.add_commands(commands)
+    parser.epilog = overview(commands.choices)
     return parser
 
 

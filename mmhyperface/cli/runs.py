@@ -1,6 +1,8 @@
 """The subcommands that run configs."""
 
 import argparse
+import os
+import shlex
 from typing import Any
 
 from mmhyperface import apis
@@ -90,9 +92,16 @@ def _run(args: argparse.Namespace) -> dict[str, Any]:
 
 def quickstart(args: argparse.Namespace) -> Result:
     """Train an ensemble, distil a student and score both, in minutes on a CPU."""
+    # A thread that spins while it waits takes the core from its partner, if the machine is busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     results = apis.quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
-    files = f"Student: {args.work_dir}/student.pth\nReport:  {args.work_dir}/report.html"
-    return results, f"{results_text(results)}\n\n{files}"
+    student = shlex.quote(f"{args.work_dir}/student.pth")
+    steps = (
+        f"Next, open {args.work_dir}/report.html. Then rate your own face crops, or give a finished "
+        f"model a κ:\n    mmhyperface quality {student} my_faces\n"
+        "    mmhyperface fit-kappa model.onnx my_faces --out model_kappa.pth"
+    )
+    return results, "\n\n".join([results_text(results), "\n".join(results["findings"]), steps])
 
 
 def configs(args: argparse.Namespace) -> Result:

@@ -17,6 +17,14 @@ class Face(TypedDict):
     error: str | None
 
 
+class FoundFace(Face):
+    """One of the faces in a photo. ``FaceInferencer.detect`` explains the fields."""
+
+    box: Any
+    landmarks: Any
+    score: float
+
+
 class Match(TypedDict):
     """An enrolled person, and how like a query they are: by MLS, and by the cosine."""
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.special import ndtri
 
 from mmhyperface.io.logs import Losses
-from mmhyperface.visualization.drawing import literal, panels
+from mmhyperface.visualization.drawing import BELOW, literal, panels
 from mmhyperface.visualization.score_tables import (
     RANKINGS,
     discard_title,
@@ -20,6 +20,11 @@ from mmhyperface.visualization.score_tables import (
 
 Results = Mapping[str, Mapping[str, Any]]
 _FEW_PAIRS = 100
+_LOSSES = {
+    "loss_margin": "Telling people apart",
+    "loss_kl_dirac": "Learning κ",
+    "distill.loss_kl": "Following the ensemble",
+}
 _DET_TICKS = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8, 0.95])
 
 
@@ -33,18 +38,25 @@ def _outlines(results: Results) -> list[tuple[str, np.ndarray, np.ndarray]]:
     ]
 
 
-def _roc_and_det(results: Results) -> dict[str, Figure]:
+def _roc_and_det(results: Results, others: Results) -> dict[str, Figure]:
     if not (outlines := _outlines(results)):
         return {}
-    (roc, (left,)), (det, (right,)) = panels(), panels()
+    (roc, (left,)), (det, (right,)) = panels(size=(5, 4.6)), panels(size=(5, 4.6))
+    own, outlines = len(outlines), outlines + _outlines(others)
     lowest = min(0.01, *(far[far > 0].min() for _, far, _ in outlines))
     misses = np.concatenate([1 - tar for *_, tar in outlines])
     fewest = min(0.01, misses[misses > 0].min())
-    for label, far, tar in outlines:
-        colour = None if label else left.lines[-1].get_color()
-        (line,) = left.plot(far.clip(lowest / 10), tar, label=label, color=colour)
+    for number, (label, far, tar) in enumerate(outlines):
+        style: dict[str, Any] = dict(
+            label=label, color=None if label else left.lines[-1].get_color()
+        )
+        if number < own and others:
+            style.update(label=f"the model, by {label}", lw=2, zorder=3)
+        elif label.startswith("member "):
+            style.update(label="each member" * (label == "member 1"), color="0.7", lw=1, zorder=1)
+        (line,) = left.plot(far.clip(lowest / 10), tar, **style)
         deviates = ndtri(np.clip([far, 1 - tar], 1e-9, 1 - 1e-9))
-        right.plot(*deviates, label=label, color=line.get_color())
+        right.plot(*deviates, **dict(style, color=line.get_color()))
     floor = min(np.interp(lowest, far, tar) for _, far, tar in outlines)
     left.set(xscale="log", xlim=(lowest, 1), ylim=(max(0, floor - 0.02), 1.002), title="ROC")
     left.set(xlabel="false accept rate", ylabel="true accept rate")
@@ -54,13 +66,13 @@ def _roc_and_det(results: Results) -> dict[str, Figure]:
     right.set_yticks(ndtri(_DET_TICKS), labels, fontsize=9)
     right.set(xlim=ndtri([lowest, 0.6]), ylim=ndtri([fewest, np.clip(1.05 - floor, 0.2, 0.96)]))
     right.set(xlabel="false accept rate, %", ylabel="false reject rate, %", title="DET")
-    left.legend(loc="lower right")
-    right.legend(loc="upper right")
+    left.legend(**BELOW)
+    right.legend(**BELOW)
     return dict(roc=roc, det=det)
 
 
 def _rejection(results: Results) -> Figure:
-    figure, axes = panels(len(results), 2)
+    figure, axes = panels(len(results), 2, (5, 4.6))
     for panel, (name, result) in zip(axes, results.items(), strict=True):
         rejection = result["rejection"]
         for ranking, curve in rankings(rejection).items():
@@ -79,12 +91,12 @@ def _rejection(results: Results) -> Figure:
         panel.set_title(literal(f"Scored by {score_name(name)}"))
         panel.xaxis.set_major_formatter(PercentFormatter(1))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.legend(fontsize=9)
+        panel.legend(**BELOW)
     return figure
 
 
 def _discard(results: Results) -> Figure:
-    figure, axes = panels(len(results), 2)
+    figure, axes = panels(len(results), 2, (5, 4.6))
     for panel, (name, edc) in zip(axes, results.items(), strict=True):
         shares, start, labels = np.array(edc["shares"]), edc["starting_error"], []
         shown = shares <= max(0.5, edc["limit"])
@@ -99,13 +111,16 @@ def _discard(results: Results) -> Figure:
         panel.set_title(literal(f"Scored by {score_name(name)}"))
         panel.xaxis.set_major_formatter(PercentFormatter(1))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.legend(panel.lines, [*map(literal, labels), "random", "ideal"], fontsize=9)
+        panel.legend(panel.lines, [*map(literal, labels), "random", "ideal"], **BELOW)
     return figure
 
 
-def score_figures(results: Results) -> dict[str, Figure]:
-    """Draw ``roc``, ``det``, ``rejection`` and ``edc``, as far as the named results have them."""
-    figures = _roc_and_det(results)
+def score_figures(results: Results, others: Results | None = None) -> dict[str, Figure]:
+    """Draw ``roc``, ``det``, ``rejection`` and ``edc``, as far as the named results have them.
+
+    The first two also show some ``others``, which are other models by cosine.
+    """
+    figures = _roc_and_det(results, others or {})
     if rejected := {name: result for name, result in results.items() if "rejection" in result}:
         figures["rejection"] = _rejection(rejected)
     if discarded := {name: result["edc"] for name, result in results.items() if "edc" in result}:
@@ -126,7 +141,6 @@ def loss_figure(runs: Mapping[str, Losses]) -> Figure:
     for panel, (name, lines) in zip(axes, kinds.items(), strict=True):
         for values in lines.values():
             panel.plot(*zip(*sorted(values.items()), strict=True), marker=".", markersize=3)
-        panel.set(xlabel="step", title=literal(name))
-        below = dict(loc="upper center", bbox_to_anchor=(0.5, -0.2), fontsize=8, frameon=False)
-        panel.legend(panel.lines, [literal(run) for run in lines], **below)
+        panel.set(xlabel="step", title=literal(_LOSSES.get(name, name)))
+        panel.legend(panel.lines, [literal(run) for run in lines], **dict(BELOW, fontsize=8))
     return figure

@@ -43,13 +43,18 @@ def member_angles(degrees: np.ndarray) -> Figure:
     return figure
 
 
-def uncertainties(columns: Mapping[str, np.ndarray], members: int) -> Figure:
-    figure, axes = panels(3, size=(3.5, 3.2))
-    for panel, name in zip(axes, ("aleatoric", "epistemic", "total"), strict=True):
-        panel.scatter(columns["kappa"], columns[name], **_DOTS)
-        panel.set(xlabel="the ensemble's κ", ylabel="nats", title=name.capitalize())
-    axes[1].axhline(np.log(members), c="grey", ls="--", label=f"ceiling, log {members}")
-    axes[1].legend(fontsize=9)
+def uncertainties(columns: Mapping[str, np.ndarray]) -> Figure:
+    """The members' divergence stands for the epistemic part, which soon reaches log n and stays."""
+    figure, (doubt, discord) = panels(2)
+    doubt.scatter(columns["kappa"], columns["aleatoric"], **_DOTS)
+    doubt.set(
+        xlabel="the ensemble's raw κ",
+        ylabel="entropy, nats",
+        title="Aleatoric: the face is unclear",
+    )
+    discord.scatter(columns["kappa"], columns["pairwise_kl"], **_DOTS)
+    discord.set(xlabel="the ensemble's raw κ", ylabel="mean divergence between members, nats")
+    discord.set(title="Epistemic: the members disagree", ylim=(0, None))
     return figure
 
 

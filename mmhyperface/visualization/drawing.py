@@ -14,6 +14,10 @@ from mmhyperface.io.images import decode_image
 DPI = 100
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+BELOW: dict[str, Any] = dict(
+    loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2, fontsize=9, frameon=False
+)
+"""Puts a legend where it covers no curve."""
 
 
 def panels(count: int = 1, columns: int = 3, size: tuple[float, float] = (5, 3.8)) -> Any:

@@ -1,7 +1,7 @@
 """One self-contained page of tables, figures and faces."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,12 +18,13 @@ def write_page(
     path: Path,
     title: str,
     introduction: str,
+    findings: Sequence[Sequence[str]],
     tables: Mapping[str, Table],
     figures: Mapping[str, bytes],
     faces: FaceSet,
     kappa: Mapping[int, float],
 ) -> None:
-    """Show tables, PNG figures, and the faces in ``kappa`` from the highest κ to the lowest."""
+    """Show findings, tables, PNG figures, and the faces in ``kappa`` from the highest κ to the lowest."""
     order = sorted(kappa, key=lambda index: -kappa[index])
     tiles = [
         dict(name=faces.name(i), kappa=float(kappa[i]), jpeg=encode_image(faces.read(i), ".jpg"))
@@ -36,6 +37,7 @@ def write_page(
     page = templates.get_template("report.html").render(
         title=title,
         introduction=introduction,
+        findings=findings,
         tables=tables,
         figures=figures,
         tiles=tiles,

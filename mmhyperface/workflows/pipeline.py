@@ -75,7 +75,7 @@ class Pipeline:
                 f"{self.path} has no stages. Give it stages = dict(NAME=dict(config=...)), or, "
                 "if it is one run's config, use 'mmhyperface train'."
             )
-        self._stamp = Stamper()
+        self._stamp, self._explained = Stamper(), False
 
     def _with_roots(self, settings: Any) -> Any:
         """Apply ``--cfg-options data_root=…`` to a part of the plan itself."""
@@ -208,6 +208,9 @@ class Pipeline:
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
             return
+        if cfg.model.get("kappa_head") and not self._explained:
+            self._explained = True
+            say("κ's loss is minus the log of a density, so it is normal for it to be far below 0.")
         cfg.work_dir = str(self.stage_folder(name, meta["stamp"]))
         if latest := jobs.latest_checkpoint(cfg.work_dir):
             cfg.load_from, cfg.resume = latest, True

@@ -19,6 +19,7 @@ from mmhyperface.io.images import encode_image
 from mmhyperface.io.logs import read_losses
 from mmhyperface.io.shipped import SHIPPED
 from mmhyperface.progress import say
+from mmhyperface.visualization.findings import quickstart_findings
 from mmhyperface.visualization.tables import results_tables
 from mmhyperface.workflows.pipeline import Pipeline
 from mmhyperface.workflows.reporting import Report
@@ -102,6 +103,7 @@ def quickstart(
     options = {"data_root": str(work_dir / "data"), **(options or {})}
     pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
     results = dict(pipeline.run(), data=dict(source=source, **split))
+    results["findings"] = quickstart_findings(results)
     write_json(work_dir / "results.json", results)
     _write_report(pipeline, results, Subset(faces, test))
     return results
@@ -109,11 +111,14 @@ def quickstart(
 
 def _write_report(pipeline: Pipeline, results: Mapping[str, Any], held_out: FaceSet) -> None:
     members = [str(pipeline.checkpoint(name)) for name in pipeline.stages if "member" in name]
-    report = Report([str(pipeline.checkpoint("student"))], held_out, members, None, len(held_out))
+    student, alone = (str(pipeline.checkpoint(name)) for name in ("student", "student_alone"))
+    report = Report(
+        [student], held_out, members, None, len(held_out), rivals={"the student alone": alone}
+    )
     introduction = (
         "Data: {source}. Trained on {train[images]} images of {train[people]} people; scored on "
-        "all pairs of {test[images]} images of {test[people]} other people. “Best 70%” drops the "
-        "images with the lowest κ first. After the first two tables, the model is the student."
+        "all pairs of {test[images]} images of {test[people]} other people. “The model” is the "
+        "distilled student."
     ).format(**results["data"])
     tables = {_CONDITIONS.get(name, name): t for name, t in results_tables(results).items()}
     losses = {
@@ -122,4 +127,4 @@ def _write_report(pipeline: Pipeline, results: Mapping[str, Any], held_out: Face
         for losses in read_losses(pipeline.stage_folder(name)).values()
     }
     title = "An ensemble, distilled into one student"
-    report.write(pipeline.work_dir, title, introduction, tables, losses)
+    report.write(pipeline.work_dir, title, introduction, tables, losses, results["findings"])

@@ -29,7 +29,7 @@ from mmhyperface.workflows.uncertainty import member_uncertainty
 
 _PEOPLE, _FACES_A_PERSON, _PAIRS_OF_A_KIND = 6, 8, 4
 _ENSEMBLE_IMAGES = 600
-_SAMPLES = 5000
+_SAMPLES = 100  # No figure shows what is sampled.
 _USUAL_SCALE = 64.0
 
 
@@ -153,7 +153,7 @@ def ensemble_figures(
         )
         if teacher.has_kappa:
             columns = member_uncertainty(members, _SAMPLES, teacher.weights.cpu())
-            figures["uncertainty"] = diagnostics.uncertainties(columns, len(members))
+            figures["uncertainty"] = diagnostics.uncertainties(columns)
     labels = torch.from_numpy(np.unique(people[images], return_inverse=True)[1])
     if training is not None:
         training.require_labels()

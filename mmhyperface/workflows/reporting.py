@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.device import get_device
 from mmengine.visualization import Visualizer
 
@@ -22,12 +23,13 @@ from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_images
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import check_folder, write_json
 from mmhyperface.io.logs import Losses, read_losses
-from mmhyperface.models import BEATeacher, FaceEnsemble
+from mmhyperface.models import BEATeacher, FaceEmbedding, FaceEnsemble
 from mmhyperface.models.complexity import complexity
 from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.visualization import diagnostics
 from mmhyperface.visualization.curves import loss_figure, score_figures
 from mmhyperface.visualization.drawing import save_figures, show_figures
+from mmhyperface.visualization.findings import report_findings
 from mmhyperface.visualization.report import write_page
 from mmhyperface.visualization.score_tables import score_tables
 from mmhyperface.visualization.tables import Table, sizes_table
@@ -48,6 +50,29 @@ def _paired(faces: FaceSet, pair_list: str | None, max_images: int) -> tuple[Fac
         return faces, all_pairs(faces.labels)
 
 
+@torch.no_grad()
+def _embed_others(
+    faces: FaceSet, teacher: BEATeacher | None, fused: bool, rivals: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """Return μ by the ensemble, if it is to be ``fused``, by its members, and by any rivals."""
+    models = {name: load_model(path).to(get_device()) for name, path in rivals.items()}
+    several, parts = teacher is not None and len(teacher.members) > 1, []
+    if not (models or several or fused):
+        return {}
+    for _, images in image_batches(faces, range(len(faces)), "Comparing"):
+        images = images.to(get_device())
+        found = {name: model.embed(images, flip=True) for name, model in models.items()}
+        if teacher is not None:
+            sides = [teacher.embed_members(side) for side in (images, images.flip(-1))]
+            whole = [FaceEmbedding.fuse(side, teacher.reduce, teacher.weights) for side in sides]
+            if fused:
+                found["the ensemble" if several else "the teacher"] = FaceEmbedding.fuse(whole)
+            for number, both in enumerate(zip(*sides, strict=True) if several else (), 1):
+                found[f"member {number}"] = FaceEmbedding.fuse(both)
+        parts.append({name: own.mu.cpu().numpy() for name, own in found.items()})
+    return join(parts)
+
+
 class Report:
     """Score a model on some faces, and draw all that its parts allow.
 
@@ -59,6 +84,7 @@ class Report:
         max_images: For all pairs, sample this many by person.
         training: The teachers' training set, to show the softmax of their own classifier.
         analysis: Groups and outside scores.
+        rivals: More checkpoints to draw in the ROC and the DET, by their titles.
     """
 
     def __init__(
@@ -70,6 +96,7 @@ class Report:
         max_images: int = 3000,
         training: FaceSet | None = None,
         analysis: Analysis = Analysis(rejection=True),  # noqa: B008
+        rivals: Mapping[str, str] | None = None,
     ) -> None:
         model = load_model(checkpoints).to(get_device())
         several = isinstance(model, BEATeacher | FaceEnsemble)
@@ -93,7 +120,19 @@ class Report:
         }
         self.results = {name: each.result for name, each in scored.items()}
         self.kappa = dict(enumerate(arrays.get("kappa", ())))
-        self.figures, people = score_figures(self.results), scored["cosine"].people
+        others = _embed_others(faces, teacher, bool(teachers), rivals or {})
+        self.others = {
+            name: score_pair_list(
+                Embeddings(faces.source, dict(names=arrays["names"], mu=mu)),
+                pairs,
+                source,
+                Settings("cosine", resamples=0),
+                Analysis(),
+                labels,
+            ).result
+            for name, mu in others.items()
+        }
+        self.figures, people = score_figures(self.results, self.others), scored["cosine"].people
         if self.kappa:
             scores = {name: each.scores for name, each in scored.items()}
             self.figures.update(
@@ -117,6 +156,7 @@ class Report:
         introduction: str,
         tables: Mapping[str, Table],
         losses: Mapping[str, Losses],
+        findings: Sequence[str] = (),
     ) -> dict[str, bytes]:
         """Write ``report.html``, ``report.json`` and ``figures/``; return the figures' files."""
         figures = dict(self.figures, **(dict(losses=loss_figure(losses)) if losses else {}))
@@ -125,9 +165,18 @@ class Report:
             tables.update(score_tables(result))
         tables["Size and work"] = sizes_table(self.sizes)
         stored = dict(format_version=FORMAT_VERSION, results=self.results, sizes=self.sizes)
-        write_json(folder / "report.json", stored)
+        others = {name: result["eer"] for name, result in self.others.items()}
+        write_json(folder / "report.json", dict(stored, eer_of_others=others))
+        said = [own for own in (findings, report_findings(self.results, others)) if own]
         write_page(
-            folder / "report.html", title, introduction, tables, images, self.faces, self.kappa
+            folder / "report.html",
+            title,
+            introduction,
+            said,
+            tables,
+            images,
+            self.faces,
+            self.kappa,
         )
         return images
 
@@ -174,7 +223,7 @@ def report(
     title = " + ".join(Path(path).name for path in checkpoints)
     introduction = (
         f"Scored on {len(made.faces):,} of the {len(faces):,} images of "
-        f"{faces.source.resolve().name}, each fused with its mirror."
+        f"{faces.source.resolve().name}, each averaged with its mirror image."
     )
     images = made.write(out, title, introduction, {}, losses)
     if tensorboard:

@@ -15,18 +15,14 @@ from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.landmarks import align_face, no_landmarks, read_landmarks
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError, InputWarning, located
-from mmhyperface.io.files import check_folder, write_bytes
 from mmhyperface.io.images import (
     CROP_SIZE,
     decode_image,
-    encode_image,
     fit_crop,
     from_array,
     from_pillow,
     read_image_file,
 )
-from mmhyperface.io.names import stem
-from mmhyperface.progress import tracked
 
 _SET_SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list", ".rec", ".idx", ".bin"
 
@@ -69,7 +65,7 @@ def _convert(image: Any, name: str, channel_order: str) -> np.ndarray:
         )
 
 
-def _is_set(path: Path) -> bool:
+def is_set(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() in _SET_SUFFIXES
 
 
@@ -98,7 +94,7 @@ def list_photos(inputs: Any, channel_order: str = "rgb") -> list[Photo]:
             photos.append(Photo(name, None, partial(_decode, partial(bytes, item), name)))
         elif isinstance(item, np.ndarray | Image.Image):
             photos.append(Photo(name, None, partial(_convert, item, name, channel_order)))
-        elif _is_set(path := Path(item).expanduser()):
+        elif is_set(path := Path(item).expanduser()):
             # Two folders may each hold a 1.jpg.
             faces, prefix = open_faces(path, check=False), f"{path}/" * (len(items) > 1)
             for index in range(len(faces)):
@@ -177,36 +173,13 @@ def crop_photos(
         )
 
 
-def crop(
-    source: str | Path, out: str | Path, landmarks: Any = None, detector: str | Path | None = None
-) -> dict[str, Any]:
-    """Write aligned crops of photos as PNG files in the folder ``out``.
-
-    ``landmarks`` and ``detector`` are as for ``FaceInferencer``. The result counts the ``crops``,
-    and names the photos that ``failed`` or that showed ``several_faces``.
-    """
-    if landmarks is None and not detector:
-        raise InputError("To align photos, give their --landmarks or a --detector.")
-    check_folder(Path(out), Path(source))
-    photos, targets = list_photos(source), dict[Path, Photo]()
-    for photo in photos:
-        # A list may lead outside its folder; the crops never do.
-        parts = Path(photo.name).parts[0 if _is_set(Path(source).expanduser()) else -1 :]
-        name = "/".join(part for part in parts if part not in ("..", Path(photo.name).anchor))
-        if (target := Path(out, f"{stem(name)}.png")) in targets:
-            raise InputError(
-                f"{targets[target].name} and {photo.name} would share {target}. Rename one."
-            )
-        targets[target] = photo
-    crops = crop_photos(photos, landmarks, Detector(detector) if detector else None)
-    failed, several = {}, {}
-    for target, done in zip(tracked(targets, "Cropping"), crops, strict=True):
-        if done.image is None:
-            failed[done.photo.name] = done.error
-            continue
-        write_bytes(target, encode_image(done.image, ".png"))
-        if (done.faces or 0) > 1:
-            several[done.photo.name] = done.faces
-    if len(failed) == len(photos):
-        raise InputError(f"No photo of {source} gave a crop. {next(iter(failed.values()))}")
-    return dict(out=str(out), crops=len(photos) - len(failed), failed=failed, several_faces=several)
+def crop_every_face(photo: Photo, detector: Detector) -> Iterator[tuple[Crop, dict[str, Any]]]:
+    """Yield each face of a photo, the largest first, with its ``box``, ``landmarks`` and ``score``."""
+    found = detector.find(image := photo.load())
+    for box, points, score in zip(*found, strict=True):
+        try:
+            with located(photo.name):
+                done = Crop(photo, align_face(image, points), len(found.boxes))
+        except InputError as error:  # Most of this face lies outside the photo.
+            done = Crop(photo, None, len(found.boxes), str(error))
+        yield done, dict(box=box, landmarks=points, score=float(score))

@@ -1,0 +1,61 @@
+"""Results in plain sentences."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_STUDENT = "Distilled student (BEA-KD)"
+_TIE = 0.002
+"""Differences of an error rate that are smaller than this are worded as none."""
+
+
+def _change(what: str, before: float | None, after: float | None, against: str) -> str:
+    if before is None or after is None:
+        return f"{what} could not be judged on so few pairs."
+    verb = "lowered the error" if after < before else "raised the error"
+    verb = "made no real difference" if abs(after - before) < _TIE else verb
+    return f"{what} {verb}: {after:.1%}, against {before:.1%} {against}."
+
+
+def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
+    """Say what each step of the method gained on the faces of mixed quality, or did not."""
+
+    def error(model: str, key: str = "cosine/eer") -> float | None:
+        return results["models"][model]["figures"]["mixed"].get(key)
+
+    student, people = error(_STUDENT), results["data"]["test"]["people"]
+    sizes = [results["models"][model]["weights"] for model in ("Ensemble (BEA)", _STUDENT)]
+    small = f"Distilling it into a student with {sizes[1] / sizes[0]:.0%} of its weights"
+    rejected = error(_STUDENT, "cosine/eer@reject=0.3")
+    return [
+        f"On {people} unseen people, with half of their photos damaged, by the equal error rate:",
+        _change("The ensemble", error("One member"), error("Ensemble (BEA)"), "for one member"),
+        _change(small, error("Student alone"), student, "for that student trained alone"),
+        _change("Rejecting the 30% of photos with the lowest κ", student, rejected, "with all"),
+        _change("Scoring by MLS", student, error(_STUDENT, "mls/eer"), "by the cosine"),
+        *["With so few people, a difference of a point or two may be chance."] * (people < 100),
+    ]
+
+
+def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> list[str]:
+    """Say how often a model errs, what its κ gains, and how ``others``' equal error rates compare."""
+    eer, span = results["cosine"]["eer"], results["cosine"]["intervals"].get("eer")
+    found = [f"On the images as they are, the model has an equal error rate of {eer:.1%}."]
+    if span:
+        found[0] += (
+            " On other people like these, it would likely lie from {:.1%} to {:.1%}.".format(*span)
+        )
+    if "mls" in results:
+        found.append(_change("Scoring by MLS", eer, results["mls"]["eer"], "by the cosine"))
+    rejection = results["cosine"].get("rejection", dict(ranked_by={}))
+    if "kappa" in (curves := rejection["ranked_by"]):
+        column = list(rejection["shares"]).index(0.2)
+        errors = (curves[name]["errors"][column] for name in ("random", "kappa"))
+        found.append(
+            _change(
+                "Rejecting the fifth of the images with the lowest κ", *errors, "for a random fifth"
+            )
+        )
+    if others:
+        listed = ", ".join(f"{rate:.1%} for {name}" for name, rate in others.items())
+        found.append(f"The same error rate is {listed}.")
+    return found
