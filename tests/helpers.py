@@ -18,7 +18,7 @@ from mmengine.config import Config
 from mmhyperface.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/README.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/*.md")])
 BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
 
 

@@ -1,5 +1,6 @@
 """Other projects' files and programs, made small."""
 
+import itertools
 import json
 import os
 import zlib
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import onnx
 import torch
 from helpers import draw_face
 from references import POINTS, save
@@ -117,3 +119,33 @@ def mock_slurm(folder):
         (folder / name).write_text(text)
         (folder / name).chmod(0o755)
     return dict(PATH=f"{folder}:{os.environ['PATH']}", GPUS="2", GPUS_PER_NODE="0")
+
+
+def write_scrfd(path, faces, levels=3):
+    """An SCRFD that sees a face at each ``(x, y, size)`` of its 640 pixels, in any photo.
+
+    Each is reported by two neighbouring anchors, as by a real one.
+    """
+    anchors, columns = 2 if levels == 3 else 1, {1: [], 4: [], 10: []}
+    for stride in (8 << level for level in range(levels)):
+        for width, tables in columns.items():
+            tables.append(np.zeros((640 // stride, 640 // stride, anchors, width), "f4"))
+    for (x, y, size), (shift, score) in itertools.product(faces, [(0, 0.9), (1, 0.7)]):
+        row, column = y // 16, x // 16 + shift
+        corner = np.array([x, y]) / 16 - [column, row]
+        columns[1][1][row, column, -1] = score
+        columns[4][1][row, column, -1] = [*-corner, *(corner + size / 16)]
+        columns[10][1][row, column, -1] = (corner + POINTS * size / 112 / 16).ravel()
+    tables = [table.reshape(-1, width) for width, own in columns.items() for table in own]
+    helper, names = onnx.helper, [f"out{n}" for n in range(len(tables))]
+    nodes = [
+        helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(table))
+        for name, table in zip(names, tables, strict=True)
+    ]
+    image = helper.make_tensor_value_info("input.1", 1, [1, 3, "h", "w"])
+    outputs = [helper.make_tensor_value_info(name, 1, None) for name in names]
+    graph = helper.make_graph(nodes, "scrfd", [image], outputs)
+    onnx.save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 11)]), path
+    )
+    return path

@@ -2,7 +2,8 @@ _base_ = "../cosface/cosface_plainnet_quickstart.py"
 
 model = dict(
     _delete_=True,
-    type="mmhyperface.BEADistiller",
+    # Thirty people are too few for κ to learn from the teachers alone that blur is bad.
+    type="mmhyperface.BlurRankingDistiller",
     student=dict(
         type="FaceRecognizer",
         preprocess=_base_.model.preprocess,
@@ -15,7 +16,5 @@ model = dict(
         type="BEATeacher", members=[f"work_dirs/quickstart/member{n}.pth" for n in (1, 2, 3)]
     ),
 )
-# The student's κ learns only from the damage that it sees.
-_base_.train_dataloader.dataset.pipeline[-1].prob = 0.6
 custom_hooks = [dict(type="EnsembleHook")]
 default_hooks = dict(tempering=dict(type="TemperingHook"))

@@ -97,8 +97,8 @@ def quickstart(args: argparse.Namespace) -> Result:
     results = apis.quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
     student = shlex.quote(f"{args.work_dir}/student.pth")
     steps = (
-        f"Next, open {args.work_dir}/report.html. Then rate your own face crops, or give a finished "
-        f"model a κ:\n    mmhyperface quality {student} my_faces\n"
+        f"Next, open {args.work_dir}/report.html. Then rate your own face crops, or give a "
+        f"finished model a κ:\n    mmhyperface quality {student} my_faces\n"
         "    mmhyperface fit-kappa model.onnx my_faces --out model_kappa.pth"
     )
     return results, "\n\n".join([results_text(results), "\n".join(results["findings"]), steps])

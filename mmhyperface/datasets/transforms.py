@@ -80,22 +80,3 @@ class RandomLighting(RandomTransform):
         contrast, brightness = np.random.uniform(-1, 1, 2) * self.limits
         table = (np.arange(256) - 127.5) * (1 + contrast) + 127.5 + brightness
         return cv2.LUT(image, table.round().clip(0, 255).astype(np.uint8))
-
-
-@TRANSFORMS.register_module()
-class RandomTint(RandomTransform):
-    """Lay smooth patches of colour over an image, so that grey photos teach about coloured ones.
-
-    Args:
-        strength: The largest change of a channel, as a share.
-        prob: The share of images that are changed.
-    """
-
-    def __init__(self, strength: float = 0.3, prob: float = 0.7) -> None:
-        super().__init__(prob)
-        self.strength = strength
-
-    def apply(self, image: np.ndarray) -> np.ndarray:
-        shares = np.random.uniform(-1, 1, 3) + np.random.uniform(-1, 1, (3, 3, 3))
-        gains = cv2.resize((1 + self.strength / 2 * shares).astype(np.float32), image.shape[1::-1])
-        return cv2.multiply(image, gains, dtype=cv2.CV_8U)

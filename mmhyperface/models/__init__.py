@@ -18,6 +18,7 @@ from mmhyperface.models.heads import MarginHead, PartialFCHead, PooledRvMFHead, 
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
 from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck, PooledNeck, TokenNeck
+from mmhyperface.models.ranking import BlurRankingDistiller
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -25,6 +26,7 @@ from mmhyperface.structures.embedding import FaceEmbedding
 __all__ = [
     "BEADistiller",
     "BEATeacher",
+    "BlurRankingDistiller",
     "FCNeck",
     "FaceEdgeNeXt",
     "FaceEmbedding",

@@ -24,6 +24,7 @@ _LOSSES = {
     "loss_margin": "Telling people apart",
     "loss_kl_dirac": "Learning κ",
     "distill.loss_kl": "Following the ensemble",
+    "distill.loss_rank": "Ranking blurred copies",
 }
 _DET_TICKS = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8, 0.95])
 
@@ -135,7 +136,7 @@ def loss_figure(runs: Mapping[str, Losses]) -> Figure:
         # The total says nothing more where it is the only term.
         for name in [name for name in losses if name != "loss" or len(losses) != 2]:
             kinds.setdefault(name, {})[run] = losses[name]
-    figure, axes = panels(len(kinds), size=(3.5 if len(kinds) > 2 else 5, 4.2))
+    figure, axes = panels(len(kinds), 2)
     # The legends shift the layout after the ticks were measured, which would cut off the first.
     figure.get_layout_engine().set(rect=(0.02, 0, 0.98, 1))
     for panel, (name, lines) in zip(axes, kinds.items(), strict=True):

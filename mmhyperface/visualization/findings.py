@@ -37,7 +37,7 @@ def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
 
 
 def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> list[str]:
-    """Say how often a model errs, what its κ gains, and how ``others``' equal error rates compare."""
+    """Say how often a model errs, what its κ gains, and the error rates of ``others``."""
     eer, span = results["cosine"]["eer"], results["cosine"]["intervals"].get("eer")
     found = [f"On the images as they are, the model has an equal error rate of {eer:.1%}."]
     if span:

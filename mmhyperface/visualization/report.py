@@ -24,7 +24,7 @@ def write_page(
     faces: FaceSet,
     kappa: Mapping[int, float],
 ) -> None:
-    """Show findings, tables, PNG figures, and the faces in ``kappa`` from the highest κ to the lowest."""
+    """Show findings, tables, PNG figures, and the faces in ``kappa`` by falling κ."""
     order = sorted(kappa, key=lambda index: -kappa[index])
     tiles = [
         dict(name=faces.name(i), kappa=float(kappa[i]), jpeg=encode_image(faces.read(i), ".jpg"))

@@ -10,7 +10,7 @@ from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.visualization.drawing import DPI
 
 _GAP, _TITLE, _LINE = 10, 26, 14
-_LETTERS_A_FACE = 17
+_LETTERS_A_FACE, _TITLE_LETTER = 17, 9
 
 
 class Tile(NamedTuple):
@@ -31,7 +31,7 @@ def contact_sheet(rows: Sequence[tuple[str, Sequence[Tile]]]) -> Figure:
     for title, tiles in rows:
         if title:
             texts.append((_GAP, top + 4, title, True))
-            top += _TITLE
+            top, width = top + _TITLE, max(width, _GAP + _TITLE_LETTER * len(title))
         left = _GAP
         for faces, caption in tiles:
             placed.append((top, left, np.concatenate(faces, axis=1)))

@@ -42,7 +42,7 @@ def kappa_figures(
     faces: FaceSet, arrays: Mapping[str, Any], people: np.ndarray
 ) -> dict[str, Figure]:
     """Draw each person's faces by κ, and κ against the cosine to the centre."""
-    kappa, rows, images = arrays["kappa"], [], _with_company(people)
+    kappa, rows, images = arrays["kappa_raw"], [], _with_company(people)
     groups = [images[people[images] == person] for person in np.unique(people[images])]
     groups.sort(
         key=lambda own: (-min(len(own), _FACES_A_PERSON), kappa[own].min() / kappa[own].max())

@@ -119,7 +119,7 @@ class Report:
             for name in scores_of(embeddings)
         }
         self.results = {name: each.result for name, each in scored.items()}
-        self.kappa = dict(enumerate(arrays.get("kappa", ())))
+        self.kappa = dict(enumerate(arrays.get("kappa_raw", ())))
         others = _embed_others(faces, teacher, bool(teachers), rivals or {})
         self.others = {
             name: score_pair_list(
@@ -137,7 +137,9 @@ class Report:
             scores = {name: each.scores for name, each in scored.items()}
             self.figures.update(
                 report_figures.kappa_figures(faces, arrays, people),
-                disagreements=report_figures.disagreements(faces, arrays["kappa"], pairs, scores),
+                disagreements=report_figures.disagreements(
+                    faces, arrays["kappa_raw"], pairs, scores
+                ),
             )
         self.sizes: dict[str, dict[str, Any]] = {}
         if teacher is not None:

@@ -231,7 +231,7 @@ def test_a_detector_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
     for source, fault in [
         ("yunet", "Cannot fetch"),
         (tmp_path, "There is no"),
-        (tmp_path / "junk.onnx", "cannot run"),
+        (tmp_path / "junk.onnx", "cannot load"),
     ]:
         with pytest.raises(InputError, match=fault):
             detection.Detector(source)

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 from helpers import BLOCK, PAGES, ROOT
@@ -39,3 +41,23 @@ def test_every_subcommands_help_ends_in_an_example_that_parses(parser):
     example = parser.format_help().splitlines()[-1].strip()
     assert example.startswith(parser.prog)
     check_command(example)
+
+
+def test_the_help_lists_every_command_by_job_with_its_example():
+    text = build_parser().format_help()
+    for parser in subcommands(build_parser()):
+        assert re.search(rf"^ +mmhyperface {parser.prog.split()[1]} ", text, re.M), parser.prog
+
+
+@pytest.mark.slow
+def test_the_reference_builds_and_holds_every_public_name(tmp_path):
+    subprocess.run([sys.executable, ROOT / "tools/build_docs.py", "--out", tmp_path], check=True)
+    site = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.html"))
+    page = (ROOT / "docs/api.md").read_text("utf-8").partition("## Stored files")[0]
+    names = {
+        n
+        for row in re.findall(r"^\|.*\| (`.*) \|$", page, re.M)
+        for n in re.findall(r"`(\w+)`", row)
+    }
+    found = set(re.findall(r'<section id="(\w+)">', site))
+    assert len(names) > 80 and not names - found

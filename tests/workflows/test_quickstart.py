@@ -28,6 +28,10 @@ def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
         ]
         assert re.search(rf"{re.escape(label)} .* {eer[0]} +{eer[1]} ", table)
         assert f"<td>{eer[0]}</td><td>{eer[1]}</td>" in page
+    mixed = {k: model["figures"]["mixed"]["cosine/eer"] for k, model in results["models"].items()}
+    said = "{Ensemble (BEA):.1%}, against {One member:.1%} for one member".format(**mixed)
+    assert said in table.rpartition("cosine")[0] and said in page.partition("<table>")[0]
+    assert "mmhyperface fit-kappa" in table.splitlines()[-1] and "far below 0" in log
     kappas = [int(kappa) for kappa in re.findall(r"<b>κ (\d+)", page)]
     assert len(kappas) == results["data"]["test"]["images"] and kappas == sorted(kappas)[::-1]
 

@@ -39,6 +39,11 @@ def test_the_report_holds_every_figure_and_keeps_names_as_text(data, trained, tm
         assert name.encode() in events
     assert "&lt;i&gt;x" in page and "<i>" not in page and "<b>$" not in page
     assert f"<td>EER</td><td>{100 * done['results']['mls']['eer']:.2f}</td>" in page
+    opening, stored = page.partition("<table>")[0], json.loads((out / "report.json").read_text())
+    assert f"equal error rate of {done['results']['cosine']['eer']:.1%}" in opening
+    for name, models in {"the ensemble": trained.members, "member 2": trained.members[1:]}.items():
+        alone = result("report", *models, faces, "--out", tmp_path / "other")["results"]["cosine"]
+        assert stored["eer_of_others"][name] == pytest.approx(alone["eer"])
     first, second, whole, student = json.loads((out / "report.json").read_text())["sizes"].values()
     assert whole["weights"] == first["weights"] + second["weights"]
     assert f"<td>{1 - student['macs'] / whole['macs']:.1%}</td>" in page

@@ -5,8 +5,6 @@ data_root = "work_dirs/quickstart/data"
 train_dataloader = dict(
     batch_size=64, dataset=dict(data_root=data_root), sampler=dict(epoch_size=3200)
 )
-# The AT&T faces are grey. Without this, κ would take all colour for damage.
-_base_.train_dataloader.dataset.pipeline.insert(-1, dict(type="RandomTint", strength=0.4))
 
 # The held-out people are scored for the log only: no setting or checkpoint is chosen by them.
 val_dataloader = dict(dataset=dict(data_root=data_root, ann_file="test.txt"))

@@ -174,7 +174,7 @@ def crop_photos(
 
 
 def crop_every_face(photo: Photo, detector: Detector) -> Iterator[tuple[Crop, dict[str, Any]]]:
-    """Yield each face of a photo, the largest first, with its ``box``, ``landmarks`` and ``score``."""
+    """Yield a photo's faces, the largest first, with ``box``, ``landmarks`` and ``score``."""
     found = detector.find(image := photo.load())
     for box, points, score in zip(*found, strict=True):
         try:
