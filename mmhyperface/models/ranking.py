@@ -30,6 +30,7 @@ class BlurRankingDistiller(BEADistiller):
 
     Teachers know a few hundred faces by heart, blurred or not, and their κ then says little of any
     others. Half of the images that are ranked are turned on their side, to look unlike those faces.
+    On faces from another camera, such a κ takes grain for sharpness.
 
     Args:
         ranking_weight: Multiplies the ranking's loss.

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 _STUDENT = "Distilled student (BEA-KD)"
-_TIE = 0.002
-"""Differences of an error rate that are smaller than this are worded as none."""
+_TIE = 0.05
+"""A change by this share of an error rate, or less, is worded as none."""
 
 
 def _change(what: str, before: float | None, after: float | None, against: str) -> str:
     if before is None or after is None:
         return f"{what} could not be judged on so few pairs."
     verb = "lowered the error" if after < before else "raised the error"
-    verb = "made no real difference" if abs(after - before) < _TIE else verb
+    verb = "made no real difference" if abs(after - before) <= _TIE * before else verb
     return f"{what} {verb}: {after:.1%}, against {before:.1%} {against}."
 
 
