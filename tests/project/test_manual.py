@@ -29,7 +29,15 @@ from helpers import (
     write_config,
     write_people,
 )
-from layouts import AUTHORS, bin_content, drawn_weights, lay_out_ijb, save_as_arcface_torch, write
+from layouts import (
+    AUTHORS,
+    bin_content,
+    drawn_weights,
+    lay_out_ijb,
+    save_as_arcface_torch,
+    write,
+    write_scrfd,
+)
 from references import some_faces
 from stock import BASES, EXAMPLES, lay_out, tool
 
@@ -42,6 +50,7 @@ from mmhyperface.workflows.pipeline import Pipeline
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {
     r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
+    r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",
     r"mmhyperface compare configs/|tools/dist_train.sh configs/|python benchmarks/": "rehearse",
@@ -91,9 +100,11 @@ def type_in(line):
 
 def readme(data, trained):
     save_as_arcface_torch("model.pt", size=32)
-    result("pack", "my_faces", "--out", "my_pack")
-    for name in ("kappa.py", "distil.py"):  # test_examples runs them.
-        assert (yield) == f"# {name}\n{(EXAMPLES / name).read_text()}"
+    assert (yield) == f"# kappa.py\n{(EXAMPLES / 'kappa.py').read_text()}"  # test_examples runs it.
+    write_scrfd("det_10g.onnx", [(0, 0, 600)])
+    shutil.copy("my_faces/p00/0.png", "party.jpg")
+    exec((yield), found := {})
+    assert found["face"]["mu"].shape == (load_model("model.pth").dim,)
     yield
     assert load_model("model_kappa.pth").has_kappa
 
@@ -108,19 +119,15 @@ def mmpretrain(data, trained):
     assert load_model("model.pth").space_id == np.load("student.npz")["space_id"]
 
 
-def arcface_torch(data, trained):
+def published(data, trained):
+    state = drawn_weights(AUTHORS["adaface"]["shapes"])
+    torch.save(dict(state_dict=state), "adaface.ckpt")
     Path("output").mkdir()
     save_as_arcface_torch("output/model.pt", size=32)
     result("pairs", shutil.copytree(data / "test", "lfw/images"), "--out", "lfw/pairs.txt")
     result("pack", "my_faces", "--out", "faces_emore")
     yield
     assert load_model("r50_kappa.pth").space_id == load_model("r50.pth").space_id
-
-
-def published(data, trained):
-    state = drawn_weights(AUTHORS["adaface"]["shapes"])
-    torch.save(dict(state_dict=state), "adaface.ckpt")
-    yield
     assert load_model("adaface.pth").preprocess.channel_order == "bgr"
 
 
@@ -147,6 +154,14 @@ def training(data, trained):
     write_config(Path("kappa.py"), data, tiny_model(kappa_head=KAPPA))
     assert len(weights(trains(f"{(yield)}model = dict(head=head)"))["head.weight"]) == 617_970
     assert "mls/eer" in runs("pipeline", (yield))["models"]["With κ"]["figures"]["test"]
+    shutil.copy("recognizer.py", "mine.py")
+    result("pairs", shutil.copytree(data / "test", "faces"), "--out", "pairs.txt")
+    assert len(runs("compare", (yield))["tests"]["office"]["Mine"]["cosine/eer"]["seeds"]) == 3
+    yield
+    assert Path("work_dirs/recognizer/epoch_1.pth").is_file()
+
+
+def gpus(data, trained):
     yield
     assert Path("work_dirs/recognizer/epoch_1.pth").is_file()
 
@@ -202,13 +217,6 @@ def evaluating(data, trained):
     assert Path("report/figures/losses.png").is_file() and list(Path("features").rglob("*.bin"))
 
 
-def comparing(data, trained):
-    shutil.copy("recognizer.py", "mine.py")
-    result("pairs", shutil.copytree(data / "test", "faces"), "--out", "pairs.txt")
-    assert len(runs("compare", (yield))["tests"]["office"]["Mine"]["cosine/eer"]["seeds"]) == 3
-    yield
-
-
 def deploying(data, trained):
     result("pack", "my_faces", "--out", "faces_emore")
     result("embed", "a.pth", data / "test", "--out", "stored.npz")
@@ -235,13 +243,12 @@ SCRIPTS = {
     **{
         f"docs/{page.__name__}.md": page
         for page in (
-            arcface_torch,
+            gpus,
             published,
             kappa,
             training,
             ensembles,
             evaluating,
-            comparing,
             deploying,
         )
     },
@@ -291,7 +298,8 @@ def test_a_command_that_takes_hours_starts_as_written(line):
 def test_no_page_has_code_that_no_test_reaches():
     for name in CODE.keys() - SCRIPTS.keys() - {"docs/tutorial.md"}:
         lines = {line for kind, code in CODE[name] if kind for line in commands(code)}
-        assert lines <= LONG_COMMANDS, f"give {name} a script"
+        left = [line for line in lines if not any(re.match(start, line) for start in ELSEWHERE)]
+        assert not left, f"give {name} a script"
 
 
 @pytest.mark.slow

@@ -43,7 +43,8 @@ def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
     script("dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, *options)
     student = load_model("work_dirs/bea-kd_quickstart/epoch_1.pth")
     assert student.space_id == load_model(folder / "member1.pth").space_id
-    embed = re.search(r"^mmhyperface (embed .*)", (ROOT / "README.md").read_text("utf-8"), re.M)
+    page = (ROOT / "docs/quickstart.md").read_text("utf-8")
+    embed = re.search(r"^mmhyperface (embed .*)", page, re.M)
     assert result(*embed[1].split())["images"] == 398
 
 
