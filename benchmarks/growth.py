@@ -45,7 +45,8 @@ ROWS: dict[str, Callable[[Path, int], float]] = {
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for title, work in [("", partial(write_set, images=1200)), *ROWS.items()]:
+        writing: Callable[[Path, int], float] = partial(write_set, images=1200)
+        for title, work in [("", writing), *ROWS.items()]:
             with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log):
                 sizes = (1, 1, 10) if title else (1, 10)  # The first run loads the libraries.
                 small, large = [work(Path(folder, str(times)), times) for times in sizes][-2:]

@@ -114,9 +114,8 @@ def detect(args: argparse.Namespace) -> Result:
     for face in open_inferencer(args).detect(args.photos):
         faces.append({k: v.tolist() if hasattr(v, "tolist") else v for k, v in face.items()})
         kappa = "-" if face["kappa"] is None else f"{face['kappa']:.4g}"
-        lines.append(
-            "{}\tbox {:.0f} {:.0f} {:.0f} {:.0f}\tκ {}".format(face["name"], *face["box"], kappa)
-        )
+        box = " ".join(f"{side:.0f}" for side in face["box"])
+        lines.append(f"{face['name']}\tbox {box}\tκ {kappa}")
     return dict(faces=faces), "\n".join(lines) or "No face was found."
 
 

@@ -256,7 +256,7 @@ class GalleryFile:
     def write(self, path: Path) -> None:
         """Write the whole file anew, so that nothing removed stays in it."""
         header, size = dict(self.header, revision=uuid.uuid4().hex), len(self)
-        arrays = dict(
+        arrays: dict[str, Any] = dict(
             self._index(),
             mu=Column("<f4", (size, self.header["dim"]), (mu for mu, _ in self.blocks())),
             kappa=Column("<f4", (size,), (kappa for _, kappa in self.blocks())),

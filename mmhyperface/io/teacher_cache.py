@@ -35,7 +35,12 @@ class _OpenFiles:
 
     def __init__(self) -> None:
         self._open: dict[Path, tuple[int, int]] = {}
-        weakref.finalize(self, lambda own: [os.close(file) for file, _ in own.values()], self._open)
+        weakref.finalize(self, self._close, self._open)
+
+    @staticmethod
+    def _close(files: dict[Path, tuple[int, int]]) -> None:
+        for file, _ in files.values():
+            os.close(file)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _OpenFiles, ()

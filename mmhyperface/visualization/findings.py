@@ -49,10 +49,13 @@ def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> 
     rejection = results["cosine"].get("rejection", dict(ranked_by={}))
     if "kappa" in (curves := rejection["ranked_by"]):
         column = list(rejection["shares"]).index(0.2)
-        errors = (curves[name]["errors"][column] for name in ("random", "kappa"))
+        by_chance, by_kappa = (curves[name]["errors"][column] for name in ("random", "kappa"))
         found.append(
             _change(
-                "Rejecting the fifth of the images with the lowest κ", *errors, "for a random fifth"
+                "Rejecting the fifth of the images with the lowest κ",
+                by_chance,
+                by_kappa,
+                "for a random fifth",
             )
         )
     if others:

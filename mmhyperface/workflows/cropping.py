@@ -55,7 +55,8 @@ def crop(
             )
         targets[target] = photo
     crops = crop_photos(photos, landmarks, Detector(detector) if detector else None)
-    failed, several, tiles, shown = {}, {}, [], set(spread(len(photos), _ROWS * _CROPS_A_ROW))
+    failed, several, tiles = {}, {}, list[Tile]()
+    shown = set(spread(len(photos), _ROWS * _CROPS_A_ROW))
     for number, (target, done) in enumerate(zip(tracked(targets, "Cropping"), crops, strict=True)):
         if done.image is None:
             failed[done.photo.name] = done.error

@@ -1,4 +1,4 @@
-"""Files of format version 1, from the release that introduced it. Never write them again.
+"""Files of each format version, from the release that introduced it. Never write them again.
 
 A new version of a format gets a folder of its own in ``stored``. All are from drawn faces.
 """
@@ -14,6 +14,7 @@ from helpers import ROOT, SGD, result, run, tiny_distiller, tiny_model, weights,
 
 from mmhyperface.apis import FaceInferencer, Gallery
 from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.io.teacher_cache import TeacherCache
 
 MODEL = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2))
 SETTINGS = {"train_dataloader.dataset.pipeline": [dict(type="RandomMirror")], **SGD}
@@ -145,3 +146,12 @@ def test_a_pipelines_finished_stages_stay_finished(old, monkeypatch):
     (old / "plan.py").write_text(PLAN)
     status, _, log = run("pipeline", "plan.py", "--work-dir", "pipeline")
     assert status == 0 and log.count("finished earlier") == 2
+
+
+def test_a_gallery_and_a_cache_of_version_2(old):
+    new = shutil.copytree(ROOT / "tests/released/stored/2", old / "2")
+    assert Gallery(new / "people.gallery").people()["A long name " * 9 + "indeed"] == 4
+    first, second = (TeacherCache(folder / "cache", 1) for folder in (old, new))
+    assert [own.manifest["format_version"] for own in (first, second)] == [1, 2]
+    for index in range(48):
+        assert np.array_equal(np.r_[first.read(0, index)], np.r_[second.read(0, index)])

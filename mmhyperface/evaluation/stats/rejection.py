@@ -117,7 +117,7 @@ def rejection_curves(
 
     Of more different-person pairs than ``enough_pairs``, a seeded sample stands for all.
     """
-    if (share := enough_pairs(far) / max(1, np.count_nonzero(~pairs.same))) < 1:
+    if (share := enough_pairs(far) / max(1, int((~pairs.same).sum()))) < 1:
         kept = pairs.same | (np.random.default_rng(0).random(len(scores), np.float32) < share)
         pairs, scores = pairs.select(kept), scores[kept]
 
