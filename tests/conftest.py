@@ -16,7 +16,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # Each of mmpretrain's datasets asks for a collection, which would walk all torch.
+    gc.set_threshold(200_000)  # As the command does.
+
+
+def pytest_runtest_setup():
+    """Stages and mmpretrain's datasets ask for collections, which would walk all the libraries."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,7 @@ def _as_rank(rank, count, port, answer, function, args):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, WORLD_SIZE=str(count))
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
     gc.freeze()  # A collection would walk the libraries' objects, and so copy all their pages.
+    gc.set_threshold(200_000)
     returned = function(*args)
     if not rank:
         answer.write_bytes(pickle.dumps(returned))

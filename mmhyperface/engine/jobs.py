@@ -100,11 +100,13 @@ def released(runner: Runner) -> Iterator[Runner]:
             loader = loop.dataloader if isinstance(loop, BaseLoop) else None
             if hasattr(batches := getattr(loader, "_iterator", None), "_shutdown_workers"):
                 batches._shutdown_workers()  # type: ignore[union-attr]
+        trained = runner._train_loop is not None  # A tested model is its caller's.
         runner.visualizer.close()
         runner.message_hub.log_scalars.clear()
         vars(runner).clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        if trained:
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
 def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
