@@ -3,6 +3,7 @@
 python benchmarks/growth.py
 """
 
+import argparse
 import contextlib
 import io
 import tempfile
@@ -44,6 +45,7 @@ ROWS: dict[str, Callable[[Path, int], float]] = {
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         writing: Callable[[Path, int], float] = partial(write_set, images=1200)
         for title, work in [("", writing), *ROWS.items()]:

@@ -15,7 +15,6 @@ import torch
 from mmengine.model import MMDistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 DEVICE = torch.device("cpu:1")
 # They take tensors of two devices, and their result stays where it is.
@@ -27,7 +26,14 @@ class DeviceError(RuntimeError):
 
 
 def _tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+    """It runs for every call to torch, so ``tree_leaves`` would be too slow."""
+    found = []
+    for tree in trees:
+        if isinstance(tree, torch.Tensor):
+            found.append(tree)
+        elif isinstance(tree, (list, tuple, dict)):
+            found += _tensors(*(tree.values() if isinstance(tree, dict) else tree))
+    return found
 
 
 def on_device(tensor):

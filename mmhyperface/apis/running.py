@@ -13,7 +13,7 @@ from mmengine.dist import is_main_process
 
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import fill_cache
-from mmhyperface.engine.configs import load_config
+from mmhyperface.engine.configs import load_config, with_amp
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.engine.preparation import unwrap
 from mmhyperface.engine.teaching import join_teachers
@@ -48,8 +48,7 @@ def train(
     jobs.require(cfg, "optim_wrapper")
     if start := jobs.latest_checkpoint(jobs.complete(cfg).work_dir) if resume is True else resume:
         cfg.load_from, cfg.resume = str(start), True
-    if amp:
-        cfg.optim_wrapper.type = "AmpOptimWrapper"
+    cfg.merge_from_dict(with_amp(None, amp))
     if not validate:
         cfg.val_dataloader = cfg.val_cfg = cfg.val_evaluator = None
     if auto_scale_lr:

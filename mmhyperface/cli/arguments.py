@@ -131,14 +131,18 @@ def add_skip_damaged(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_landmarks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines"
+    )
+
+
 def add_data(
     parser: argparse.ArgumentParser, name: str = "data", skip: bool = True, **options: Any
 ) -> None:
     parser.add_argument(name, help="a folder of images, a list file, a .rec or a .bin", **options)
     parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
-    parser.add_argument(
-        "--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines"
-    )
+    add_landmarks(parser)
     parser.add_argument(
         "--columns",
         nargs=2,

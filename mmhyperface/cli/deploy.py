@@ -10,6 +10,7 @@ from mmhyperface.cli.arguments import (
     add_command,
     add_custom_imports,
     add_data,
+    add_landmarks,
     add_model,
     add_output,
     open_data,
@@ -21,13 +22,8 @@ from mmhyperface.visualization.score_tables import calibration_text
 PHOTOS = "images, or folders, lists or packs of them"
 
 
-def _add_landmarks(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines")
-
-
 def add_inference(parser: argparse.ArgumentParser) -> None:
-    _add_landmarks(parser)
+    add_landmarks(parser)
     _add_running(parser)
 
 
@@ -52,7 +48,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "crop", crop, "photos --detector yunet --out crops")
     parser.add_argument("photos", help="an image, or a folder, list or pack of them")
     parser.add_argument("--out", required=True, help="the folder for the crops, as PNG files")
-    _add_landmarks(parser)
+    add_landmarks(parser)
     parser.add_argument("--detector", help=DETECTOR)
     parser.add_argument("--sheet", metavar="PNG", help="also draw some crops here, to check by eye")
 

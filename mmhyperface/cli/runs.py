@@ -84,10 +84,7 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> dict[str, Any]:
-    options = run_options(args)
-    if getattr(args, "amp", False):
-        options["optim_wrapper.type"] = "AmpOptimWrapper"
-    return dict(config=args.config, work_dir=args.work_dir, options=options)
+    return dict(config=args.config, work_dir=args.work_dir, options=run_options(args))
 
 
 def quickstart(args: argparse.Namespace) -> Result:
@@ -116,7 +113,7 @@ def configs(args: argparse.Namespace) -> Result:
 
 def train(args: argparse.Namespace) -> Result:
     """Train the model of a config."""
-    flags = given(args, "auto_scale_lr")
+    flags = given(args, "amp", "auto_scale_lr")
     resume = args.resume == "auto" or args.resume or False
     checkpoint = apis.train(**_run(args), resume=resume, validate=not args.no_validate, **flags)
     return dict(checkpoint=checkpoint), f"Checkpoint: {checkpoint}"
@@ -139,11 +136,11 @@ def cache(args: argparse.Namespace) -> Result:
 
 def pipeline(args: argparse.Namespace) -> Result:
     """Run members, κ heads, distillation and evaluation in order, skipping what is finished."""
-    results = apis.run_pipeline(**_run(args))
+    results = apis.run_pipeline(**_run(args), amp=args.amp)
     return results, results_text(results)
 
 
 def compare(args: argparse.Namespace) -> Result:
     """Train and score several methods, skipping what is finished, and compare them."""
-    results = apis.compare(**_run(args))
+    results = apis.compare(**_run(args), amp=args.amp)
     return results, comparison_markdown(results).rstrip()

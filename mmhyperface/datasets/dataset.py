@@ -58,6 +58,11 @@ def collate_faces(items: Sequence[Any]) -> Any:
     return dict(inputs=images.permute(0, 3, 1, 2), **rest)
 
 
+def source_of(data_root: str | None, ann_file: str | None) -> Path:
+    """The folder or file that a dataset's settings name."""
+    return Path(data_root or "").expanduser() / Path(ann_file or "").expanduser()
+
+
 def _open(
     data_root: str | None = None,
     ann_file: str | None = None,
@@ -67,8 +72,7 @@ def _open(
 ) -> FaceSet:
     if not data_root and not ann_file:
         raise InputError("FaceDataset needs a data_root, an ann_file or both.")
-    source = Path(data_root or "").expanduser() / Path(ann_file or "").expanduser()
-    if not source.exists():
+    if not (source := source_of(data_root, ann_file)).exists():
         raise InputError(
             f"{source} does not exist (looked from {Path.cwd()}). Say where the data is with "
             "--cfg-options data_root=DIR, or first run the command that prepares it."

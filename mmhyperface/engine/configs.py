@@ -53,6 +53,11 @@ def moved(value: Any, old: str | None, new: str) -> Any:
     return new + value.removeprefix(old) if below else value
 
 
+def with_amp(options: Mapping[str, Any] | None, amp: bool) -> dict[str, Any]:
+    """Add to some options what ``--amp`` stands for."""
+    return {**(options or {}), **({"optim_wrapper.type": "AmpOptimWrapper"} if amp else {})}
+
+
 def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config and apply ``--cfg-options``.
 

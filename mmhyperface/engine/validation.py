@@ -4,13 +4,13 @@ import copy
 from pathlib import Path
 from typing import Any
 
+from mmhyperface.datasets.dataset import source_of
 from mmhyperface.datasets.sources.bins import read_bin
 from mmhyperface.errors import InputError
 
 
 def _find_bins(dataset: Any) -> tuple[Path, dict[str, str], list[str]]:
-    source = Path(dataset.get("data_root") or "").expanduser()
-    source /= Path(dataset.get("ann_file") or "").expanduser()
+    source = source_of(dataset.get("data_root"), dataset.get("ann_file"))
     folder, sets, faults = source if source.is_dir() else source.parent, {}, []
     for path in sorted(folder.glob("[!.]*.bin")):
         try:

@@ -13,6 +13,7 @@ from mmengine.device import get_device
 from mmengine.dist import get_dist_info, is_distributed, is_main_process
 
 from mmhyperface.compat.distributed import meet
+from mmhyperface.engine.configs import with_amp
 from mmhyperface.engine.inference import embed_batches, join
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
@@ -164,8 +165,11 @@ class Comparison(Pipeline):
 
 
 def compare(
-    config: str | Path, work_dir: str | Path | None = None, options: Mapping[str, Any] | None = None
+    config: str | Path,
+    work_dir: str | Path | None = None,
+    options: Mapping[str, Any] | None = None,
+    amp: bool = False,
 ) -> dict[str, Any]:
     """As ``run_pipeline``, for a config that compares methods; return its ``comparison.json``."""
-    with (comparison := Comparison(config, work_dir, options)).joined():
+    with (comparison := Comparison(config, work_dir, with_amp(options, amp))).joined():
         return comparison.run()

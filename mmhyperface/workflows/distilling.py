@@ -17,7 +17,7 @@ from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import CLUSTERED_AT_ONCE, fill_cache
-from mmhyperface.engine.configs import load_config
+from mmhyperface.engine.configs import load_config, with_amp
 from mmhyperface.engine.ensembling import check_members, named_by_data, saved_ensemble
 from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.engine.judging import MOST_JUDGED, People, found_people, labelled_people
@@ -190,9 +190,8 @@ def distil(
         "train_dataloader.batch_size": max(2, min(batch, len(faces) // (4 * get_world_size()))),
         **({"train_dataloader.num_workers": 0} if on_cpu() else {}),
         **({"train_cfg.max_epochs": epochs} if epochs else {}),
-        **({"optim_wrapper.type": "AmpOptimWrapper"} if amp else {}),
     }
-    cfg = load_config(recipe, settings)
+    cfg = load_config(recipe, with_amp(settings, amp))
     cfg.merge_from_dict(dict(options or {}))
     if not ready:
         cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder, skip_damaged))]

@@ -21,7 +21,7 @@ from mmengine.dist import is_main_process
 from mmhyperface.compat.distributed import meet
 from mmhyperface.engine import jobs
 from mmhyperface.engine.caching import OutdatedCacheError
-from mmhyperface.engine.configs import find_config, load_config, moved
+from mmhyperface.engine.configs import find_config, load_config, moved, with_amp
 from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
@@ -257,11 +257,15 @@ class Pipeline:
 
 
 def run_pipeline(
-    config: str | Path, work_dir: str | Path | None = None, options: Mapping[str, Any] | None = None
+    config: str | Path,
+    work_dir: str | Path | None = None,
+    options: Mapping[str, Any] | None = None,
+    amp: bool = False,
 ) -> dict[str, Any]:
     """Train and score what is not finished of a pipeline config; return its ``results.json``.
 
     ``options`` reach every stage, or only the one whose name and a dot they start with.
+    ``amp`` trains every stage in mixed precision.
     """
-    with (pipeline := Pipeline(config, work_dir, options)).joined():
+    with (pipeline := Pipeline(config, work_dir, with_amp(options, amp))).joined():
         return pipeline.run()

@@ -28,6 +28,7 @@ def write_plans(folder, data):
     write_config(folder / "kappa.py", data, tiny_model(head=SHARDED, kappa_head=KAPPA), **RECIPE)
     student = dict(tiny_distiller(["@sure"]), cache=dict(path=str(folder / "cache"), views=1))
     write_config(folder / "student.py", data, student, **RECIPE)
+    write_config(folder / "more.py", data, tiny_distiller([folder / "sure.pth"]), **RECIPE)
     faces = dict(type="FaceDataset", data_root=str(data / "test"))
     plan = dict(
         work_dir=str(folder),
@@ -51,6 +52,7 @@ def shared_commands(folder, data, strangers, crowd):
     return [
         ("pipeline", folder / "plan.py"),
         ("compare", folder / "plan.py"),
+        ("cache", folder / "more.py", "--out", folder / "more"),
         ("train", folder / "mu.py"),
         ("train", folder / "mu.py", "--resume", *longer),
         ("test", folder / "mu.py", folder / "student.pth"),

@@ -1,14 +1,15 @@
 """The manual's commands and snippets, run in order on small files with the names that they use."""
 
 import glob
+import io
 import json
 import pickle
 import re
 import runpy
 import shlex
 import shutil
-import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ from layouts import (
     write,
     write_scrfd,
 )
+from processes import on_ranks
 from references import some_faces
 from stock import BASES, EXAMPLES, lay_out, tool
 
@@ -260,12 +262,21 @@ def commands(code):
     return code.replace("\\\n", "").splitlines()
 
 
+def usage_of(path):
+    """What a script answers to --help. One that ignored that flag would do all its work."""
+    sys.argv, sys.path[:0] = [str(path), "--help"], [str(path.parent)]
+    assert "ArgumentParser" in path.read_text("utf-8")
+    with redirect_stdout(out := io.StringIO()), pytest.raises(SystemExit):
+        runpy.run_path(str(path), run_name="__main__")
+    return out.getvalue()
+
+
 def rehearse(line):
     """Take a command that runs for hours up to its first step, which test_configs takes."""
     program, *words = shlex.split(line, comments=True)
     if program == "python":
-        usage = subprocess.check_output([sys.executable, ROOT / words[0], "--help"], text=True)
-        assert all(flag in usage for flag in words if flag.startswith("--"))
+        usage = on_ranks(1, usage_of, ROOT / words[0])
+        assert all(flag in usage for flag in ["usage:", *(w for w in words if w.startswith("--"))])
         return
     if program == "tools/dist_train.sh":
         assert f"_{words.pop(1)}xb" in words[0], "the recipe is for another number of processes"

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import random_images, refusal, result, run, script, tiny_model, weights
+from helpers import random_images, refusal, result, run, tiny_model, weights
+from processes import distributed
 from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_config, load_model, open_faces
@@ -73,9 +74,9 @@ def test_a_stopped_run_goes_on_to_the_same_student(
 
 
 @pytest.mark.slow
-def test_dist_train_runs_the_config_that_was_written(distilled, tmp_path):
+def test_two_processes_train_the_config_that_was_written(distilled, tmp_path):
     options = "--work-dir", tmp_path, "--cfg-options", "train_dataloader.batch_size=16"
-    script("dist_train.sh", distilled["config"], 2, *options, cwd=tmp_path)
+    distributed(2, "train", distilled["config"], *options)
     found, wanted = (
         load_model(p)(random_images(8)).mu for p in (tmp_path / "epoch_4.pth", distilled["out"])
     )
@@ -84,8 +85,8 @@ def test_dist_train_runs_the_config_that_was_written(distilled, tmp_path):
 
 @pytest.mark.slow
 def test_two_processes_go_from_separate_teachers_to_a_student(strangers, joined, crowd, tmp_path):
-    flags = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 1, "--processes", 2
-    assert run("distil", *strangers[1:], *flags, "--out", tmp_path / "s.pth")[0] == 0
+    flags = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 1
+    distributed(2, "distil", *strangers[1:], *flags, "--out", tmp_path / "s.pth")
     assert load_model(tmp_path / "s.pth").space_id == joined["space_id"]
 
 
