@@ -55,7 +55,7 @@ ELSEWHERE = {
     r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",
-    r"mmhyperface compare configs/|tools/dist_train.sh configs/|python benchmarks/": "rehearse",
+    r"(mmhyperface (compare|pipeline)|tools/dist_train.sh) configs/|python benchmarks/": "rehearse",
 }
 SHORT = "train_cfg.max_epochs=1", "train_dataloader.batch_size=12", "train_dataloader.num_workers=0"
 PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "8": "1"}
@@ -85,7 +85,7 @@ def type_in(line):
     with pytest.MonkeyPatch.context() as patch:
         if words[0] == "PYTHONPATH=.":
             patch.syspath_prepend(Path.cwd())
-            words = [*words[1:], "--cfg-options", "data_root=my_faces", *SHORT]
+            words = [*words[1:], *SHORT]
         if words[0] == "mmhyperface":
             status, out, log = run(*words[1:])
             assert status == 0 and out, f"{line}\n{log[-2000:]}"
@@ -150,6 +150,7 @@ def data_page(data, trained):
     assert FaceDataset(**settings)[0]["inputs"].shape == (3, 112, 112)
     yield
     assert result("inspect", "my_pack")["images"] == 96
+    assert len(Path("audit/audit.csv").read_text().splitlines()) == 97
 
 
 def training(data, trained):
@@ -207,11 +208,8 @@ def evaluating(data, trained):
         paths = [path.relative_to(folder).as_posix() for path in sorted(folder.glob("*/*"))]
         Path(listing).write_text(json.dumps(dict(path=paths)))
         Path(f"{name}_noises.txt").write_text(paths[0])
-    shutil.copytree(data / "test/p20", "things")
     shutil.copytree(trained.student.parent, "work_dirs/run")
     result("pairs", shutil.copytree("my_faces", "data/my_faces"), "--out", "pairs.txt")
-    shutil.rmtree("my_faces")  # Sampling each face's uncertainty takes a while.
-    shutil.copytree(data / "test", "my_faces")
     folder = Path(trains((yield))).parent
     assert "own/cosine" in next(folder.glob("*/val_*.json")).read_text()
     assert list(folder.glob("*/vis_data/events.out.tfevents.*"))
@@ -219,13 +217,41 @@ def evaluating(data, trained):
     assert Path("report/figures/losses.png").is_file() and list(Path("features").rglob("*.bin"))
 
 
+def confidence(data, trained):
+    shutil.rmtree("my_faces")  # Sampling each face's uncertainty takes a while.
+    shutil.copytree(data / "test", "my_faces")
+    shutil.copytree(data / "test/p20", "things")
+    write(Path("groups.csv"), [(f"p{n}", "ab"[n % 2]) for n in range(20, 25)], ",")
+    yield
+    assert len(Path("uncertainty.csv").read_text().splitlines()) > 25
+    assert len(list(Path("curves").glob("*.png"))) == 4
+
+
 def deploying(data, trained):
-    result("pack", "my_faces", "--out", "faces_emore")
+    write_people(Path("my_faces"), range(100, 130), 4)
+    yield
+    assert load_model("calibrated.pth").calibration["far"] == 0.01
+
+
+def exporting(data, trained):
+    yield
+    spaces = {load_model(name).space_id for name in ("student.onnx", "small.onnx", "published.pth")}
+    assert spaces == {load_model("student.pth").space_id}
+
+
+def mathematics(data, trained):
+    exec((yield), found := {})
+    assert found["sure"] < found["unsure"]
+    yield
+
+
+def galleries(data, trained):
     result("embed", "a.pth", data / "test", "--out", "stored.npz")
     result("gallery", "enrol", "a.pth", "staff.gallery", data / "test")
     write_people(Path("new_photos"), range(20, 50), 6)
     yield
-    assert len(Path("audit/audit.csv").read_text().splitlines()) == 97
+    people = [result("gallery", "list", f"{n}.gallery")["people"] for n in ("imported", "moved")]
+    assert people[0] == people[1] and len(people[0]) == 5
 
 
 def extending(data, trained):
@@ -251,7 +277,11 @@ SCRIPTS = {
             training,
             ensembles,
             evaluating,
+            confidence,
             deploying,
+            galleries,
+            exporting,
+            mathematics,
         )
     },
     "docs/extending.md": extending,
