@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Install this checkout into .venv. An argument names extras, as in: tools/install.sh dev
+# Install this checkout into .venv. An argument names other extras than onnx, as in: tools/install.sh dev
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 [ -x .venv/bin/pip ] || "${PYTHON:-python3}" -m venv .venv
-.venv/bin/python -m pip install --editable ".${1:+[$1]}"
+.venv/bin/python -m pip install --editable ".[${1:-onnx}]"
 
 # MMEngine requires the OpenCV build that links libGL, which servers often lack.
 if ! .venv/bin/python -c "import cv2" 2>/dev/null; then
