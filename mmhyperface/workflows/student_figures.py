@@ -13,6 +13,7 @@ from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.engine.inference import faces_a_second, image_batches
 from mmhyperface.engine.judging import People, embed_shown
+from mmhyperface.engine.kappa.fitting import check_spread
 from mmhyperface.errors import InputWarning
 from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
@@ -58,7 +59,7 @@ def temper_and_compare(
     people: People,
     skip_damaged: bool,
 ) -> dict[str, Any]:
-    """Set the student's tempering, measure every model, and warn if it is worse than its start."""
+    """Set the student's tempering, measure every model, and warn of a poor student."""
     batches = image_batches(faces, people.rows, "Reading", None, skip_damaged)
     people = people.select(np.isin(people.rows, [i for read, _ in batches for i in read]))
     rows = (people := people.with_mates()).rows.tolist()
@@ -67,6 +68,7 @@ def temper_and_compare(
         before = embed_shown(start.to(teacher.device), faces, rows, "Measuring the start")
         models.append(_row("Student, before", start, people, *before))
     after: Any = embed_shown(student.to(teacher.device), faces, rows, "Measuring the student")
+    check_spread(after[1].numpy(), "Run 'mmhyperface fit-kappa' on the student, which keeps its μ.")
     student.tempering = people.tempering(*after)
     models.append(_row("Student", student, people, *after))
     old, new = (row["eer"] for row in models[-2:])

@@ -90,6 +90,19 @@ def test_two_processes_go_from_separate_teachers_to_a_student(strangers, joined,
     assert load_model(tmp_path / "s.pth").space_id == joined["space_id"]
 
 
+def test_a_kappa_that_had_no_time_to_learn_is_warned_of_and_fit_kappa_mends_it(
+    strangers, crowd, tmp_path
+):
+    student, mended = tmp_path / "student.pth", tmp_path / "mended.pth"
+    flags = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 1, "--out", student
+    status, _, log = run("distil", strangers[1], *flags)
+    assert status == 0 and "κ hardly varies" in log and "mmhyperface fit-kappa" in log
+    assert result("fit-kappa", student, crowd / "flat", "--out", mended)["log_kappa_spread"] > 0.05
+    before, after = load_model(student), load_model(mended)
+    assert after.space_id == before.space_id
+    torch.testing.assert_close(after(random_images(4)).mu, before(random_images(4)).mu)
+
+
 def test_a_student_that_got_worse_is_not_handed_back_in_silence(strangers, crowd, tmp_path):
     flags = (
         "--val",

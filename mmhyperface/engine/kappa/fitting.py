@@ -41,19 +41,25 @@ def split_people(targets: Targets, seed: int) -> tuple[Targets, Targets]:
     return targets.select(~held), targets.select(held)
 
 
+def check_spread(kappa: np.ndarray, remedy: str) -> float:
+    """Return the spread of log κ over clean and damaged faces, and warn if there is hardly any."""
+    if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
+        warnings.warn(
+            f"κ hardly varies ({variation:.1%} around {np.median(kappa):.0f}), so it says little "
+            f"about a face. {remedy}",
+            InputWarning,
+            stacklevel=1,
+        )
+    return variation
+
+
 def temper_and_measure(model: Recognizer, views: Views, held: Targets) -> dict[str, Any]:
     """Set the model's tempering by people that its κ has not seen, and say what κ gains on them."""
     shown = [0, *range(CLEAN, views.count)]
     kappa = heads.predict(model.kappa_head, views, held.rows)[:, shown].numpy()
     if not np.isfinite(kappa).all():
         raise InputError(f"κ did not come out finite. Are the weights of {model.source} sound?")
-    if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
-        warnings.warn(
-            f"κ hardly varies ({variation:.1%} around {np.median(kappa):.0f}), so it says little "
-            "about a face. Give more images, of more varied quality.",
-            InputWarning,
-            stacklevel=1,
-        )
+    variation = check_spread(kappa, "Give more images, of more varied quality.")
     median, eer = float(np.median(kappa[:, 0])), {}
     if held.centers == "views":
         model.tempering = presumed_tempering(median)
