@@ -15,7 +15,7 @@ from mmhyperface.compat import is_about_the_run
 from mmhyperface.compat.distributed import CpuDistributedDataParallel, meet
 from mmhyperface.datasets.access import count_people
 from mmhyperface.datasets.dataset import collate_faces
-from mmhyperface.engine.hooks.progress import quieten, quietly
+from mmhyperface.engine.hooks.progress import keep_dumps_off_console, quieten
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
 from mmhyperface.engine.optim import wrapper_for
 from mmhyperface.engine.preparation import unwrap
@@ -50,25 +50,13 @@ class FaceRunner(Runner):
             runner.logger.warning(note)
         return runner
 
-    def _log_env(self, env_cfg: dict[str, Any]) -> None:
-        with quietly(self.logger):
-            super()._log_env(env_cfg)
-        self.logger.info(f"The config, the environment and the hooks are listed in {self.log_dir}.")
-
-    def get_hooks_info(self) -> str:
-        with quietly(self.logger):
-            self.logger.info(super().get_hooks_info())
-        return "see the log file."
-
-    def _init_model_weights(self) -> None:
-        with quietly(self.logger):
-            super()._init_model_weights()
-
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
         logger.addFilter(is_about_the_run)
         if self.cfg.get("quiet"):
             quieten(logger)
+        keep_dumps_off_console(logger)
+        logger.info(f"The config, the environment and the hooks are listed in {self.log_dir}.")
         return logger
 
     def build_model(self, model: Any) -> nn.Module:

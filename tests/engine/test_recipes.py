@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from helpers import ROOT, result, run, tiny_model, write_config
+from helpers import ROOT, result, run, tiny_distiller, tiny_model, write_config
 from mmengine.config import Config
 from mmengine.runner import Runner
 from torch.nn.functional import cross_entropy, normalize, one_hot
@@ -72,6 +72,18 @@ def test_twenty_steps_equal_a_plain_loop_that_clips_only_the_network(recipe, hea
     assert len(wanted) == 20 and found == pytest.approx(wanted, rel=2e-3)
     (other := build_trainer(load_config(path, EARLIER))).train()
     assert other.message_hub.get_scalar("train/loss").data[0] != pytest.approx(wanted, rel=0.05)
+
+
+def test_a_distillation_logs_its_first_step_at_once_and_its_config_in_the_file(
+    trained, data, tmp_path
+):
+    backbone = dict(type="mmpretrain.ResNet", depth=18, stem_channels=4, base_channels=4)
+    model = tiny_distiller(trained.members, backbone=backbone, preprocess=dict(size=32))
+    status, _, log = run("train", write_config(tmp_path / "c.py", data, model))
+    assert status == 0 and "Epoch(train)" in log
+    assert log.partition("Epoch(train)")[0].count("\n") < 15, log
+    stored = next(tmp_path.glob("c/*/*.log")).read_text()
+    assert all(part in stored for part in ("System environment", "BEADistiller", "RecognizerHook"))
 
 
 def test_the_bins_beside_the_pack_are_scored_and_the_best_is_kept(recipe, data, tmp_path):

@@ -1,8 +1,6 @@
-"""A progress bar in place of the training log."""
+"""A short console log, or a progress bar in its place."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from mmengine.dist import master_only
@@ -12,23 +10,25 @@ from mmengine.runner import Runner
 from mmhyperface.progress import progress_bar
 
 
+def _consoles(logger: logging.Logger) -> list[logging.Handler]:
+    return [own for own in logger.handlers if not isinstance(own, logging.FileHandler)]
+
+
 def quieten(logger: logging.Logger) -> None:
     """Keep all but warnings off the console. The log file still gets everything."""
-    for handler in logger.handlers:
-        if not isinstance(handler, logging.FileHandler):
-            handler.setLevel(max(handler.level, logging.WARNING))
+    for handler in _consoles(logger):
+        handler.setLevel(max(handler.level, logging.WARNING))
 
 
-@contextmanager
-def quietly(logger: logging.Logger) -> Iterator[None]:
-    """As ``quieten``, for one block."""
-    levels = [(handler, handler.level) for handler in logger.handlers]
-    quieten(logger)
-    try:
-        yield
-    finally:
-        for handler, level in levels:
-            handler.setLevel(level)
+def _is_no_dump(record: logging.LogRecord) -> bool:
+    hooks = str(record.msg).startswith("Hooks will be executed")
+    return not hooks and record.funcName not in ("_log_env", "_dump_init_info")
+
+
+def keep_dumps_off_console(logger: logging.Logger) -> None:
+    """Leave MMEngine's lists of the environment, config, hooks and weights to the log file."""
+    for handler in _consoles(logger):
+        handler.addFilter(_is_no_dump)
 
 
 class ProgressHook(Hook):
