@@ -105,6 +105,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     args, rows, clean = parser.parse_args(), [], None
     (model := load_recognizer(args.model)).flip_test = False
+    if not model.has_kappa:
+        parser.error(f"{args.model} has no κ. Run 'mmhyperface fit-kappa' on it.")
     bold = temper(model, FaceDataset(str(args.data / "lfw"), "val.txt"), cautious=False)
     for name, own, new, people in domains(args.data):
         (mu, kappa), pairs = embedded(model, new), all_pairs(people)

@@ -75,7 +75,8 @@ def _open(
     if not (source := source_of(data_root, ann_file)).exists():
         raise InputError(
             f"{source} does not exist (looked from {Path.cwd()}). Say where the data is with "
-            "--cfg-options data_root=DIR, or first run the command that prepares it."
+            "--cfg-options data_root=DIR, or test_root=DIR for a recipe's separate test set; or "
+            "first run the command that prepares it."
         )
     return open_faces(source, data_root or None, check, landmarks, columns)
 
