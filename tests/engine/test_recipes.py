@@ -79,11 +79,13 @@ def test_a_distillation_logs_its_first_step_at_once_and_its_config_in_the_file(
 ):
     backbone = dict(type="mmpretrain.ResNet", depth=18, stem_channels=4, base_channels=4)
     model = tiny_distiller(trained.members, backbone=backbone, preprocess=dict(size=32))
-    status, _, log = run("train", write_config(tmp_path / "c.py", data, model))
+    rates = {"optim_wrapper.paramwise_cfg": dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))}
+    status, _, log = run("train", write_config(tmp_path / "c.py", data, model, **rates))
     assert status == 0 and "Epoch(train)" in log
     assert log.partition("Epoch(train)")[0].count("\n") < 15, log
     stored = next(tmp_path.glob("c/*/*.log")).read_text()
     assert all(part in stored for part in ("System environment", "BEADistiller", "RecognizerHook"))
+    assert "paramwise_options" in stored
 
 
 def test_the_bins_beside_the_pack_are_scored_and_the_best_is_kept(recipe, data, tmp_path):

@@ -21,12 +21,12 @@ def quieten(logger: logging.Logger) -> None:
 
 
 def _is_no_dump(record: logging.LogRecord) -> bool:
-    hooks = str(record.msg).startswith("Hooks will be executed")
-    return not hooks and record.funcName not in ("_log_env", "_dump_init_info")
+    listed = str(record.msg).startswith(("Hooks will be executed", "paramwise_options"))
+    return not listed and record.funcName != "_log_env"
 
 
 def keep_dumps_off_console(logger: logging.Logger) -> None:
-    """Leave MMEngine's lists of the environment, config, hooks and weights to the log file."""
+    """Leave MMEngine's lists of the environment, config, hooks and rates to the log file."""
     for handler in _consoles(logger):
         handler.addFilter(_is_no_dump)
 
