@@ -132,6 +132,8 @@ def tool(folder, name, *lines, processes=1):
 def _train_members(folder):
     mend_retrieval_metrics()  # Or mmpretrain could not validate its own retriever.
     other = "--work-dir", "work_dirs/other", "--cfg-options", "randomness.seed=2"
+    # MMEngine names a run by its config and its second, and two of one name would share a log.
+    other += ("experiment_name=other",)
     _run_tool(folder, "train.py", [["base.py"], ["base.py", *other]])
 
 
