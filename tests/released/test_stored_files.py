@@ -1,6 +1,6 @@
-"""Files of each format version, from the release that introduced it. Never write them again.
+"""Files that each release stored. Never write them again.
 
-A new version of a format gets a folder of its own in ``stored``. All are from drawn faces.
+Each release has a folder of its own in ``stored``. All are from drawn faces.
 """
 
 import json
@@ -141,10 +141,9 @@ def test_other_kinds_of_model_embed_and_score_as_they_did(old, name):
     assert found["thresholds"]["1e-01"] == pytest.approx(wanted["threshold"], rel=1e-6)
 
 
-def test_a_pipelines_finished_stages_stay_finished(old, monkeypatch):
-    monkeypatch.chdir(old)
+def test_a_pipelines_finished_stages_stay_finished(later, old):
     (old / "plan.py").write_text(PLAN)
-    status, _, log = run("pipeline", "plan.py", "--work-dir", "pipeline")
+    status, _, log = run("pipeline", "plan.py", "--work-dir", "2/pipeline")
     assert status == 0 and log.count("finished earlier") == 2
 
 
@@ -155,3 +154,77 @@ def test_a_gallery_and_a_cache_of_version_2(old):
     assert [own.manifest["format_version"] for own in (first, second)] == [1, 2]
     for index in range(48):
         assert np.array_equal(np.r_[first.read(0, index)], np.r_[second.read(0, index)])
+
+
+@pytest.fixture
+def later(old, monkeypatch):
+    """Put the second release's files in ``old/2``, and return the answers that it gave."""
+    shutil.copytree(ROOT / "tests/released/stored/2", old / "2")
+    prepare(old)
+    monkeypatch.chdir(old)
+    return json.loads((old / "2/answers.json").read_text())
+
+
+def prepare(folder):
+    points = "38.3 51.7 73.5 51.5 56.0 71.7 41.5 92.4 70.7 92.2"
+    names = sorted(path.relative_to(folder / "train") for path in folder.glob("train/*/*"))
+    (folder / "points.txt").write_text("".join(f"{name} {points}\n" for name in names))
+    names = sorted(path.relative_to(folder / "test") for path in folder.glob("test/*/*"))
+    rows = (f"{name} {n // 2} {n}\n" for n, name in enumerate(names))
+    (folder / "templates.txt").write_text("".join(rows))
+    rows = (f"{a} {b} {int(a // 2 == b // 2)}\n" for a in range(8) for b in range(a))
+    (folder / "template_pairs.txt").write_text("".join(rows))
+    result("pairs", folder / "test", "--out", folder / "pairs.txt")
+
+
+PHOTOS = "test/p20/0.ppm test/p20/1.ppm"
+TEMPLATES = "--ijb-templates templates.txt --ijb-pairs template_pairs.txt"
+QUESTIONS = {
+    "a saved ensemble": f"verify 2/ensemble.pth {PHOTOS}",
+    "its gallery": "gallery search 2/ensemble.pth 2/ensemble.gallery test/p22/1.ppm",
+    "two models' calibration": f"verify model.pth aligned.pth {PHOTOS} --calibration 2/two.json",
+    "a single output": f"verify 2/single.onnx {PHOTOS}",
+    "8 bits": f"verify 2/int8.onnx {PHOTOS}",
+    "a stock model": f"verify 2/stock.pth {PHOTOS}",
+    **{
+        f"embeddings, {flags}": f"score 2/raw.npz --resamples 0 --fars 0.1 {flags}"
+        for flags in ("--pairs pairs.txt", "--pairs pairs.txt --mirror none", TEMPLATES)
+    },
+}
+
+
+def answer(question):
+    """The decisions and the numbers in a command's result."""
+
+    def leaves(value, key=""):
+        if isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if name not in ("roc", "settings", "reason"):
+                    yield from leaves(item, f"{key}/{name}")
+        elif value is not None:
+            yield key, value
+
+    return dict(leaves(result(*question.split())))
+
+
+@pytest.mark.parametrize("name", QUESTIONS)
+def test_later_files_give_the_numbers_that_they_gave(later, name):
+    found = answer(QUESTIONS[name])
+    # Processors round 8-bit products in their own ways.
+    tolerance = 0.05 if name == "8 bits" else 1e-4
+    for key, value in later[name].items():
+        wanted = value if isinstance(value, str) else pytest.approx(value, tolerance, 1e-4)
+        assert found[key] == wanted, key
+
+
+def from_clean_cache(folder, teacher, **settings):
+    cache = dict(path=str(folder / "2/clean"), clean=True, pull=0.5)
+    model = dict(tiny_distiller([folder / teacher]), cache=cache)
+    points = {"train_dataloader.dataset.landmarks": str(folder / "points.txt")}
+    return write_config(folder / "c.py", folder, model, **SETTINGS, **points, **settings)
+
+
+def test_a_run_on_aligned_photos_resumes_from_its_clean_cache(later, old):
+    config = from_clean_cache(old, "2/ensemble.pth", **{"train_cfg.max_epochs": 2})
+    assert result("cache", config)["new_shards"] == 0
+    assert result("train", config, "--resume", "2/pulled.pth")["checkpoint"].endswith("epoch_2.pth")
