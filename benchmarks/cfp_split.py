@@ -14,7 +14,7 @@ from torch import Tensor
 
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.people.pairs import Pairs
 
 PEOPLE = dict(fit=range(1, 201), val=range(201, 251), test=range(251, 501))
 Change = Callable[[np.ndarray], np.ndarray]

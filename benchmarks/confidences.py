@@ -20,22 +20,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmhyperface.baselines import PFEGHead
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.engine.kappa import heads
-from mmhyperface.engine.kappa.fitting import fit_head, split_people, temper_and_measure
-from mmhyperface.engine.kappa.targets import Targets, find_targets
-from mmhyperface.engine.kappa.views import Views, stored_views
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
 from mmhyperface.evaluation.stats.comparison import compare_runs
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.kappa import heads
+from mmhyperface.kappa.fitting import fit_head, split_people, temper_and_measure
+from mmhyperface.kappa.targets import Targets, find_targets
+from mmhyperface.kappa.tempering import temper
+from mmhyperface.kappa.views import Views, stored_views
 from mmhyperface.models import PooledRvMFHead, RvMFHead, load_recognizer
-from mmhyperface.models.baselines import PFEGHead
 from mmhyperface.structures.tempering import tempered
 from mmhyperface.visualization.tables import comparison_markdown
-from mmhyperface.workflows.tempering import temper
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
 OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]

@@ -17,9 +17,9 @@ from torch.nn.functional import normalize
 from mmhyperface import apis
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.evaluation.stats.comparison import compare_runs
-from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.models import FaceEmbedding, FaceEnsemble
+from mmhyperface.scoring.cosines import score_pairs
 
 CHANGES = dict(
     clean=lambda image: image, mixed=lambda image: RandomDegrade()(dict(img=image))["img"]

@@ -7,9 +7,9 @@ import torch
 from scipy.stats import spearmanr
 from torch import Tensor
 
-from mmhyperface.io.onnx_graphs import image_path
-from mmhyperface.io.onnx_networks import Network
 from mmhyperface.models import OnnxBackbone
+from mmhyperface.onnx.graphs import image_path
+from mmhyperface.onnx.networks import Network
 
 _SQUARE, _NOISY_COPIES, _CANDIDATES = 14, 10, 10
 

@@ -19,20 +19,20 @@ import cv2
 import numpy as np
 import torch
 
+from mmhyperface.apis.calibrating import calibrate
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.att import read_att_faces
 from mmhyperface.datasets.transforms import RandomWarp
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.pairs import all_pairs
-from mmhyperface.evaluation.stats.similarity import score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.io.calibration import rule_of
+from mmhyperface.kappa.tempering import temper
 from mmhyperface.models import load_recognizer
+from mmhyperface.people.pairs import all_pairs
+from mmhyperface.scoring.cosines import score_pairs
 from mmhyperface.structures.tempering import tempered
 from mmhyperface.visualization.tables import Table, table_text
-from mmhyperface.workflows.calibrating import calibrate
-from mmhyperface.workflows.tempering import temper
 
 IMAGES, SEVERITY, FAR = 700, 0.7, 1e-3
 

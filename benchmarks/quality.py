@@ -24,15 +24,15 @@ from torch.nn.functional import normalize
 
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
-from mmhyperface.engine.kappa.fitting import fit_head
-from mmhyperface.engine.kappa.heads import Regression
-from mmhyperface.engine.kappa.targets import Targets, find_targets
-from mmhyperface.engine.kappa.views import Block, Views, stored_views
-from mmhyperface.evaluation.stats.centers import group_sums
 from mmhyperface.evaluation.stats.discard import error_against_discard
-from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.kappa.fitting import fit_head
+from mmhyperface.kappa.heads import Regression
+from mmhyperface.kappa.targets import Targets, find_targets
+from mmhyperface.kappa.views import Block, Views, stored_views
 from mmhyperface.models import FaceEmbedding, PooledRvMFHead, load_recognizer
 from mmhyperface.models.recognizer import Pass
+from mmhyperface.people.centers import group_sums
+from mmhyperface.scoring.cosines import score_pairs
 from mmhyperface.visualization.tables import Table, table_text
 
 SEEDS, FMR, LIMIT = 3, 1e-3, 0.3

@@ -18,9 +18,9 @@ from sklearn.metrics import roc_auc_score
 from mmhyperface.apis import FaceInferencer, Gallery, audit, embed, load_model
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 
 DRAWS = 8
 

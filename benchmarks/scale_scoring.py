@@ -158,7 +158,7 @@ def change_gallery(folder: Path) -> float:
 
 
 def search_index(folder: Path) -> float:
-    from mmhyperface.apis import indexing
+    from mmhyperface.inference import indexing
 
     gallery, (mu, kappa) = open_gallery(folder), _probes(1000)
     index = indexing.build_index(gallery)

@@ -42,7 +42,7 @@ def inferencer(stage: Stage) -> None:
 
 
 def exported(stage: Stage) -> None:
-    from mmhyperface.io.onnx_networks import open_session
+    from mmhyperface.onnx.networks import open_session
 
     path, crops = stage.folder / "model.onnx", _crops(stage.device)
     session = open_session(path.read_bytes(), path)

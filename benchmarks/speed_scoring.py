@@ -14,10 +14,10 @@ from torch.nn.functional import normalize
 
 from mmhyperface import vmf
 from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import FARS, Reading, read_roc
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 
 MEMBERS, SAMPLES = 5, 100_000
 

@@ -13,12 +13,12 @@ def _child(parent: Registry, *modules: str) -> Registry:
     return Registry(parent.name, parent=parent, scope="mmhyperface", locations=locations)
 
 
-MODELS = _child(root.MODELS, "models")
+MODELS = _child(root.MODELS, "models", "distillation.finished", "distillation.ranking", "baselines")
 DATASETS = _child(root.DATASETS, "datasets.dataset")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets.sampler")
 TRANSFORMS = _child(root.TRANSFORMS, "datasets.transforms", "datasets.degradations")
 METRICS = _child(root.METRICS, "evaluation.metrics")
-INFERENCERS = _child(root.INFERENCERS, "apis.inferencer")
+INFERENCERS = _child(root.INFERENCERS, "inference.inferencer")
 RUNNERS = _child(root.RUNNERS, "engine")
 HOOKS = _child(root.HOOKS, "engine", "visualization.hook")
 LOOPS = _child(root.LOOPS, "engine")

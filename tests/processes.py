@@ -18,7 +18,7 @@ import torch
 from helpers import free_port, run
 
 LOADED = [
-    "mmhyperface.workflows.quickstart",
+    "mmhyperface.apis.starting",
     "mmhyperface.evaluation.metrics",
     "mmpretrain.models",
     "torch._dynamo",

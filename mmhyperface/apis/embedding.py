@@ -17,12 +17,7 @@ from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.bins import FaceBin
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.engine.inference import (
-    embed_batches,
-    image_batches,
-    join,
-    nothing_read,
-)
+from mmhyperface.inference.embedding import embed_batches, image_batches, join, nothing_read
 from mmhyperface.io.embeddings import write_embeddings
 from mmhyperface.io.files import check_target
 from mmhyperface.io.npz import write_npz

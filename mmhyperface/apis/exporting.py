@@ -17,13 +17,13 @@ from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.io.onnx_graphs import EXPORT_VERSION, merge_outputs, sealed
-from mmhyperface.io.onnx_networks import open_session
 from mmhyperface.models import load_recognizer
-from mmhyperface.models.onnx_export import HALF_RANGE, as_onnx
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
-from mmhyperface.workflows.quantising import quantise
+from mmhyperface.onnx.exporting import HALF_RANGE, as_onnx
+from mmhyperface.onnx.graphs import EXPORT_VERSION, merge_outputs, sealed
+from mmhyperface.onnx.networks import open_session
+from mmhyperface.onnx.quantising import quantise
 
 _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
 

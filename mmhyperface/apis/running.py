@@ -11,15 +11,15 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.dist import is_main_process
 
+from mmhyperface.distillation.caching import fill_cache
+from mmhyperface.distillation.teaching import join_teachers
 from mmhyperface.engine import jobs
-from mmhyperface.engine.caching import fill_cache
 from mmhyperface.engine.configs import load_config, with_amp
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
-from mmhyperface.engine.preparation import unwrap
-from mmhyperface.engine.teaching import join_teachers
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models import load_recognizer
+from mmhyperface.models.base import unwrap
 from mmhyperface.models.teacher import load_model, model_paths
 
 Options = Mapping[str, Any] | None

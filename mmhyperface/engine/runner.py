@@ -18,12 +18,11 @@ from mmhyperface.datasets.dataset import collate_faces
 from mmhyperface.engine.hooks.progress import keep_dumps_off_console, quieten
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
 from mmhyperface.engine.optim import wrapper_for
-from mmhyperface.engine.preparation import unwrap
 from mmhyperface.engine.validation import with_bins
 from mmhyperface.io.checkpoints import read_tensors
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.hub import on_hub
-from mmhyperface.models.base import FaceModel
+from mmhyperface.models.base import FaceModel, unwrap
 from mmhyperface.registry import DATASETS, MODEL_WRAPPERS, RUNNERS
 
 MODEL_WRAPPERS.register_module(module=CpuDistributedDataParallel)

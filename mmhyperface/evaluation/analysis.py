@@ -11,9 +11,9 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.features import Features
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.groups import compare_groups
-from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
 from mmhyperface.evaluation.stats.rejection import rejection_curves
 from mmhyperface.io.columns import read_groups, read_score_columns
+from mmhyperface.people.pairs import Pairs, paired_images
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.scores import find_score, score_names, scores_of
 from mmhyperface.evaluation.stats.bootstrap import LEVEL, RESAMPLES
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.summary import FARS, Reading
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import Vectors
 
 _CHOICES = dict(
     mirror=("fused", "add", "none"),

@@ -8,12 +8,11 @@ import numpy as np
 from mmhyperface.evaluation.benchmarks.pairs.protocol import infer_people
 from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.scores import scores_of
-from mmhyperface.evaluation.stats.gains import REJECTED_SHARE
-from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs, paired_people
-from mmhyperface.evaluation.stats.rejection import rejection_curve, surviving_pairs
-from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.evaluation.stats.rejection import REJECTED_SHARE, rejection_curve, surviving_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.people.pairs import Pairs, all_pairs, paired_people
+from mmhyperface.scoring.cosines import score_pairs
 
 
 def _eer(pairs: Pairs, scores: np.ndarray, people: np.ndarray) -> tuple[float | None, list[float]]:

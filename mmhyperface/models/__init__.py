@@ -1,6 +1,6 @@
 """Registered models and their parts."""
 
-from mmhyperface.models import baselines, margins
+from mmhyperface.models import margins
 from mmhyperface.models.backbones import (
     FaceEdgeNeXt,
     FaceViT,
@@ -10,23 +10,18 @@ from mmhyperface.models.backbones import (
     PlainNet,
     resnet12,
 )
-from mmhyperface.models.distiller import BEADistiller
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.face_recognizer import FaceRecognizer
-from mmhyperface.models.finished import finished_recognizer
 from mmhyperface.models.heads import MarginHead, PartialFCHead, PooledRvMFHead, RvMFHead
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
 from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck, PooledNeck, TokenNeck
-from mmhyperface.models.ranking import BlurRankingDistiller
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.structures.embedding import FaceEmbedding
 
 __all__ = [
-    "BEADistiller",
     "BEATeacher",
-    "BlurRankingDistiller",
     "FCNeck",
     "FaceEdgeNeXt",
     "FaceEmbedding",
@@ -48,8 +43,6 @@ __all__ = [
     "StockRecognizer",
     "TokenNeck",
     "VMFKLLoss",
-    "baselines",
-    "finished_recognizer",
     "load_recognizer",
     "margins",
     "resnet12",

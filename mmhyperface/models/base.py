@@ -10,10 +10,7 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
-from mmhyperface.models.data_preprocessor import (
-    FaceDataPreprocessor,
-    samples_of,
-)
+from mmhyperface.models.data_preprocessor import FaceDataPreprocessor, samples_of
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.calibration import Calibration
 from mmhyperface.structures.identity import Identity
@@ -139,3 +136,14 @@ class FaceModel(BaseModel):
         if mode == "predict":
             return self.predict(inputs, data_samples or Samples())
         raise InputError(f"mode must be 'tensor', 'loss' or 'predict', not {mode!r}.")
+
+
+def unwrap(model: Any) -> Any:
+    """Return the model inside DDP."""
+    return getattr(model, "module", model)
+
+
+def recognizer_of(model: Any) -> Any:
+    """Return the recogniser that a run trains and saves."""
+    model = unwrap(model)
+    return getattr(model, "student", model)

@@ -93,6 +93,7 @@ def _scope(name: Any) -> Registry | None:
 
 
 def _is_model_part(name: Any) -> bool:
+    MODELS.import_from_location()
     if not isinstance(name, str):
         return False
     scope, _, key = name.rpartition(".")

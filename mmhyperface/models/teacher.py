@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.alignment import procrustes
+from mmhyperface.fusion.rotation import procrustes
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.ensemble import FaceEnsemble

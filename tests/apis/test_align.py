@@ -6,7 +6,7 @@ from scipy.linalg import orthogonal_procrustes
 from scipy.stats import ortho_group
 
 from mmhyperface.apis import embed, load_model
-from mmhyperface.evaluation.stats.alignment import procrustes
+from mmhyperface.fusion.rotation import procrustes
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.storage import save_recognizer
 

@@ -8,8 +8,9 @@ import torch
 from helpers import draw_face, refusal, result, write_people
 from references import similarity, unit
 
-from mmhyperface.apis import FaceInferencer, Gallery, build_index, indexing
+from mmhyperface.apis import FaceInferencer, Gallery, build_index
 from mmhyperface.errors import InputError
+from mmhyperface.inference import indexing
 from mmhyperface.io import gallery as stored
 
 

@@ -10,8 +10,8 @@ from helpers import ROOT, random_images, refusal, result, run, tiny_model, write
 from mmhyperface.apis import FaceInferencer, Gallery, embed, load_model
 from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.onnx import quantising
 from mmhyperface.registry import MODELS
-from mmhyperface.workflows import quantising
 
 
 def test_the_single_output_has_mu_for_its_direction_and_kappa_for_its_length(calibrated, tmp_path):

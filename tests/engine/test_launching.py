@@ -18,8 +18,8 @@ from processes import distributed, on_ranks
 
 from mmhyperface.compat import devices
 from mmhyperface.compat.history import log_without_waiting
-from mmhyperface.io.onnx_networks import open_session
 from mmhyperface.models import FaceRecognizer
+from mmhyperface.onnx.networks import open_session
 
 
 @pytest.fixture

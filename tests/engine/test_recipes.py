@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
+from mmhyperface.engine.stamps import Stamper
 from mmhyperface.registry import MODELS
-from mmhyperface.workflows.stamps import Stamper
 
 RECIPE = """
 _base_ = "mmhyperface::cosface/cosface_r24_8xb128-20e_ms1mv2.py"
@@ -121,7 +121,7 @@ def test_work_begun_under_the_earlier_recipes_goes_on(recipe, tmp_path, monkeypa
     (plan := tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config={str(recipe())!r}))")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "mmhyperface.workflows.pipeline.load_config",
+            "mmhyperface.engine.pipeline.load_config",
             lambda c, o=None: earlier(c, o) if o else load_config(c),
         )
         patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 2))

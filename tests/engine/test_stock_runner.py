@@ -18,7 +18,7 @@ from processes import distributed, on_ranks
 
 from mmhyperface.apis import load_model
 from mmhyperface.engine.configs import load_config
-from mmhyperface.engine.preparation import recognizer_of
+from mmhyperface.models.base import recognizer_of
 
 EMA = dict(custom_hooks=[dict(type="EMAHook", momentum=0.3)])
 

@@ -28,6 +28,7 @@ from mmhyperface.apis import FaceInferencer, Gallery, open_faces, read_index
 from mmhyperface.datasets.sources.landmarks import _TARGETS, align_face, read_landmarks
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.datasets.sources.recordio import write_record
+from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
 from mmhyperface.io.calibration import read_calibration
@@ -36,7 +37,6 @@ from mmhyperface.io.columns import read_groups, read_score_columns, read_scores
 from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models import load_recognizer
-from mmhyperface.workflows.stamps import Stamper
 
 POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
 

@@ -9,12 +9,11 @@ from scipy.special import softmax
 from sklearn.metrics import roc_curve
 from torch.nn.functional import normalize
 
-from mmhyperface import vmf
+from mmhyperface import baselines, vmf
 from mmhyperface.apis import embed, load_model
+from mmhyperface.baselines.methods import Lesson
 from mmhyperface.datasets import FaceDataset, PersonSampler, sampler
 from mmhyperface.errors import InputError
-from mmhyperface.models import baselines
-from mmhyperface.models.baselines.methods import Lesson
 from mmhyperface.models.losses import NaturalParameterLoss
 
 

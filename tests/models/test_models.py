@@ -9,11 +9,11 @@ from helpers import KAPPA, draw_face, random_images, tiny_distiller, tiny_model,
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
+from mmhyperface.distillation.ranking import _blurred
 from mmhyperface.errors import InputError
 from mmhyperface.models import BEATeacher, KLDiracLoss, MarginHead, load_recognizer
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.models.margins.combined import CombinedMargin
-from mmhyperface.models.ranking import _blurred
 from mmhyperface.registry import MODELS
 
 MARGINS = [(1.35, 0, 0), (1, 0.5, 0), (1, 0, 0.35), (1.1, 0.3, 0.2), (4, 0, 0)]

@@ -8,10 +8,10 @@ from helpers import ROOT, result
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
-from mmhyperface.engine.preparation import recognizer_of
+from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.models import FaceRecognizer
+from mmhyperface.models.base import recognizer_of
 from mmhyperface.models.storage import save_recognizer
-from mmhyperface.workflows.pipeline import Pipeline
 
 CONFIGS = sorted(ROOT.glob("configs/[!_]*/*.py"))
 PIPELINES = [path for path in CONFIGS if path.name.startswith("pipeline")]

@@ -47,7 +47,7 @@ from mmhyperface.apis import load_model
 from mmhyperface.cli.main import build_parser
 from mmhyperface.datasets import FaceDataset
 from mmhyperface.engine.configs import datasets_in, load_config
-from mmhyperface.workflows.pipeline import Pipeline
+from mmhyperface.engine.pipeline import Pipeline
 
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {

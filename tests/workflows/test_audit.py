@@ -8,7 +8,7 @@ from helpers import refusal, result
 from references import unit
 
 from mmhyperface.apis import embed, load_model
-from mmhyperface.evaluation.stats import centers
+from mmhyperface.people import centers
 
 
 def test_swapped_labels_come_first_and_equal_a_plain_loop(data, trained, tmp_path, monkeypatch):

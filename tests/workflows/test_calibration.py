@@ -11,10 +11,10 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from mmhyperface.apis import FaceInferencer, load_model
-from mmhyperface.evaluation.stats.calibration import calibration_error, check_rule, fit_rule
-from mmhyperface.evaluation.stats.pairs import all_pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
-from mmhyperface.workflows.calibrating import _hold_out
+from mmhyperface.apis.calibrating import _hold_out
+from mmhyperface.people.pairs import all_pairs
+from mmhyperface.scoring.cosines import Vectors, score_pairs
+from mmhyperface.scoring.decisions import calibration_error, check_rule, fit_rule
 
 
 def test_a_rule_holds_on_new_people_and_equals_logistic_regression():

@@ -7,8 +7,8 @@ from filelock import FileLock
 from helpers import refusal, result, run, write_config
 from processes import distributed
 
+from mmhyperface.apis.comparing import Comparison, _Job
 from mmhyperface.evaluation.stats.comparison import compare_runs
-from mmhyperface.workflows.comparing import Comparison, _Job
 
 
 def test_pairing_finds_a_small_difference_and_seeds_that_disagree_hide_it():

@@ -10,10 +10,11 @@ from processes import distributed
 from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_config, load_model, open_faces
+from mmhyperface.baselines import AdaDistillLoss
 from mmhyperface.datasets import UnsureSampler
+from mmhyperface.distillation import caching
 from mmhyperface.engine import AnchorHook, FaceTrainLoop, caching
 from mmhyperface.io.teacher_cache import TeacherCache
-from mmhyperface.models.baselines import AdaDistillLoss
 from mmhyperface.models.losses import DirectionLoss, VMFKLLoss
 from mmhyperface.registry import MODELS
 

@@ -16,11 +16,11 @@ from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.alignment import procrustes
-from mmhyperface.evaluation.stats.pairs import sample_pairs
-from mmhyperface.evaluation.stats.weighting import Fusion
+from mmhyperface.fusion.rotation import procrustes
+from mmhyperface.fusion.weighting import Fusion
 from mmhyperface.models import BEATeacher, load_recognizer
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.people.pairs import sample_pairs
 
 
 def noisy_members(*levels):

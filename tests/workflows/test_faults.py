@@ -26,7 +26,7 @@ from mmhyperface.apis import embedding, load_model
 from mmhyperface.datasets.sources import face_set
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.workflows.stamps import Stamper
+from mmhyperface.engine.stamps import Stamper
 
 
 @contextlib.contextmanager

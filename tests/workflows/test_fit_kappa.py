@@ -9,11 +9,11 @@ from processes import distributed
 
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model
+from mmhyperface.datasets.sources.face_set import sample_people
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.evaluation.stats.centers import leave_one_out_centers
-from mmhyperface.evaluation.stats.pairs import sample_pairs
-from mmhyperface.evaluation.stats.tempering import fit_tempering
-from mmhyperface.workflows.kappa_fitting import sample_people
+from mmhyperface.people.centers import leave_one_out_centers
+from mmhyperface.people.pairs import sample_pairs
+from mmhyperface.scoring.tempering import fit_tempering
 
 
 @pytest.mark.slow

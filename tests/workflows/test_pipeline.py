@@ -9,7 +9,7 @@ from PIL import Image
 from mmhyperface.apis import load_model
 from mmhyperface.datasets import FaceDataset
 from mmhyperface.engine.hooks.progress import ProgressHook
-from mmhyperface.workflows.tempering import temper
+from mmhyperface.kappa.tempering import temper
 
 PLAN = """
 stages = dict(

@@ -15,15 +15,15 @@ from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model, open_faces
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.face_set import sample_runs
-from mmhyperface.engine.kappa.heads import Regression
-from mmhyperface.engine.kappa.targets import find_targets
-from mmhyperface.engine.kappa.views import Views
-from mmhyperface.evaluation.stats import clusters
-from mmhyperface.evaluation.stats.pairs import sample_pairs
-from mmhyperface.evaluation.stats.similarity import score_pairs
-from mmhyperface.evaluation.stats.tempering import fit_tempering
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.kappa.heads import Regression
+from mmhyperface.kappa.targets import find_targets
+from mmhyperface.kappa.views import Views
 from mmhyperface.models import PooledRvMFHead
+from mmhyperface.people import grouping as clusters
+from mmhyperface.people.pairs import sample_pairs
+from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.tempering import fit_tempering
 from mmhyperface.structures.tempering import tempered
 
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.onnx_graphs import read_graph
-from mmhyperface.io.onnx_networks import open_session
+from mmhyperface.onnx.graphs import read_graph
+from mmhyperface.onnx.networks import open_session
 
 _LOWEST_SCORE, _MOST_OVERLAP, _USUAL_SIDE = 0.5, 0.4, 640
 

@@ -4,9 +4,9 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from mmhyperface.engine.preparation import recognizer_of
 from mmhyperface.errors import InputError
 from mmhyperface.models import load_recognizer
+from mmhyperface.models.base import recognizer_of
 from mmhyperface.registry import HOOKS
 
 

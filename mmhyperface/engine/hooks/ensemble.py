@@ -9,10 +9,10 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from mmhyperface.datasets.access import probe
-from mmhyperface.engine.preparation import unwrap
+from mmhyperface.distillation.distiller import Distiller
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.alignment import degrees_between
-from mmhyperface.models.distiller import Distiller
+from mmhyperface.fusion.rotation import degrees_between
+from mmhyperface.models.base import unwrap
 from mmhyperface.registry import HOOKS
 from mmhyperface.structures.embedding import fusion_weights
 

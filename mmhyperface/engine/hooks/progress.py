@@ -8,6 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmhyperface.progress import progress_bar
+from mmhyperface.registry import HOOKS
 
 
 def _consoles(logger: logging.Logger) -> list[logging.Handler]:
@@ -31,8 +32,11 @@ def keep_dumps_off_console(logger: logging.Logger) -> None:
         handler.addFilter(_is_no_dump)
 
 
+@HOOKS.register_module()
 class ProgressHook(Hook):
     """Show one bar for a whole training run."""
+
+    priority = "LOW"
 
     def __init__(self, description: str) -> None:
         self.description = description

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import Hook
@@ -15,8 +16,9 @@ from mmhyperface.compat.history import log_without_waiting
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
-from mmhyperface.engine import preparation, teaching
-from mmhyperface.engine.caching import fill_cache, pulled
+from mmhyperface.distillation import teaching
+from mmhyperface.distillation.caching import fill_cache, pulled
+from mmhyperface.distillation.distiller import BEADistiller, Distiller
 from mmhyperface.engine.hooks.saving import SavingHook
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
@@ -25,9 +27,16 @@ from mmhyperface.engine.optim.clipping import steer_clipping
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.checkpoints import METHOD_STATE, RECORD, find_record, not_ours
 from mmhyperface.io.files import write_json
+from mmhyperface.kappa.centers import (
+    PROBE_IMAGES,
+    check_landing,
+    own_center_rank,
+    probe_centers,
+    share_centers,
+)
 from mmhyperface.models import PartialFCHead, StockRecognizer
-from mmhyperface.models.base import FaceModel
-from mmhyperface.models.distiller import Distiller
+from mmhyperface.models.base import FaceModel, recognizer_of, unwrap
+from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.models.part_configs import check_stored
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import take_record
@@ -46,8 +55,23 @@ def _write_details(runner: Runner, evaluator: Any, name: str) -> None:
         runner.logger.info(f"Settings, FARs reached and intervals are in {path}.")
 
 
+def _start_kappa(model: Any, dataset: Any) -> float:
+    """Start a new κ head at the teacher's typical κ, or at the likeliest one for the centres."""
+    recognizer, batches = recognizer_of(model), probe(dataset, PROBE_IMAGES)
+    if isinstance(model, BEADistiller):
+        moved = map(model.data_preprocessor, batches)
+        kappa = float(
+            torch.cat([model.target(b["inputs"], b["data_samples"])[1] for b in moved]).median()
+        )
+    else:
+        mu, centers, _ = probe_centers(recognizer, batches)
+        kappa = likeliest_kappa(float((mu * centers).sum(dim=-1).mean()), recognizer.dim)
+    recognizer.kappa_head.start_at(kappa)
+    return kappa
+
+
 def _is_ours(runner: Runner) -> bool:
-    return isinstance(preparation.unwrap(runner.model), FaceModel)
+    return isinstance(unwrap(runner.model), FaceModel)
 
 
 @HOOKS.register_module()
@@ -84,7 +108,7 @@ class RecognizerHook(Hook):
         log_without_waiting(runner.message_hub)
         if fault := cuda_fault():
             runner.logger.warning(fault)
-        model = preparation.unwrap(runner.model)
+        model = unwrap(runner.model)
         # Only the loops that this run uses have been built.
         for loop in (runner._val_loop, runner._test_loop):
             for metric in loop.evaluator.metrics if isinstance(loop, BaseLoop) else ():
@@ -106,8 +130,8 @@ class RecognizerHook(Hook):
     def before_train(self, runner: Runner) -> None:
         if not _is_ours(runner):
             return
-        model = preparation.unwrap(runner.model)
-        recognizer, dataset = preparation.recognizer_of(model), runner.train_dataloader.dataset
+        model = unwrap(runner.model)
+        recognizer, dataset = recognizer_of(model), runner.train_dataloader.dataset
         if isinstance(getattr(dataset, "faces", None), JoinedFaces):
             raise InputError(
                 "FaceSets' labels clash, so it is for testing. Train on a FaceDataset."
@@ -146,7 +170,7 @@ class RecognizerHook(Hook):
         if isinstance(model, Distiller) and model.student_unaligned and not self._loaded:
             teaching.align_student(model, dataset)
         if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
-            runner.logger.info(f"κ starts at {preparation.start_kappa(model, dataset):.1f}.")
+            runner.logger.info(f"κ starts at {_start_kappa(model, dataset):.1f}.")
         recognizer.tempering = untempered()  # Training outdates a fitted one.
 
     def _prepare_classifier(self, runner: Runner, model: Recognizer, dataset: Any) -> None:
@@ -166,17 +190,15 @@ class RecognizerHook(Hook):
                     "model.head.centers_from to a checkpoint with a classifier, or use "
                     "'mmhyperface fit-kappa', which needs none."
                 )
-            bound = model is not preparation.unwrap(runner.model) or not model.trains_mu
-            owner = preparation.share_centers(model, source, dataset, bound)
+            bound = model is not unwrap(runner.model) or not model.trains_mu
+            owner = share_centers(model, source, dataset, bound)
         check_labels(dataset, model.num_classes)
         if not model.classifier_frozen or runner.iter:
             return
-        rank = preparation.own_center_rank(owner, probe(dataset, preparation.PROBE_IMAGES, True))
+        rank = own_center_rank(owner, probe(dataset, PROBE_IMAGES, True))
         try:
             remedy = "If that model is only weak, lower default_hooks.recognizer.min_center_rank."
-            preparation.check_landing(
-                rank, self.min_center_rank, f"their centres in {source}", remedy
-            )
+            check_landing(rank, self.min_center_rank, f"their centres in {source}", remedy)
         except InputError as error:
             if not isinstance(model, StockRecognizer):
                 raise
@@ -206,8 +228,8 @@ class RecognizerHook(Hook):
                 self._load(runner, checkpoint)
 
     def _load(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        model = preparation.unwrap(runner.model)
-        recognizer = preparation.recognizer_of(model)
+        model = unwrap(runner.model)
+        recognizer = recognizer_of(model)
         ours = find_record(checkpoint, "the checkpoint")
         if "state_dict" not in checkpoint:  # mmpretrain publishes some weights bare.
             if not isinstance(recognizer, StockRecognizer):

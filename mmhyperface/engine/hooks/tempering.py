@@ -7,10 +7,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmhyperface.datasets.access import probe
-from mmhyperface.engine.preparation import recognizer_of
-from mmhyperface.evaluation.stats.tempering import presumed_tempering
-from mmhyperface.models.base import evaluating
+from mmhyperface.models.base import evaluating, recognizer_of
 from mmhyperface.registry import HOOKS
+from mmhyperface.scoring.tempering import presumed_tempering
 
 _IMAGES = 64
 

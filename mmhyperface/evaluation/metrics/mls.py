@@ -15,9 +15,9 @@ from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
 from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.metrics.base import Columns, FaceMetric
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
-from mmhyperface.evaluation.stats.pairs import Pairs, pairs_from_labels
 from mmhyperface.evaluation.stats.rejection import error_of, surviving_pairs
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.people.pairs import Pairs, pairs_from_labels
 from mmhyperface.registry import METRICS
 
 

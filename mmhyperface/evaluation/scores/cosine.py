@@ -4,8 +4,8 @@ import numpy as np
 
 from mmhyperface.evaluation.features import Features
 from mmhyperface.evaluation.scores import Score
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import score_pairs
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import score_pairs
 
 
 def compare(pairs: Pairs, features: Features) -> np.ndarray:

@@ -6,7 +6,7 @@ import torch
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.features import Features
 from mmhyperface.evaluation.scores import Score
-from mmhyperface.evaluation.stats.pairs import Pairs
+from mmhyperface.people.pairs import Pairs
 from mmhyperface.structures.gaussian import gaussian_likelihood
 
 _PAIRS_AT_ONCE = 1 << 10

@@ -7,8 +7,8 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import Measured, person_counts
-from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs
 
 _SHARES = np.arange(200) / 200
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.evaluation.stats.bootstrap import Measured, Rate, person_counts
-from mmhyperface.evaluation.stats.pairs import Pairs, paired_images
 from mmhyperface.evaluation.stats.rejection import accepted_images
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs, paired_images
 
 
 def compare_groups(

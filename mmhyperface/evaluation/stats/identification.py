@@ -7,9 +7,9 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import Measured, person_counts, share
-from mmhyperface.evaluation.stats.similarity import Vectors, best_matches
 from mmhyperface.evaluation.stats.summary import far_label
 from mmhyperface.evaluation.stats.verification import allowed_errors
+from mmhyperface.scoring.cosines import Vectors, best_matches
 
 RANKS = (1, 5, 10)
 FPIRS = (1e-1, 1e-2, 1e-3)

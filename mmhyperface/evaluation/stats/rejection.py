@@ -7,11 +7,13 @@ import numpy as np
 from scipy.integrate import trapezoid
 
 from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts
-from mmhyperface.evaluation.stats.pairs import Pairs, enough_pairs, paired_images
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs, enough_pairs, paired_images
 from mmhyperface.progress import tracked
 
 SHARES = tuple(step / 20 for step in range(11))
+REJECTED_SHARE = 0.2
+"""The point of the curve that summaries give."""
 _RANDOM_ORDERS = 5
 
 

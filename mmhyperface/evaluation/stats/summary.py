@@ -12,8 +12,8 @@ from mmhyperface.evaluation.stats.bootstrap import (
     person_counts,
     share,
 )
-from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
+from mmhyperface.people.pairs import Pairs
 
 FARS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 

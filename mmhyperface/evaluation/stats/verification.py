@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmhyperface.errors import InputError
+from mmhyperface.people.pairs import FOLDS
 from mmhyperface.progress import tracked
 
-FOLDS = 10
 # insightface tries the squared distances 0, 0.01, …, 3.99; these are their cosines.
 _GRID = 1 - np.arange(400) / 200
 

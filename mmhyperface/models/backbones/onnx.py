@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.onnx_networks import Network
+from mmhyperface.onnx.networks import Network
 from mmhyperface.registry import MODELS
 
 

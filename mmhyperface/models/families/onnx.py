@@ -9,7 +9,11 @@ import torch
 from torch import Tensor
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.onnx_graphs import (
+from mmhyperface.models.backbones.onnx import OnnxBackbone, channels_first
+from mmhyperface.models.families import Family, Weights
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import rebuild
+from mmhyperface.onnx.graphs import (
     EXPORT_VERSION,
     first_weighed,
     merge_outputs,
@@ -17,11 +21,7 @@ from mmhyperface.io.onnx_graphs import (
     read_graph,
     waists,
 )
-from mmhyperface.io.onnx_networks import Network
-from mmhyperface.models.backbones.onnx import OnnxBackbone, channels_first
-from mmhyperface.models.families import Family, Weights
-from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import rebuild
+from mmhyperface.onnx.networks import Network
 from mmhyperface.structures.tempering import Tempering
 
 _LAST_WAISTS = 24

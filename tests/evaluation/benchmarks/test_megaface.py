@@ -9,10 +9,10 @@ from references import save, similarity, some_faces, tar_at, unit
 
 from mmhyperface.evaluation.benchmarks.megaface.files import read_noise
 from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import Reading
 from mmhyperface.io import embeddings
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 
 
 def test_megaface_from_crops_equals_a_plain_loop(real, trained, tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ from helpers import refusal, result, run
 from layouts import write
 
 from mmhyperface.evaluation.stats.discard import error_against_discard
-from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.io.columns import read_score_columns
+from mmhyperface.people.pairs import Pairs
 
 
 @pytest.mark.parametrize(

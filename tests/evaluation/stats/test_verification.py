@@ -8,13 +8,14 @@ from sklearn.model_selection import KFold
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation import MLSMetric
-from mmhyperface.evaluation.stats import bootstrap, calibration, rejection, similarity
+from mmhyperface.evaluation.stats import bootstrap, rejection
 from mmhyperface.evaluation.stats.bootstrap import WeightedPairs
-from mmhyperface.evaluation.stats.pairs import Pairs, all_pairs
 from mmhyperface.evaluation.stats.rejection import surviving_pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
+from mmhyperface.people.pairs import Pairs, all_pairs
+from mmhyperface.scoring import cosines as similarity, decisions as calibration
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 
 
 def fold_accuracy(*args, **kwargs):

@@ -9,7 +9,6 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.ijb.templates import Templates
-from mmhyperface.evaluation.stats.pairs import Pairs
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import (
@@ -20,6 +19,7 @@ from mmhyperface.io.tables import (
     unreadable,
     whole_number,
 )
+from mmhyperface.people.pairs import Pairs
 
 
 class Subjects(NamedTuple):

@@ -13,12 +13,12 @@ from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool, sin
 from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.stats.bootstrap import Measured, average
 from mmhyperface.evaluation.stats.identification import identify
-from mmhyperface.evaluation.stats.pairs import Pairs, people_of
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import verify_pairs
 from mmhyperface.io.columns import read_scores
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.names import Finder
+from mmhyperface.people.pairs import Pairs, people_of
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 
 _SINGLE_PAIRS_OF_A_KIND = 500_000
 _VERIFIED = "eer", "tar_at_far", "far_reached"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mmhyperface.evaluation.stats.pairs import Pairs, distinct_draws
-from mmhyperface.evaluation.stats.similarity import Vectors
+from mmhyperface.people.pairs import Pairs, distinct_draws
+from mmhyperface.scoring.cosines import Vectors
 
 
 class Templates(NamedTuple):

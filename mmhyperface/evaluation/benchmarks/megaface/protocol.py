@@ -15,9 +15,9 @@ from mmhyperface.evaluation.benchmarks.megaface.files import (
 )
 from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan, replace_noisy
 from mmhyperface.evaluation.features import Features, Settings
-from mmhyperface.evaluation.stats.similarity import Vectors
 from mmhyperface.evaluation.stats.summary import FARS
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.scoring.cosines import Vectors
 
 _USUAL_FALSE_ACCEPTS = 100_000
 _MOST_FALSE_ACCEPTS = 4_000_000

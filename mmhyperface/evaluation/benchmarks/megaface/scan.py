@@ -11,10 +11,10 @@ from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts, share
-from mmhyperface.evaluation.stats.pairs import Pairs
-from mmhyperface.evaluation.stats.similarity import Vectors, score_pairs
 from mmhyperface.evaluation.stats.summary import Reading, read_roc, resampled_tars
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import Vectors, score_pairs
 from mmhyperface.vmf._search import candidates, growing_slices
 
 _PROBES_AT_ONCE = 256

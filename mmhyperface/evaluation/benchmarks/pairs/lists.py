@@ -1,7 +1,5 @@
 """Pair lists: two images and whether they show one person. The kind is told by the content."""
 
-import csv
-import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,14 +12,11 @@ import numpy as np
 
 from mmhyperface.datasets.sources.bins import FaceBin, is_bin, read_bin
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.errors import InputError, InputWarning, located
-from mmhyperface.evaluation.stats.pairs import Pairs, balanced_pairs
-from mmhyperface.evaluation.stats.verification import FOLDS
-from mmhyperface.io.files import check_target, write_bytes
+from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import Row, clean_name, read_rows, whole_number
+from mmhyperface.people.pairs import FOLDS, Pairs
 
 _FLAGS = {"0", "1"}
 
@@ -132,33 +127,6 @@ def pairs_of_set(faces: FaceSet, pair_list: str | Path | None) -> Pairs | None:
         return consecutive_pairs(faces.same, faces.names, faces.source)
     faces.require_labels()
     return None
-
-
-def write_pairs(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
-    """Write ``image image label`` lines between tabs."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    for first, second, same in zip(pairs.first, pairs.second, pairs.same, strict=True):
-        # "./" keeps a name from reading as a comment to us, or as a formula to a spreadsheet.
-        images = (re.sub(r"^(?=[#=+@ -])", "./", names[index]) for index in (first, second))
-        writer.writerow([*images, int(same)])
-    write_bytes(path, text.getvalue().encode())
-
-
-def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) -> dict[str, Any]:
-    """Write a balanced list of up to ``count`` pairs of labelled faces, in ten folds."""
-    faces = open_faces(data)
-    check_target(out, "a table", *faces.files)
-    faces.require_labels()
-    if doubt := faces.doubts().get("nested"):
-        warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
-    with located(faces.source):
-        drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))
-    if len(drawn.same) <= count - 2 * FOLDS:
-        message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
-        warnings.warn(message, InputWarning, stacklevel=1)
-    write_pairs(out, drawn, faces.names)
-    return dict(out=str(out), pairs=len(drawn.same), seed=seed)
 
 
 def consecutive_pairs(same: np.ndarray, names: Sequence[str], source: str | Path) -> Pairs:

@@ -11,10 +11,10 @@ from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import consecutive_pairs, read_pairs
 from mmhyperface.evaluation.features import Features, Settings
-from mmhyperface.evaluation.stats.pairs import Pairs, paired_people, people_of
 from mmhyperface.evaluation.stats.summary import verify_pairs
 from mmhyperface.io.columns import person_names
 from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.people.pairs import Pairs, paired_people, people_of
 
 
 class Scored(NamedTuple):

@@ -1,0 +1,218 @@
+"""From teachers and a folder of faces to a student, with no config."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import get_world_size, is_main_process
+
+from mmhyperface.compat.devices import on_cpu
+from mmhyperface.compat.distributed import meet
+from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs
+from mmhyperface.datasets.sources.opening import Data, open_faces
+from mmhyperface.distillation.caching import CLUSTERED_AT_ONCE, fill_cache
+from mmhyperface.distillation.comparison import temper_and_compare
+from mmhyperface.distillation.ensembling import check_members, named_by_data, saved_ensemble
+from mmhyperface.distillation.finished import finished_recognizer
+from mmhyperface.engine import jobs
+from mmhyperface.engine.configs import load_config, with_amp
+from mmhyperface.engine.hooks.progress import ProgressHook
+from mmhyperface.engine.stamps import Stamper
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.fusion.rotation import check_points
+from mmhyperface.inference.views import MOST_JUDGED, People, found_people, labelled_people
+from mmhyperface.io.files import check_folder, check_target, write_bytes
+from mmhyperface.io.hub import on_hub
+from mmhyperface.io.list_columns import Columns
+from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.models import FaceRecognizer, load_recognizer
+from mmhyperface.models.base import unwrap
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.teacher import BEATeacher, model_paths
+from mmhyperface.progress import say
+
+ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = dict(
+    mobilefacenet=(dict(type="MobileFaceNet"), "GDCNeck"),
+    edgeface_xxs=(dict(type="FaceEdgeNeXt", size="xx_small"), "PooledNeck"),
+    edgeface_xs=(dict(type="FaceEdgeNeXt", size="x_small"), "PooledNeck"),
+    edgeface_s=(dict(type="FaceEdgeNeXt", size="small"), "PooledNeck"),
+    resnet12=(dict(type="ResNet12"), "FCNeck"),
+    **{f"iresnet{depth}": (dict(type="IResNet", depth=depth), "FCNeck") for depth in (18, 34, 50)},
+)
+_FEWEST_IMAGES, _ENOUGH_FROM_NOTHING = 64, 100_000
+_HELD_OUT_SHARE, _FEWEST_HELD_OUT = 0.1, 4
+_RELATIVE_RATE = 2e-3
+"""Adam's steps are as long as the learning rate, so that must follow the size of the weights."""
+
+
+def _anywhere(model: str) -> str:
+    """Name a model so that a config finds it from any folder."""
+    return model if on_hub(model) else str(Path(model).expanduser().absolute())
+
+
+def _finished(student: str) -> Recognizer | None:
+    if student in ARCHITECTURES:
+        return None
+    if not (on_hub(student) or Path(student).expanduser().is_file()):
+        raise InputError(
+            f"There is no student {student}. Give a model's file, or one of "
+            f"{', '.join(ARCHITECTURES)}."
+        )
+    return finished_recognizer(student)
+
+
+def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tuple[str, Any]:
+    """Name the shipped config for a student, and what to change in it."""
+    if start is not None:
+        size = np.median([float(w.detach().std()) for w in start.parameters() if w.ndim > 1])
+        settings = {
+            "model.student.model_path": _anywhere(student),
+            "optim_wrapper.optimizer.lr": float(f"{_RELATIVE_RATE * size:.2g}"),
+        }
+        return "mmhyperface::bea_kd/bea-kd_finished-student.py", settings
+    if images < _ENOUGH_FROM_NOTHING:
+        warnings.warn(
+            f"{images:,} faces are too few to train {student} from nothing, which takes "
+            f"{_ENOUGH_FROM_NOTHING:,} or more. Give a finished model as --student.",
+            InputWarning,
+            stacklevel=1,
+        )
+    backbone, neck = ARCHITECTURES[student]
+    parts = dict(backbone=backbone, neck=dict(type=neck, out_channels=dim))
+    return "mmhyperface::bea_kd/bea-kd_new-student.py", {"model.student": parts}
+
+
+def _hold_out(cache: TeacherCache, images: int) -> People:
+    """Choose whole people, as far as the teachers can tell them."""
+    indices = sample_runs(images, CLUSTERED_AT_ONCE)
+    people = found_people(torch.from_numpy(cache.rows(indices, "mu")), 3 * _FEWEST_HELD_OUT)
+    labels, counts = np.unique(people.labels, return_counts=True)
+    order = np.random.default_rng(0).permutation(len(labels))
+    room = np.searchsorted(np.cumsum(counts[order]), min(_HELD_OUT_SHARE * images, MOST_JUDGED))
+    held = people.select(np.isin(people.labels, labels[order[: max(_FEWEST_HELD_OUT, room)]]))
+    return held._replace(rows=indices[held.rows])
+
+
+def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any]:
+    """Run a config to its end, from wherever it has got to."""
+    if latest := jobs.latest_checkpoint(cfg.work_dir):
+        say(f"Going on from {latest}.")
+    run = Config({**cfg, "quiet": True, "load_from": latest, "resume": bool(latest)})
+    with jobs.released(jobs.build_trainer(run)) as runner:
+        fill_cache(model := unwrap(runner.model), runner.train_dataloader)
+        if people := _hold_out(model.cache, len(faces)) if held_out else None:
+            write_bytes(held_out, "".join(f"{row}\n" for row in people.rows).encode())  # type: ignore[arg-type]
+        runner.register_hook(ProgressHook("Distilling"), "LOW")
+        runner.train()
+    meet()
+    return str(jobs.latest_checkpoint(cfg.work_dir)), people
+
+
+def distil(
+    models: str | Path | Sequence[str | Path],
+    data: str | Path,
+    student: str | Path,
+    out: str | Path,
+    val: Data | None = None,
+    space: str | Path | None = None,
+    epochs: int | None = None,
+    work_dir: str | Path | None = None,
+    amp: bool = False,
+    options: Mapping[str, Any] | None = None,
+    data_root: str | Path | None = None,
+    landmarks: str | Path | None = None,
+    skip_damaged: bool = False,
+    columns: Columns = None,
+) -> dict[str, Any]:
+    """Distil models into a student with a tempered κ. Called again, it goes on where it stopped.
+
+    Args:
+        models: The teachers, which are joined as by ``ensemble``; or one model, or saved ensemble.
+        data: Faces: a folder, a list file or a pack. Their labels are not used.
+        student: A finished model to start from, or an architecture's name.
+        out: The checkpoint to write.
+        val: Labelled faces of other people, to fit weights and tempering on and to judge by.
+            Without them, a tenth of ``data`` is held out.
+        space: As for ``ensemble``.
+        epochs: By default, the recipe's: few for a finished student, which would forget.
+        work_dir: For the config, the cache and the checkpoints; by default, beside ``out``.
+        amp: Train in mixed precision.
+        options: Changes to the config, such as ``{"optim_wrapper.optimizer.lr": 1e-4}``.
+        data_root: Where a list's paths start.
+        landmarks: As for ``open_faces``.
+        skip_damaged: Leave out unreadable images of ``data``.
+        columns: As for ``open_faces``.
+
+    Returns:
+        The ``config`` that was run; under ``models``, the size, speed and ``eer`` of the teachers,
+        the start and the student; and the kinds of pair on which it is ``worse`` than its start.
+    """
+    paths, student = model_paths(models), str(student)
+    faces = open_faces(data, data_root, not skip_damaged, landmarks, columns)
+    start = _finished(student)
+    check_target(out, "a checkpoint", *paths, student, *faces.files)
+    folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()
+    check_folder(folder, faces.source)
+    if len(faces) < _FEWEST_IMAGES:
+        raise InputError(
+            f"{faces.source} has {len(faces)} images, and distilling needs {_FEWEST_IMAGES}; "
+            "thousands are better."
+        )
+    teacher = BEATeacher(paths, weights="auto", val=val, space=space).to(get_device())
+    if start is not None and start.space_id != teacher.space_id:
+        check_points(len(faces), "faces", start.dim)
+    recipe, settings = _recipe(student, start, teacher.dim, len(faces))
+    ready = len(paths) == 1 and teacher.has_kappa
+    origin = teacher.origin()["members"] if ready else teacher.origin()
+    cache = named_by_data(folder / "cache_{}", origin, faces)
+    if not cache.exists():
+        TeacherCache(cache).check_room(teacher.dim, 2 * len(faces))
+    check_members(teacher, faces, len(faces), skip_damaged)
+
+    source, is_list = faces.source.absolute(), faces.source.is_file()
+    root = Path(data_root or source.parent).expanduser().absolute() if is_list else source
+    batch = load_config(recipe).train_dataloader.batch_size
+    settings |= {
+        "model.teacher": dict(_delete_=True, type="BEATeacher", members=[_anywhere(paths[0])]),
+        "model.cache.path": str(cache),
+        "data_root": root,
+        "train_dataloader.dataset": dict(
+            ann_file=str(source) if is_list else None,
+            landmarks=landmarks and str(Path(landmarks).absolute()),
+            skip_damaged=skip_damaged,
+            **({"columns": list(columns)} if columns else {}),
+        ),
+        "train_dataloader.batch_size": max(2, min(batch, len(faces) // (4 * get_world_size()))),
+        **({"train_dataloader.num_workers": 0} if on_cpu() else {}),
+        **({"train_cfg.max_epochs": epochs} if epochs else {}),
+    }
+    cfg = load_config(recipe, with_amp(settings, amp))
+    cfg.merge_from_dict(dict(options or {}))
+    if not ready:
+        cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder, skip_damaged))]
+    stamp = Stamper().in_use(dict(cfg, held_out=not val), lambda s: (folder / f"run_{s}").is_dir())
+    cfg.work_dir = str(folder / f"run_{stamp}")
+    held_out = None if val else cache / "held_out.txt"
+    cfg.train_dataloader.sampler.leave_out = held_out and str(held_out)
+    if is_main_process():
+        text = Config({key: value for key, value in cfg.items() if key != "launcher"}).pretty_text
+        write_bytes(folder / "config.py", text.encode())
+
+    checkpoint, people = _train(cfg, faces, held_out)
+    if not is_main_process():
+        return {}
+    teachers = BEATeacher(cfg.model.teacher.members).to(get_device())
+    if teacher.val is not None:
+        faces, people, skip_damaged = teacher.val, labelled_people(teacher.val), False
+    trained, before = load_recognizer(checkpoint), start and load_recognizer(student)
+    if isinstance(trained, FaceRecognizer):
+        trained.absorb_rotation()
+    found = temper_and_compare(trained, before, teachers, faces, people, skip_damaged)
+    save_recognizer(out, trained)
+    return dict(found, out=str(out), config=str(folder / "config.py"), space_id=trained.space_id)

@@ -1,0 +1,238 @@
+"""A model's report: one page, each of its figures as a file, and its results as JSON."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.device import get_device
+from mmengine.visualization import Visualizer
+
+from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
+from mmhyperface.datasets.sources.joined import Subset
+from mmhyperface.datasets.sources.opening import Data, open_faces
+from mmhyperface.errors import InputError, located, optional
+from mmhyperface.evaluation.analysis import Analysis
+from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
+from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
+from mmhyperface.evaluation.features import Settings
+from mmhyperface.evaluation.scores import scores_of
+from mmhyperface.inference.embedding import embed_batches, image_batches, join
+from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.io.files import check_folder, write_json
+from mmhyperface.io.logs import Losses, read_losses
+from mmhyperface.models import BEATeacher, FaceEmbedding, FaceEnsemble
+from mmhyperface.models.complexity import complexity
+from mmhyperface.models.teacher import load_model, model_paths
+from mmhyperface.people.pairs import Pairs, all_pairs, paired_images
+from mmhyperface.visualization import diagnostics, report_figures
+from mmhyperface.visualization.curves import loss_figure, score_figures
+from mmhyperface.visualization.drawing import save_figures, show_figures
+from mmhyperface.visualization.findings import report_findings
+from mmhyperface.visualization.report import write_page
+from mmhyperface.visualization.score_tables import score_tables
+from mmhyperface.visualization.tables import Table, sizes_table
+
+FORMAT_VERSION = 1
+
+
+def _paired(faces: FaceSet, pair_list: str | None, max_images: int) -> tuple[FaceSet, Pairs]:
+    """Return the images to embed, and their pairs."""
+    if (pairs := pairs_of_set(faces, pair_list)) is not None:
+        used = paired_images(pairs)
+        first, second = np.searchsorted(used, [pairs.first, pairs.second])
+        return Subset(faces, used), Pairs(first, second, pairs.same)
+    if len(faces) > max_images and (people := sample_people(faces, max_images)):
+        faces = Subset(faces, np.sort(np.concatenate(people)))
+    with located(faces.source):
+        return faces, all_pairs(faces.labels)
+
+
+@torch.no_grad()
+def _embed_others(
+    faces: FaceSet, teacher: BEATeacher | None, fused: bool, rivals: Mapping[str, str]
+) -> dict[str, np.ndarray]:
+    """Return μ by the ensemble, if it is to be ``fused``, by its members, and by any rivals."""
+    models = {name: load_model(path).to(get_device()) for name, path in rivals.items()}
+    several, parts = teacher is not None and len(teacher.members) > 1, []
+    if not (models or several or fused):
+        return {}
+    for _, images in image_batches(faces, range(len(faces)), "Comparing"):
+        images = images.to(get_device())
+        found = {name: model.embed(images, flip=True) for name, model in models.items()}
+        if teacher is not None:
+            sides = [teacher.embed_members(side) for side in (images, images.flip(-1))]
+            whole = [FaceEmbedding.fuse(side, teacher.reduce, teacher.weights) for side in sides]
+            if fused:
+                found["the ensemble" if several else "the teacher"] = FaceEmbedding.fuse(whole)
+            for number, both in enumerate(zip(*sides, strict=True) if several else (), 1):
+                found[f"member {number}"] = FaceEmbedding.fuse(both)
+        parts.append({name: own.mu.cpu().numpy() for name, own in found.items()})
+    return join(parts)
+
+
+class Report:
+    """Score a model on some faces, and draw all that its parts allow.
+
+    Args:
+        checkpoints: The model; several are an ensemble, and its members are shown as teachers.
+        faces: Labelled, unless there is a pair list.
+        teachers: The ensemble that the model was distilled from.
+        pair_list: By default a ``.bin``'s own, or all pairs.
+        max_images: For all pairs, sample this many by person.
+        training: The teachers' training set, to show the softmax of their own classifier.
+        analysis: Groups and outside scores.
+        rivals: More checkpoints to draw in the ROC and the DET, by their titles.
+    """
+
+    def __init__(
+        self,
+        checkpoints: Sequence[str],
+        faces: FaceSet,
+        teachers: Sequence[str] = (),
+        pair_list: str | None = None,
+        max_images: int = 3000,
+        training: FaceSet | None = None,
+        analysis: Analysis = Analysis(rejection=True),  # noqa: B008
+        rivals: Mapping[str, str] | None = None,
+    ) -> None:
+        model = load_model(checkpoints).to(get_device())
+        several = isinstance(model, BEATeacher | FaceEnsemble)
+        members = teachers or (checkpoints if several or training else ())
+        teacher = model if isinstance(model, BEATeacher) and not teachers else None
+        if members and teacher is None:
+            teacher = BEATeacher(members).to(get_device())
+        faces, pairs = _paired(faces, pair_list, max_images)
+        self.faces = faces
+        batches = image_batches(faces, range(len(faces)), "Embedding", None, False, model)
+        arrays = join(embed_batches(model, faces, batches, flip=True), faces)
+        known = dict(space_id=np.array(model.space_id), flip=np.array(True))
+        embeddings, source = (
+            Embeddings(faces.source, dict(arrays, **known)),
+            pair_list or faces.source,
+        )
+        labels = faces.labels if pairs.exhaustive else None
+        scored = {
+            name: score_pair_list(embeddings, pairs, source, Settings(name), analysis, labels)
+            for name in scores_of(embeddings)
+        }
+        self.results = {name: each.result for name, each in scored.items()}
+        self.kappa = dict(enumerate(arrays.get("kappa_raw", ())))
+        others = _embed_others(faces, teacher, bool(teachers), rivals or {})
+        self.others = {
+            name: score_pair_list(
+                Embeddings(faces.source, dict(names=arrays["names"], mu=mu)),
+                pairs,
+                source,
+                Settings("cosine", resamples=0),
+                Analysis(),
+                labels,
+            ).result
+            for name, mu in others.items()
+        }
+        self.figures, people = score_figures(self.results, self.others), scored["cosine"].people
+        if self.kappa:
+            scores = {name: each.scores for name, each in scored.items()}
+            self.figures.update(
+                report_figures.kappa_figures(faces, arrays, people),
+                disagreements=report_figures.disagreements(
+                    faces, arrays["kappa_raw"], pairs, scores
+                ),
+            )
+        self.sizes: dict[str, dict[str, Any]] = {}
+        if teacher is not None:
+            self.figures.update(report_figures.ensemble_figures(teacher, faces, people, training))
+            for number, member in enumerate(teacher.recognizers, 1):
+                self.sizes[f"{number}: {Path(teacher.paths[number - 1]).name}"] = complexity(member)
+            self.sizes["ensemble"] = complexity(teacher)
+        if teachers or teacher is None:
+            self.sizes[" + ".join(Path(path).name for path in checkpoints)] = complexity(model)
+        self.figures["sizes"] = diagnostics.sizes(self.sizes)
+
+    def write(
+        self,
+        folder: Path,
+        title: str,
+        introduction: str,
+        tables: Mapping[str, Table],
+        losses: Mapping[str, Losses],
+        findings: Sequence[str] = (),
+    ) -> dict[str, bytes]:
+        """Write ``report.html``, ``report.json`` and ``figures/``; return the figures' files."""
+        figures = dict(self.figures, **(dict(losses=loss_figure(losses)) if losses else {}))
+        images, tables = save_figures(folder / "figures", figures), dict(tables)
+        for result in self.results.values():
+            tables.update(score_tables(result))
+        tables["Size and work"] = sizes_table(self.sizes)
+        stored = dict(format_version=FORMAT_VERSION, results=self.results, sizes=self.sizes)
+        others = {name: result["eer"] for name, result in self.others.items()}
+        write_json(folder / "report.json", dict(stored, eer_of_others=others))
+        said = [own for own in (findings, report_findings(self.results, others)) if own]
+        write_page(
+            folder / "report.html",
+            title,
+            introduction,
+            said,
+            tables,
+            images,
+            self.faces,
+            self.kappa,
+        )
+        return images
+
+
+def report(
+    model: str | Path | Sequence[str | Path],
+    data: Data,
+    out: str | Path,
+    pairs: str | None = None,
+    teachers: Sequence[str | Path] = (),
+    logs: Sequence[str | Path] = (),
+    train_data: Data | None = None,
+    max_images: int = 3000,
+    analysis: Mapping[str, Any] | None = None,
+    tensorboard: bool = False,
+) -> dict[str, Any]:
+    """Write ``report.html``, ``report.json`` and ``figures/`` into the folder ``out``.
+
+    Args:
+        model: A checkpoint, or several to fuse by BEA.
+        data: Faces; labelled, unless there are ``pairs``.
+        out: The folder.
+        pairs: A pair list; by default a ``.bin``'s own, or all pairs.
+        teachers: The ensemble that the model was distilled from.
+        logs: Work folders, for the loss curves.
+        train_data: The teachers' training set, to show the softmax of their own classifier.
+        max_images: For all pairs, sample this many by person.
+        analysis: As for ``MLSMetric``.
+        tensorboard: Also send the figures to ``out/tensorboard``.
+    """
+    checkpoints, faces, training = model_paths(model), open_faces(data), None
+    check_folder(out := Path(out), faces.source)
+    if train_data is not None:
+        training = open_faces(train_data)
+    if tensorboard:
+        optional("tensorboard", "--tensorboard", "tensorboard")
+    losses: dict[str, Losses] = {}
+    for folder in logs:
+        if not (runs := read_losses(Path(folder))):
+            raise InputError(f"{folder} holds no logged losses. Give a training's work folder.")
+        losses.update({f"{folder}: " * (run in losses) + run: each for run, each in runs.items()})
+    asked = Analysis(**{"rejection": True, **(analysis or {})})
+    made = Report(checkpoints, faces, model_paths(teachers), pairs, max_images, training, asked)
+    title = " + ".join(Path(path).name for path in checkpoints)
+    introduction = (
+        f"Scored on {len(made.faces):,} of the {len(faces):,} images of "
+        f"{faces.source.resolve().name}, each averaged with its mirror image."
+    )
+    images = made.write(out, title, introduction, {}, losses)
+    if tensorboard:
+        backend = dict(type="TensorboardVisBackend", save_dir=str(out / "tensorboard"))
+        visualizer = Visualizer(vis_backends=[backend])
+        show_figures(visualizer, images)
+        visualizer.close()
+    files = [str(out / "figures" / f"{name}.png") for name in images]
+    return dict(
+        page=str(out / "report.html"), figures=files, results=made.results, sizes=made.sizes
+    )

@@ -1,0 +1,1 @@
+"""BEA-KD: joining the teachers, caching their targets, and training the student."""

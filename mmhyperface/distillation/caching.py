@@ -1,0 +1,165 @@
+"""Filling and checking a distiller's teacher cache."""
+
+import copy
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import broadcast_object_list, get_dist_info, is_main_process
+from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.utils.data import DataLoader
+
+from mmhyperface.compat.distributed import meet
+from mmhyperface.datasets.dataset import FaceDataset, collate_faces
+from mmhyperface.distillation.distiller import Distiller
+from mmhyperface.errors import InputError
+from mmhyperface.inference.views import found_people
+from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.people.centers import group_sums
+from mmhyperface.progress import progress_bar, tracked
+
+_REPLAYED_IMAGES = 32
+# In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
+_REPLAY_TOLERANCE = 0.5
+_DATA = "data", "index", "content"  # Some caches have only the first of these, or two.
+CLUSTERED_AT_ONCE = 1 << 14
+
+
+class OutdatedCacheError(InputError):
+    """The folder holds another cache. ``origin`` names the one that is wanted."""
+
+    origin: str
+
+
+def _settings(value: Any) -> Any:
+    """Describe a transform by its class and its attributes, as JSON can hold them."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    name = getattr(value, "__qualname__", type(value).__qualname__)
+    return [name, {} if isinstance(value, type) else getattr(value, "__dict__", {})]
+
+
+def _origin(model: Distiller, dataset: FaceDataset) -> dict[str, Any]:
+    images = next(dataset.probe(_REPLAYED_IMAGES))["inputs"].float().mean(dim=1)
+    origin = dict(
+        teacher=model.origin,
+        dim=model.target_size,
+        data=dataset.faces.digest(),
+        index=dataset.faces.index_digest(),
+        content=dataset.faces.content_digest,
+        augmentation=[dataset.transforms, dataset.view],
+        replay=adaptive_avg_pool2d(images, 2).flatten().double().round(decimals=2),
+    )
+    return json.loads(json.dumps(origin, default=_settings))
+
+
+def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) -> None:
+    made = cache.manifest
+    teachers = [dict(t, members=sorted(t["members"])) for t in (made["teacher"], origin["teacher"])]
+    if teachers[0] != teachers[1]:
+        fault = "other teachers, with another reduce, or for another kind of distiller"
+    elif any(made.get(key, origin[key]) != origin[key] for key in _DATA):
+        fault = f"other data ({made['images']} images; {dataset.faces.source} has {len(dataset)})"
+    elif made["augmentation"] != origin["augmentation"]:
+        fault = "other augmentations"
+    elif not np.allclose(made["replay"], origin["replay"], rtol=0, atol=_REPLAY_TOLERANCE):
+        fault = "views that the augmentations do not replay (they must draw from numpy.random)"
+    else:
+        return
+    error = OutdatedCacheError(
+        f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
+        "model.cache.path a new folder."
+    )
+    wanted = [teachers[1], "".join(origin[key] for key in _DATA), origin["augmentation"]]
+    error.origin = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:12]
+    raise error
+
+
+def fill_cache(model: Distiller, loader: DataLoader) -> int:
+    """Check the cache and write what it lacks, sharing the work; return the new shards."""
+    cache, dataset = model.cache, loader.dataset
+    assert cache is not None
+    if not isinstance(dataset, FaceDataset) or not isinstance(dataset[0, 0]["data_samples"], dict):
+        raise InputError(
+            "A teacher cache must replay each image's views, which only a FaceDataset without "
+            "PackInputs can. Use one, or remove model.cache."
+        )
+    dataset = dataset.clean() if cache.clean else dataset
+    origin = _origin(model, dataset)
+    if cache.clean:
+        origin["augmentation"] = "clean"
+    if cache.manifest is None:
+        meet()  # Everyone has seen that there is none.
+        cache.start(len(dataset), is_main_process(), **origin)
+    _check(cache, origin, dataset)
+    cache.check_space()
+    shared = [list(cache.missing())]
+    meet()
+    broadcast_object_list(shared)
+    rank, world_size = get_dist_info()
+    if shards := shared[0][rank::world_size]:
+        _write_shards(model, cache, dataset, loader, shards)
+    meet()
+    return len(shared[0])
+
+
+def _write_shards(
+    model: Distiller,
+    cache: TeacherCache,
+    dataset: FaceDataset,
+    loader: DataLoader,
+    shards: list[tuple[int, range]],
+) -> None:
+    size = loader.batch_size or 128
+    keys: Any = (
+        [(index, view) for index in images[start : start + size]]
+        for view, images in shards
+        for start in range(0, len(images), size)
+    )
+    options: Any = dict(num_workers=loader.num_workers, collate_fn=collate_faces)
+    batches = iter(DataLoader(dataset, batch_sampler=keys, **options))
+    with progress_bar("Caching the teachers", sum(len(images) for _, images in shards)) as bar:
+        for view, images in shards:
+            parts = []
+            for _ in range(0, len(images), size):
+                parts.append(model.stored_target(next(batches)["inputs"].to(model.device)))
+                bar.update(len(parts[-1][0]))
+            mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
+            cache.write(view, images.start, mu, kappa)
+
+
+def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
+    mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
+    _, rows, labels = found_people(mu)
+    person = torch.from_numpy(labels).unique(return_inverse=True)[1]
+    centers = normalize(group_sums(mu[rows] * kappa[rows, None], person)[0])
+    mu[rows] = mu[rows].lerp(centers[person], cache.pull)
+    return normalize(mu).numpy()
+
+
+def pulled(cache: TeacherCache) -> TeacherCache:
+    """Return the cache to train from: a whole one or, with a ``pull``, one that is made from it.
+
+    People are looked for among neighbouring images, so that the work grows in step with the set.
+    """
+    if not cache.pull:
+        return cache
+    other, size = copy.copy(cache), cache.manifest["shard_size"]
+    other.path = cache.path / f"pull_{cache.pull:g}"
+    other.check_space()
+    step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
+    shared = [sorted({images.start // step * step for _, images in other.missing()})]
+    meet()
+    broadcast_object_list(shared)
+    rank, world_size = get_dist_info()
+    for start in tracked(shared[0][rank::world_size], "Finding people", "run"):
+        indices = np.arange(start, min(start + step, count))
+        runs = np.array_split(indices, -(-len(indices) // CLUSTERED_AT_ONCE))
+        mu = np.concatenate([_towards_centers(cache, run) for run in runs])
+        for first in range(0, len(indices), size):
+            own = slice(first, first + size)
+            other.write(0, start + first, mu[own], cache.rows(indices[own], "kappa"))
+    meet()
+    return other

@@ -1,0 +1,58 @@
+"""Bringing a distiller's teachers, and then its student, into one space."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import broadcast
+from mmengine.runner import Runner
+
+from mmhyperface.datasets.access import probe, source_of
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.distillation.distiller import Distiller
+from mmhyperface.distillation.ensembling import saved_ensemble
+from mmhyperface.errors import InputError
+from mmhyperface.fusion.rotation import POINTS_A_DIMENSION, fewest_points, procrustes
+from mmhyperface.models import load_recognizer
+from mmhyperface.models.base import evaluating
+
+
+@torch.no_grad()
+def join_teachers(runner: Runner, model: Distiller) -> None:
+    """Do what the teacher's ``align`` or ``weights="auto"`` asks for."""
+    teacher, dataset = model.teacher, runner.train_dataloader.dataset
+    if teacher is not None and teacher.unfitted:
+        if not isinstance(dataset, FaceDataset):
+            raise InputError(
+                f"weights='auto' needs a FaceDataset, which {source_of(dataset)} is not. Run "
+                "'mmhyperface ensemble', and give its file as the only member."
+            )
+        path = saved_ensemble(teacher, dataset.faces, Path(runner.work_dir), dataset.skip_damaged)
+        runner.logger.info(f"The fitted ensemble is in {path}.")
+        teacher.adopt(load_recognizer(path))  # type: ignore[arg-type]
+    elif teacher is not None and teacher.unaligned:
+        count = min(len(dataset), POINTS_A_DIMENSION * teacher.dim)
+        moved, home = (
+            ", ".join(teacher.paths[n] for n in teacher.unaligned),
+            teacher.paths[teacher.kept],
+        )
+        runner.logger.info(f"Rotating {moved} into {home}'s space, by {count} images.")
+        if count < fewest_points(teacher.dim):
+            runner.logger.warning(
+                f"{count} images cannot fix a rotation in {teacher.dim} dimensions, so the members "
+                "may agree on little else. Give more images, or members that share one space."
+            )
+        teacher.align(map(teacher.data_preprocessor, probe(dataset, count)))
+
+
+def align_student(model: Distiller, dataset: Any) -> None:
+    """Rotate a finished student as near to its targets as it gets without learning."""
+    student, rows = model.student, []
+    own_size, student.rotation = student.rotation.shape[0], None  # type: ignore[union-attr]
+    with evaluating(student):
+        for batch in map(model.data_preprocessor, probe(dataset, POINTS_A_DIMENSION * own_size)):
+            given = batch["inputs"], batch["data_samples"]
+            rows.append((student.embed_batch(*given).mu, model.target(*given)[0]))
+    own, wanted = (torch.cat(column) for column in zip(*rows, strict=True))
+    broadcast(rotation := procrustes(own, wanted).contiguous())
+    student.rotation = rotation

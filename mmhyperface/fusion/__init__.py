@@ -1,0 +1,1 @@
+"""Many into one: an ensemble's members, a person's photos, and two spaces."""

@@ -1,0 +1,377 @@
+"""Who is this? A gallery of people, searched by MLS."""
+
+import glob
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from mmhyperface.datasets.sources.photos import person_name
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.inference.inferencer import FaceInferencer
+from mmhyperface.inference.search import rank, search_exactly, unknown_threshold
+from mmhyperface.io.calibration import check_model, check_space
+from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.io.gallery import GalleryFile
+from mmhyperface.kappa.targets import USUAL_COSINE
+from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.structures.results import Face, Match
+from mmhyperface.structures.tempering import raw_of
+
+_LONGEST_NAME = 200
+_OTHER_MODEL = "Use its model, or enrol into a new gallery."
+
+
+def _valid(person: Any) -> str:
+    name = person_name(person)
+    if not name.strip() or len(name) > _LONGEST_NAME or "\0" in name:
+        raise InputError(
+            f"{name[:40]!r} cannot name a person. Use 1 to {_LONGEST_NAME} characters."
+        )
+    return name
+
+
+class Gallery:
+    """People's templates in one file. Changes count at once, and reach the file on ``save``.
+
+    Args:
+        path: The file. If there is none yet, the gallery starts empty.
+        inferencer: The model that the gallery was made with. Listing and removing need none.
+
+    Example:
+        >>> gallery = Gallery("staff.gallery", FaceInferencer("calibrated.pth"))
+        >>> gallery.enrol("staff_photos")  # One folder a person.
+        >>> gallery.calibrate("other_people", fpir=0.01)
+        >>> gallery.save()
+        >>> gallery.search("door.jpg")[0]["person"]
+        'Ada'
+    """
+
+    def __init__(self, path: str | Path, inferencer: FaceInferencer | None = None) -> None:
+        self.path, self._inferencer = Path(path).expanduser().resolve(), inferencer
+        self._changes: list[Callable[[GalleryFile], Any]] = []
+        self._file = self._open()
+
+    def _open(self) -> GalleryFile:
+        if (inferencer := self._inferencer) is None:
+            return GalleryFile.read(self.path)
+        if not inferencer.model.has_kappa:
+            raise InputError("A gallery needs a model with a κ. Run 'mmhyperface fit-kappa'.")
+        scoring = dict(tempering=inferencer.model.tempering, kappa_floor=inferencer.kappa_floor)
+        if not self.path.exists():
+            return GalleryFile(
+                dict(inferencer.identity, **scoring, flip=inferencer.flip, revision="")
+            )
+        file, remedy = GalleryFile.read(self.path), _OTHER_MODEL
+        if file.header["space_id"] == inferencer.identity["space_id"]:
+            remedy = "Use its model, or 'mmhyperface gallery move'."
+        check_model(file.header, inferencer.identity, self.path, remedy)
+        if file.header["flip"] != inferencer.flip:
+            raise InputError(
+                f"{self.path} was made {'with' if file.header['flip'] else 'without'} the mirror. "
+                "Use the same setting (flip, or --no-flip)."
+            )
+        # Templates hold raw κ, so a new calibration outdates only the threshold.
+        if any(file.header[key] != value for key, value in scoring.items()):
+            file.header.update(scoring)
+            file.header.pop("threshold", None)
+        return file
+
+    @property
+    def _model(self) -> FaceInferencer:
+        if self._inferencer is None:
+            raise InputError(
+                "This needs the gallery's model. Open it as Gallery(path, inferencer)."
+            )
+        return self._inferencer
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    def people(self) -> dict[str, int]:
+        """Return each person's number of images."""
+        return self._file.counts()
+
+    def _change(self, method: str, *arguments: Any) -> Any:
+        """Make a change, and keep it to be made again if someone else saves first."""
+        self._changes.append(change := methodcaller(method, *arguments))
+        self._file.header.pop("threshold", None)
+        return change(self._file)
+
+    def _add(self, name: str, person: str, image: str, vector: np.ndarray) -> dict[str, Any]:
+        if (owner := self._file.owner(image)) is None:
+            self._change("add", person, image, vector.astype(np.float32))
+            return dict(name=name, person=person, status="enrolled", reason=None)
+        reason = f"{name} is enrolled already, as {owner}."
+        status = "unchanged" if owner == person else "refused"
+        return dict(name=name, person=person, status=status, reason=reason)
+
+    def enrol(
+        self, inputs: Any, person: str | None = None, landmarks: Any = None
+    ) -> list[dict[str, Any]]:
+        """Fuse photos into people's templates.
+
+        Args:
+            inputs: As for ``FaceInferencer``.
+            person: Whom they show; by default, each one's folder or label.
+            landmarks: As for ``FaceInferencer``.
+
+        Returns:
+            Each photo's ``name``, ``person``, ``reason`` and ``status``: ``"enrolled"``;
+            ``"unchanged"``, if it was before; or ``"refused"``, if it is unreadable, is someone
+            else's, or does not show one face.
+        """
+        faces, done = self._model(inputs, landmarks=landmarks), []
+        people = [face["person"] if person is None else person for face in faces]
+        if None in people:
+            raise InputError(
+                f"{faces[people.index(None)]['name']} is in no person's folder. Name the person, "
+                "or give a folder with one folder a person."
+            )
+        for face, name in zip(faces, list(map(_valid, people)), strict=True):
+            if face["error"] or (face["faces"] or 0) > 1:
+                reason = self._model.doubt(face)
+                done.append(dict(name=face["name"], person=name, status="refused", reason=reason))
+            else:
+                vector = face["kappa_raw"] * face["mu"]
+                done.append(self._add(face["name"], name, face["digest"], vector))
+        return done
+
+    def enrol_embeddings(self, people: Sequence[str], mu: Any, kappa_raw: Any) -> int:
+        """Enrol this model's embeddings, ``(n, d)`` and ``(n,)``; return how many are new."""
+        shape, kappa = (len(people), self._file.header["dim"]), np.asarray(kappa_raw)
+        if np.shape(mu) != shape or kappa.shape != shape[:1] or not (kappa >= 0).all():
+            raise InputError(
+                f"{len(people)} people need mu {shape} and a κ of 0 or more each, not "
+                f"{np.shape(mu)} and {kappa.shape}."
+            )
+        if not (sound := np.isfinite(np.sum(mu, axis=1) + kappa)).all():
+            raise InputError(f"Row {sound.argmin()} is not finite. Embed that image again.")
+        added = 0
+        for person, row, length in zip(
+            list(map(_valid, people)), np.asarray(mu), kappa, strict=True
+        ):
+            image = hashlib.sha256(row.astype("<f4").tobytes()).hexdigest()[:32]
+            added += self._add("", person, image, length * row)["status"] == "enrolled"
+        return added
+
+    def enrol_file(self, embeddings: str | Path) -> int:
+        """Enrol an ``.npz`` from any model of this space; return how many of its rows are new.
+
+        It has ``names``, each a person or a path in a person's folder, and ``mu`` of any length.
+        Without ``kappa_raw`` or tempered ``kappa``, each counts as a good face.
+        """
+        stored, header = read_embeddings(embeddings), self._file.header
+        if stored.dim != header["dim"]:
+            raise InputError(
+                f"{embeddings} has {stored.dim} dimensions and the model {header['dim']}. Use a "
+                "model in the space of the one that made them: see 'mmhyperface distil --space'."
+            )
+        if "space_id" in stored:
+            check_space(str(stored.get("space_id")), header, embeddings, "Embed the photos again.")
+        else:
+            message = f"{embeddings} does not name its space, and is taken to be in the model's."
+            warnings.warn(message, InputWarning, stacklevel=1)
+        if "kappa_raw" in stored:
+            kappa = stored.numbers("kappa_raw")
+        elif "kappa" in stored:
+            kappa = raw_of(stored.numbers("kappa"), header["tempering"])
+        else:
+            kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
+        mu = np.concatenate(list(stored.vectors("mu")))
+        return self.enrol_embeddings(
+            stored.people(), mu / np.linalg.norm(mu, axis=1)[:, None], kappa
+        )
+
+    def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
+        """Copy the saved templates for another model of their space. It has no threshold yet."""
+        if Path(path).expanduser().exists():
+            raise InputError(f"{path} exists already. Name a new file.")
+        other, file = Gallery(path, inferencer), GalleryFile.read(self.path)
+        check_space(file.header["space_id"], inferencer.identity, self.path, _OTHER_MODEL)
+        file.header = other._file.header
+        file.keep_strangers(np.zeros(len(file.strangers["mu"]), dtype=bool))
+        other._file = file
+        return other
+
+    def errors(self, photos: Any, landmarks: Any = None) -> dict[str, Any]:
+        """Search for enrolled people by photos in their folders, which are not enrolled ones.
+
+        Returns:
+            How many ``probes`` there were; the share whose best match is someone else, as
+            ``rank1_error``; and the share who are not ``"known"`` as themselves, as ``fnir``.
+        """
+        probes = [
+            face
+            for face in self._model(photos, landmarks=landmarks)
+            if person_name(face["person"] or "") in self._file
+            and not (face["error"] or self._file.owner(face["digest"]))
+        ]
+        if not probes:
+            return dict(probes=0, rank1_error=None, fnir=None)
+        found = self.match([face["mu"] for face in probes], [face["kappa"] for face in probes], 1)
+        pairs = list(zip(probes, found, strict=True))
+        right = np.array([best[0]["person"] == person_name(face["person"]) for face, best in pairs])
+        known = np.array([self._decide(*pair)[0] == "known" for pair in pairs])
+        rank1_error, fnir = (1 - float(share.mean()) for share in (right, right & known))
+        return dict(probes=len(probes), rank1_error=rank1_error, fnir=fnir)
+
+    def remove(self, person: str) -> None:
+        """Forget a person. Saving then leaves none of their vectors in the file."""
+        if not self._change("remove", person_name(person)):
+            self._changes.pop()
+            raise InputError(f"{self.path} has nobody called {person!r}. List its people.")
+
+    def calibrate(
+        self, strangers: Any, fpir: float = 0.01, landmarks: Any = None
+    ) -> dict[str, Any]:
+        """Set the threshold for "unknown" by searching for people who are not enrolled.
+
+        Their vectors are stored, and the threshold is set anew whenever the gallery changes. So
+        it follows the gallery's size and its templates' sizes.
+
+        Args:
+            strangers: Photos like those to be searched for: at least ``1 / fpir``, and ten times
+                that for a steady threshold. Those in an enrolled person's folder are left out.
+            fpir: The share of strangers that may be taken for someone enrolled.
+            landmarks: As for ``FaceInferencer``.
+        """
+        if not 0 < fpir < 1:
+            raise InputError(f"fpir must lie between 0 and 1, not {fpir}.")
+        faces = self._model(strangers, landmarks=landmarks)
+        usable = {
+            face["digest"]: face
+            for face in faces
+            if not self._model.doubt(face)
+            and person_name(face["person"] or "") not in self._file
+            and not self._file.owner(face["digest"])
+        }
+        if len(usable) < (needed := math.ceil(1 / fpir) - 1):
+            raise InputError(
+                f"{len(usable)} of the {len(faces)} photos show one face, over the κ floor, of "
+                f"someone who is not enrolled, and an FPIR of {fpir:g} needs {needed}. Give more, "
+                "or a higher FPIR."
+            )
+        people = [person_name(face["person"] or "") for face in usable.values()]
+        vectors = zip(*((face["mu"], face["kappa_raw"]) for face in usable.values()), strict=True)
+        self._change("set_strangers", fpir, people, list(usable), *vectors)
+        left_out = len(faces) - len(usable)
+        return dict(threshold=self.threshold, fpir=fpir, strangers=len(usable), left_out=left_out)
+
+    @property
+    def fpir(self) -> float | None:
+        """The one that it was calibrated for."""
+        return self._file.header.get("fpir")
+
+    @property
+    def _device(self) -> Any:
+        return self._inferencer.model.device if self._inferencer else "cpu"
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a face is known; ``None`` until there are enough strangers."""
+        return unknown_threshold(self._file, self._device)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the templates' μ in runs, in the order that an index must number them."""
+        return (mu for mu, _ in self._file.blocks())
+
+    @property
+    def revision(self) -> str | None:
+        """Changes with every save; ``None`` while there are changes to save."""
+        return None if self._changes else self._file.header["revision"]
+
+    def match(
+        self, mu: Any, kappa: Any, k: int = 5, index: Any = None, candidates: int = 100
+    ) -> list[list[Match]]:
+        """Return the best ``person``, ``score`` and ``cosine`` for embeddings with tempered κ."""
+        mu, kappa = np.asarray(mu, dtype=np.float32), np.asarray(kappa, dtype=float)
+        if k < 1 or (len(mu) and mu.shape != (*kappa.shape, self._file.header["dim"])):
+            raise InputError(
+                f"Searching needs k of 1 or more, mu (n, {self._file.header['dim']}) and kappa "
+                f"(n,), not {k}, {mu.shape} and {kappa.shape}."
+            )
+        if not len(self) or not len(mu):
+            return [[] for _ in mu]
+        if index is None:
+            positions = search_exactly(self._file, mu, kappa, k, self._device)[1]
+        elif self._changes or index.ntotal != len(self):
+            raise InputError(f"The index is not of {self.path} as it is now. Save, and rebuild it.")
+        else:
+            positions = index.search(mu, min(max(k, candidates), len(self)))[1]
+        return rank(self._file, mu, kappa, positions, k)
+
+    def _decide(self, face: Face, matches: list[Match]) -> tuple[str, str]:
+        if doubt := self._model.doubt(face):
+            return "unsure", doubt
+        if not matches:
+            return "unknown", "Nobody was found to compare with."
+        if self.threshold is None:
+            return "unsure", "The gallery has no threshold; calibrate it with enough strangers."
+        limit = f"{self.threshold:.4g}, the threshold for an FPIR of {self._file.header['fpir']:g}"
+        if matches[0]["score"] > self.threshold:
+            return "known", f"The best score is above {limit}."
+        return "unknown", f"No score is above {limit}."
+
+    def search(
+        self,
+        inputs: Any,
+        k: int = 5,
+        landmarks: Any = None,
+        index: Any = None,
+        candidates: int = 100,
+    ) -> list[dict[str, Any]]:
+        """Say whom each photo shows.
+
+        Args:
+            inputs: As for ``FaceInferencer``.
+            k: How many matches to return.
+            landmarks: As for ``FaceInferencer``.
+            index: A FAISS index, as from ``build_index``. Without one, the search is exact.
+            candidates: How many of the index's nearest to rank by MLS.
+
+        Returns:
+            Each photo's ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"``
+            or ``"unsure"``, and its ``reason``; the ``person``, if known; and its best ``matches``.
+        """
+        faces, answers = self._model(inputs, landmarks=landmarks), []
+        read = [face for face in faces if not face["error"]]
+        vectors = [face["mu"] for face in read], [face["kappa"] for face in read]
+        found = iter(self.match(*vectors, k, index, candidates))
+        for face in faces:
+            matches = [] if face["error"] else next(found)
+            decision, reason = self._decide(face, matches)
+            person = matches[0]["person"] if decision == "known" else None
+            answer = dict(decision=decision, person=person, reason=reason, matches=matches)
+            answers.append(dict(name=face["name"], kappa=face["kappa"], **answer))
+        return answers
+
+    def save(self) -> None:
+        """Replace the file, whole or not at all. What others saved meanwhile is kept."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_name(f".{self.path.name}.lock")):
+            # An earlier release's killed save may have left a copy, with people since removed.
+            for stale in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.partial"):
+                if stale.name[len(self.path.name) + 2 :].partition(".")[0].isdigit():
+                    stale.unlink()
+            newest = self._open() if self.path.exists() else None
+            if newest is not None and newest.header["revision"] != self._file.header["revision"]:
+                self._replay(newest)
+            if self._changes or newest is None or "threshold" not in newest.header:
+                self._file.header["threshold"] = self.threshold
+                self._file.write(self.path)
+            self._file, self._changes = self._open(), []
+
+    def _replay(self, newest: GalleryFile) -> None:
+        for change in self._changes:
+            newest.header.pop("threshold", None)
+            if isinstance(owner := change(newest), str):
+                message = f"Someone else has just enrolled one of these images, as {owner}."
+                warnings.warn(message, InputWarning, stacklevel=1)
+        self._file = newest

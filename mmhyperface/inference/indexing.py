@@ -1,0 +1,97 @@
+"""An approximate FAISS index of a gallery, whose candidates are then ranked by MLS."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmhyperface.errors import InputError, optional
+from mmhyperface.inference.gallery import Gallery
+from mmhyperface.io.files import check_target
+from mmhyperface.io.npz import open_npz, write_npz
+
+FORMAT_VERSION = 1
+_EXACT_UP_TO = 10_000
+_TRAINING_ROWS = 50_000
+
+
+def _faiss() -> Any:
+    return optional("faiss", "An index", "faiss-cpu")
+
+
+def build_index(gallery: Gallery, factory: str | None = None, nprobe: int = 32) -> Any:
+    """Index a saved gallery's μ by inner product, for ``Gallery.search(index=...)``.
+
+    Args:
+        gallery: Any change to it outdates the index.
+        factory: A FAISS factory string. By default a fast scan of two bits a dimension, or
+            ``"Flat"`` for a small gallery. Inverted lists are faster still, and miss more, since
+            different people's faces hardly cluster.
+        nprobe: How many inverted lists a search visits.
+    """
+    if not gallery.revision or not (size := len(gallery)):
+        raise InputError(f"{gallery.path} is empty or has unsaved changes. Enrol, and save it.")
+    faiss, rng = _faiss(), np.random.default_rng(0)
+    sample = np.concatenate(
+        [mu[rng.random(len(mu)) * size < _TRAINING_ROWS] for mu in gallery.blocks()]
+    )
+    dim = sample.shape[1]
+    factory = factory or ("Flat" if size <= _EXACT_UP_TO or dim % 2 else f"PQ{dim // 2}x4fs")
+    try:
+        index = faiss.index_factory(dim, factory, faiss.METRIC_INNER_PRODUCT)
+        index.train(sample)
+        for mu in gallery.blocks():
+            index.add(mu)
+    except RuntimeError as error:
+        raise InputError(f"FAISS cannot build {factory!r} for {size:,} people: {error}") from None
+    if (lists := faiss.try_extract_index_ivf(index)) is not None:
+        lists.nprobe = nprobe
+    return index
+
+
+def measure_recall(
+    gallery: Gallery, index: Any, mu: Any, kappa: Any, k: int, candidates: int
+) -> dict[str, float | None]:
+    """Measure how much of the exact search the index finds: its best, its ``k`` best, its known."""
+    exact, rough = (gallery.match(mu, kappa, k, each, candidates) for each in (None, index))
+    people = [[[match["person"] for match in row] for row in side] for side in (exact, rough)]
+    first = np.array([a[:1] == b[:1] for a, b in zip(*people, strict=True)])
+    shares = [len({*a} & {*b}) / len(a) for a, b in zip(*people, strict=True)]
+    threshold = gallery.threshold
+    known = [threshold is not None and row[0]["score"] > threshold for row in exact]
+    return dict(
+        best=float(first.mean()),
+        top_k=float(np.mean(shares)),
+        known=float(first[known].mean()) if any(known) else None,
+    )
+
+
+def write_index(
+    gallery: Gallery,
+    probes: Any,
+    out: str | Path,
+    factory: str | None = None,
+    nprobe: int = 32,
+    k: int = 5,
+    candidates: int = 100,
+    landmarks: Any = None,
+) -> dict[str, Any]:
+    """Save ``build_index``'s index, and measure its ``recall`` by searching for some photos."""
+    check_target(out, "a gallery index", gallery.path)
+    if not (faces := [f for f in gallery._model(probes, landmarks=landmarks) if not f["error"]]):
+        raise InputError("None of the probes could be read. Give photos to measure the recall on.")
+    index = build_index(gallery, factory, nprobe)
+    vectors = [face["mu"] for face in faces], [face["kappa"] for face in faces]
+    recall = measure_recall(gallery, index, *vectors, k, candidates)
+    arrays = dict(index=_faiss().serialize_index(index), revision=gallery.revision)
+    write_npz(out, dict(arrays, format_version=FORMAT_VERSION))
+    return dict(out=str(out), probes=len(faces), recall=recall)
+
+
+def read_index(path: str | Path, gallery: Gallery) -> Any:
+    """Open an index for ``Gallery.search``, unless the gallery has changed since it was written."""
+    remedy = "Run 'mmhyperface gallery index'."
+    arrays = open_npz(path, remedy, FORMAT_VERSION)
+    if not {"index", "revision"} <= arrays.keys() or arrays["revision"].load() != gallery.revision:
+        raise InputError(f"{path} is no index of {gallery.path} as it is now. {remedy}")
+    return _faiss().deserialize_index(arrays["index"].load())

@@ -1,0 +1,252 @@
+"""Photos in; embeddings and decisions out."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from mmengine.device import get_device
+
+from mmhyperface.compat.devices import usual_batch_size
+from mmhyperface.compat.memory import keep_freed_memory
+from mmhyperface.datasets.sources.detection import Detector
+from mmhyperface.datasets.sources.photos import Crop, crop_every_face, crop_photos, list_photos
+from mmhyperface.errors import InputError
+from mmhyperface.io.calibration import check_model, read_calibration, rule_of
+from mmhyperface.io.columns import write_csv
+from mmhyperface.io.files import check_target
+from mmhyperface.models.base import evaluating
+from mmhyperface.models.teacher import load_model
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.progress import progress_bar, tracked
+from mmhyperface.registry import INFERENCERS
+from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.structures.identity import Identity
+from mmhyperface.structures.results import Face, FoundFace
+
+_UNCALIBRATED = "The model is not calibrated; run 'mmhyperface calibrate'."
+_NO_FLOOR = "There is no κ floor; run 'mmhyperface calibrate'."
+_NO_KAPPA = "The model has no κ; run 'mmhyperface fit-kappa'."
+
+
+@INFERENCERS.register_module()
+class FaceInferencer:
+    """A model, ready for photos.
+
+    Args:
+        model: A checkpoint or an insightface ``.onnx``, or several to fuse by BEA.
+        device: By default, the best that there is.
+        flip: Fuse each face with its mirror, which takes twice as long.
+        detector: Find the face in photos that are not 112×112 crops: ``"yunet"``, which is
+            fetched once from Hugging Face, or the file or folder of YuNet or of an SCRFD.
+        calibration: A file from ``calibrate``; by default, the one in the checkpoint.
+        channel_order: Of arrays: ``"rgb"``, or ``"bgr"`` for those from OpenCV or MMCV.
+
+    Example:
+        >>> inferencer = FaceInferencer("student.pth", detector="yunet")
+        >>> kappas = [face["kappa"] for face in inferencer("photos")]
+        >>> inferencer.verify("a.jpg", "b.jpg")["decision"]
+        'same'
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Sequence[str | Path],
+        device: str | torch.device | None = None,
+        flip: bool = True,
+        detector: str | Path | None = None,
+        calibration: str | Path | None = None,
+        channel_order: str = "rgb",
+    ) -> None:
+        if channel_order not in ("rgb", "bgr"):
+            raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}.")
+        self.model, self.flip, self.channel_order = load_model(model), flip, channel_order
+        try:
+            self.model.to(torch.device(device or get_device()))
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"Cannot use the device {device}: {error}") from None
+        keep_freed_memory(self.model.device.type)
+        self._detector = Detector(detector) if detector else None
+        self.calibration = read_calibration(calibration) if calibration else self.model.calibration
+        self._rule = None
+        if self.calibration is not None:
+            source = calibration or f"The calibration in {model}"
+            check_model(self.calibration, self.identity, source, "Calibrate this model.")
+            self.model.tempering = self.calibration["tempering"].copy()
+            self._rule = rule_of(self.calibration, flip)
+
+    @cached_property
+    def identity(self) -> Identity:
+        """The ``space_id``, the ``weights`` and the ``dim`` that stored vectors must share."""
+        return self.model.identity()
+
+    @property
+    def kappa_floor(self) -> float | None:
+        return self._rule.kappa_floor if self._rule else None
+
+    def _embed(self, crops: Sequence[Crop]) -> Iterator[Face]:
+        arrays, row = {}, 0
+        if images := [crop.image for crop in crops if crop.image is not None]:
+            batch = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).to(self.model.device)
+            self.model.notice_collapse(batch)
+            with evaluating(self.model):
+                arrays = self.model.embed_arrays(batch, self.flip)
+        for photo, image, faces, error in crops:
+            face: Any = dict.fromkeys(("mu", "kappa", "kappa_raw", "norm", "digest"))
+            if image is not None:
+                face.update({k: v[row] if v.ndim > 1 else float(v[row]) for k, v in arrays.items()})
+                face["digest"], row = hashlib.sha256(image.tobytes()).hexdigest()[:32], row + 1
+            yield cast(
+                Face, dict(name=photo.name, person=photo.person, **face, faces=faces, error=error)
+            )
+
+    def __call__(
+        self,
+        inputs: Any,
+        batch_size: int | None = None,
+        landmarks: Any = None,
+        progress: bool = True,
+    ) -> list[Face]:
+        """Embed images. One that fails is warned of, and keeps its place with an ``error``.
+
+        Args:
+            inputs: Paths, folders, list files, packs, encoded bytes, PIL images or arrays of
+                ``(height, width[, channels])``: one, or any number.
+            batch_size: By default, what suits the device.
+            landmarks: A file of ``image x1 y1 … x5 y5`` lines, or ``(images, 5, 2)`` points.
+            progress: Show a bar if the work takes over a second.
+
+        Returns:
+            For each image: ``name``; ``person``, its folder or label; unit ``mu``; ``kappa``,
+            ready for MLS; ``kappa_raw``; ``norm``; ``digest``, of the crop's pixels; ``faces``,
+            as many as the detector found; and ``error``. What does not apply is ``None``.
+        """
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
+        photos, faces = list_photos(inputs, self.channel_order), list[Face]()
+        crops = crop_photos(photos, landmarks, self._detector)
+        with progress_bar("Embedding", len(photos), delay=1 if progress else np.inf) as bar:
+            while batch := list(islice(crops, batch_size or usual_batch_size())):
+                faces += self._embed(batch)
+                bar.update(len(batch))
+        return faces
+
+    @cached_property
+    def _finder(self) -> Detector:
+        return self._detector or Detector("yunet")
+
+    def detect(self, inputs: Any) -> list[FoundFace]:
+        """Find and embed every face in one photo or several. One that cannot be read is an error.
+
+        It uses the inferencer's ``detector``, or else fetches YuNet.
+
+        Returns:
+            For each face, the largest of a photo first, what calling the inferencer gives; and its
+            ``box`` as left, top, right and bottom, its ``(5, 2)`` ``landmarks``, and the detector's
+            ``score``. A face that cannot be aligned has an ``error``, and no ``mu``.
+
+        Example:
+            >>> for face in FaceInferencer("model.pth").detect("party.jpg"):
+            ...     print(face["box"], face["kappa"])
+        """
+        photos, faces = tracked(list_photos(inputs, self.channel_order), "Detecting", "photo"), []
+        found = (face for photo in photos for face in crop_every_face(photo, self._finder))
+        while batch := list(islice(found, usual_batch_size())):
+            crops, places = zip(*batch, strict=True)
+            faces += [{**a, **b} for a, b in zip(self._embed(crops), places, strict=True)]
+        return cast(list[FoundFace], faces)
+
+    def doubt(self, face: Face) -> str | None:
+        """Say why no decision should rest on an embedded face, if there is a reason."""
+        if face["error"]:
+            return face["error"]
+        if (face["faces"] or 0) > 1:
+            return f"{face['name']} shows {face['faces']} faces."
+        if self._rule and not self._rule.accepts(face["kappa"]):
+            return (
+                f"{face['name']} is too poor: its κ of {face['kappa']:.4g} is under the floor of "
+                f"{self.kappa_floor:.4g}."
+            )
+        return None
+
+    def quality(
+        self, inputs: Any, landmarks: Any = None, out: str | Path | None = None
+    ) -> list[dict[str, Any]]:
+        """Say whether each photo is good enough to decide on.
+
+        ``out`` is a ``.csv`` file to write, with the columns ``name`` and ``kappa``.
+
+        Returns:
+            Its ``name``, ``kappa`` and ``faces``; whether it is ``usable``, which is ``None`` if
+            only a κ floor could tell and there is none; and the ``reason``.
+        """
+        if out is not None:
+            paths = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), landmarks]
+            if Path(out).suffix.lower() != ".csv":
+                raise InputError(f"The qualities are written as CSV. End {out} in .csv.")
+            check_target(out, "a table", *(path for path in paths if isinstance(path, str | Path)))
+            if not self.model.has_kappa:
+                raise InputError("The model has no κ to write. Run 'mmhyperface fit-kappa' on it.")
+        answers: list[dict[str, Any]] = []
+        for face in self(inputs, landmarks=landmarks):
+            usable: bool | None = False
+            reason = self.doubt(face)
+            if reason is None and self.kappa_floor is None:
+                usable, reason = None, _NO_FLOOR if self.model.has_kappa else _NO_KAPPA
+            elif reason is None:
+                usable, reason = True, f"Its κ reaches the floor of {self.kappa_floor:.4g}."
+            shown = dict(name=face["name"], kappa=face["kappa"], faces=face["faces"])
+            answers.append(dict(shown, usable=usable, reason=reason))
+        if out is not None:
+            write_csv(out, ["name", "kappa"], ([own["name"], own["kappa"]] for own in answers))
+        return answers
+
+    def _decide(self, faces: Sequence[Face], score: float) -> tuple[str, str]:
+        if doubts := [doubt for face in faces if (doubt := self.doubt(face))]:
+            return "unsure", " ".join(doubts)
+        if self._rule is None or self.calibration is None:
+            return "unsure", _UNCALIBRATED
+        limit = (
+            f"{self._rule.threshold:.4g}, the threshold for a FAR of {self.calibration['far']:g}"
+        )
+        if score > self._rule.threshold:
+            return "same", f"The score is above {limit}."
+        if self._rule.probability(score) >= 0.5:
+            return "unsure", f"One person is likelier than two, but the score is not above {limit}."
+        return "different", f"Two people are likelier than one, and the score is not above {limit}."
+
+    def verify(self, first: Any, second: Any, landmarks: Any = None) -> dict[str, Any]:
+        """Say whether two photos show one person. A photo that cannot be read is an error.
+
+        Returns:
+            ``decision``, which is ``"same"``, ``"different"`` or ``"unsure"``, and its ``reason``;
+            ``score``, the MLS, or the cosine from a model without a κ; ``cosine``; both ``kappa``;
+            and, once calibrated, the ``threshold`` and the ``probability`` of one person.
+        """
+        if len(faces := self([first, second], landmarks=landmarks)) != 2:
+            raise InputError(
+                f"verify compares two images, not {len(faces)}. Give files, not folders."
+            )
+        if unread := [face["error"] for face in faces if face["error"] and face["faces"] is None]:
+            raise InputError(" ".join(unread))
+        kappa, score, cosine = [face["kappa"] for face in faces], np.nan, None
+        if not any(face["error"] for face in faces):
+            pair = Pairs(np.array([0]), np.array([1]), np.array([True]))
+            mu = np.stack([face["mu"] for face in faces])
+            cosine = score_pairs(pair, mu).item()
+            score = cosine if None in kappa else score_pairs(pair, mu, np.array(kappa)).item()
+        decision, reason = self._decide(faces, score)
+        scored, rule = cosine is not None, self._rule
+        return dict(
+            decision=decision,
+            reason=reason,
+            score=score if scored else None,
+            cosine=cosine,
+            kappa=kappa,
+            probability=float(rule.probability(score)) if rule and scored else None,
+            threshold=rule.threshold if rule else None,
+        )

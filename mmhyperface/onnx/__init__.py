@@ -1,0 +1,1 @@
+"""Running, exporting and shrinking ONNX graphs."""

@@ -1,0 +1,1 @@
+"""Who is who: grouping faces, splitting a set by person, pairs and centres."""

@@ -1,0 +1,1 @@
+"""From two faces to a number, and from that to a decision."""

@@ -1,1 +1,0 @@
-"""Jobs of several stages. ``mmhyperface.apis`` offers them."""
