@@ -29,12 +29,13 @@ from mmhyperface.evaluation.paired import resampled_figures
 from mmhyperface.evaluation.stats.comparison import compare_runs
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.kappa import heads
-from mmhyperface.kappa.fitting import fit_head, split_people, temper_and_measure
+from mmhyperface.kappa.fitting import fit_head, temper_and_measure
 from mmhyperface.kappa.targets import Targets, find_targets
 from mmhyperface.kappa.tempering import temper
 from mmhyperface.kappa.views import Views, stored_views
 from mmhyperface.models import PooledRvMFHead, RvMFHead, load_recognizer
-from mmhyperface.structures.tempering import tempered
+from mmhyperface.people.splitting import hold_out
+from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.visualization.tables import comparison_markdown
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
@@ -62,7 +63,8 @@ class ByPerson(torch.utils.data.Dataset):
 def trained(method: str, model: Any, views: Views, targets: Targets, seed: int) -> tuple[Any, Any]:
     """Return a head of three convolutions, and its tempering."""
     torch.manual_seed(seed)
-    (fitted, held), shape = split_people(targets, seed), model.feature_shape
+    out = hold_out(targets.labels, 0.2, 3000, seed=seed)
+    fitted, held, shape = targets.select(~out), targets.select(out), model.feature_shape
     if method == "PFE-G":
         head: Any = PFEGHead(shape, model.dim, channels=CHANNELS)
     else:
@@ -73,10 +75,10 @@ def trained(method: str, model: Any, views: Views, targets: Targets, seed: int) 
         heads.train_head(head, ByPerson(views, fitted), dict(type="PersonSampler"), EPOCHS, seed)
     else:
         heads.fit_by_gradient(head, views, fitted, EPOCHS, seed)
-    if not head.gives_kappa:
+    if method == "PFE-G":
         return head, None
     model.kappa_head = head
-    return head, temper_and_measure(model, views, held)["tempering"]
+    return head, Tempering(**temper_and_measure(model, views, held)["tempering"])
 
 
 def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any, Any]]]:
@@ -87,7 +89,7 @@ def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any
         targets = find_targets("estimated", views, model, faces)
         for seed in range(SEEDS):
             model.kappa_head = pooled()
-            tempering = fit_head(model, views, targets, seed=seed)["tempering"]
+            tempering = Tempering(**fit_head(model, views, targets, seed=seed)["tempering"])
             found["κ"].append((model.kappa_head, tempering))
             bold = temper(model, FaceDataset(str(data / "lfw"), "val.txt"), cautious=False)
             found["κ, bold"].append((model.kappa_head, bold))
@@ -117,7 +119,7 @@ def score(model: Any, fitted: dict[str, Any], dataset: FaceDataset, pair_list: A
             arrays["precision"] = predict(head)
         elif head is not None:
             arrays["kappa_raw"] = raw = predict(head)
-            arrays["kappa"] = tempered(raw, tempering)
+            arrays["kappa"] = tempering(raw)
         return resampled_figures(Embeddings(faces.source, arrays), pairs, faces.labels, [1e-2])
 
     runs = {method: [figures(*head) for head in own] for method, own in fitted.items()}

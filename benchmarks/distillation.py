@@ -19,7 +19,7 @@ from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.evaluation.stats.comparison import compare_runs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.models import FaceEmbedding, FaceEnsemble
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.scorers import Cosine
 
 CHANGES = dict(
     clean=lambda image: image, mixed=lambda image: RandomDegrade()(dict(img=image))["img"]
@@ -53,10 +53,11 @@ class Judge:
     def figures(self, embeddings: dict[str, Any], model: Any = None) -> dict[str, Any]:
         """The EER by cosine, and by the default score: MLS, if there is a model with a κ."""
         people, found = np.unique(self.faces.labels, return_inverse=True)[1], {}
-        for change, (mu, kappa, _) in embeddings.items():
-            for name, own in dict(cosine=None, default=kappa if model else None).items():
-                tempered = None if own is None else model.temper(own.numpy())
-                scores = score_pairs(self.pairs, mu.numpy(), tempered)
+        for change, faces in embeddings.items():
+            for name, scorer in dict(
+                cosine=Cosine(), default=model.scorer if model else Cosine()
+            ).items():
+                scores = scorer.pairs(self.pairs, FaceEmbedding(*faces).map(np.asarray))
                 whole, draws = verify_pairs(self.pairs, scores, people, Reading(fars=()), False)
                 found[f"{change} {name}/eer"] = dict(
                     value=whole["eer"], draws=[d["eer"] for d in draws]

@@ -35,7 +35,7 @@ class Lengths:
             module.register_forward_hook(lambda _, __, x: found.append(x.flatten(1).norm(dim=1)))
             for module in (*self.model.backbone.modules(), *self.model.neck.modules())
         ]
-        self.model.project(self.model.extract_features(images))
+        self.model.project(self.model.features_of(images))
         for hook in hooks:
             hook.remove()
         return torch.stack(found, dim=1)

@@ -26,12 +26,13 @@ from mmhyperface.datasets.sources.att import read_att_faces
 from mmhyperface.datasets.transforms import RandomWarp
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.io.calibration import rule_of
+from mmhyperface.inference.deciding import decision_of
 from mmhyperface.kappa.tempering import temper
 from mmhyperface.models import load_recognizer
 from mmhyperface.people.pairs import all_pairs
-from mmhyperface.scoring.cosines import score_pairs
-from mmhyperface.structures.tempering import tempered
+from mmhyperface.scoring.cosines import pair_cosines
+from mmhyperface.scoring.scorers import MLS, stored_scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.tables import Table, table_text
 
 IMAGES, SEVERITY, FAR = 700, 0.7, 1e-3
@@ -93,8 +94,8 @@ def adapted(path: str, images: Any, mu: np.ndarray, kappa: np.ndarray, pairs: An
             found = calibrate(path, folder, f"{folder}/calibration.json", FAR, reject=0)
         except InputError:
             return ["refused", ""]
-    scores = score_pairs(pairs, mu, tempered(kappa, found["tempering"]))
-    far = (scores[~pairs.same] > rule_of(found, flip=False).threshold).mean()
+    scores = stored_scorer(found).pairs(pairs, FaceEmbedding(mu, kappa))
+    far = (scores[~pairs.same] > decision_of(found, flip=False).threshold).mean()
     return [figures(scores, pairs), f"{far:.1e}"]
 
 
@@ -112,10 +113,13 @@ def main() -> None:
         (mu, kappa), pairs = embedded(model, new), all_pairs(people)
         clean = kappa if clean is None else clean
         falls = "" if name in ("clean", "mixed", "AT&T") else f"{(kappa < clean).mean():.0%}"
-        cosine = score_pairs(pairs, mu)
+        cosine = pair_cosines(pairs, mu)
         scores = [
             cosine,
-            *(score_pairs(pairs, mu, tempered(kappa, t)) for t in (bold, model.tempering)),
+            *(
+                own.pairs(pairs, FaceEmbedding(mu, kappa))
+                for own in (MLS(tempering=bold), model.scorer)
+            ),
         ]
         row = [name, falls, f"{cosine[~pairs.same].mean():.2f}"]
         row += [figures(score, pairs) for score in scores]

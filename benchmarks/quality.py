@@ -32,7 +32,7 @@ from mmhyperface.kappa.views import Block, Views, stored_views
 from mmhyperface.models import FaceEmbedding, PooledRvMFHead, load_recognizer
 from mmhyperface.models.recognizer import Pass
 from mmhyperface.people.centers import group_sums
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.cosines import pair_cosines
 from mmhyperface.visualization.tables import Table, table_text
 
 SEEDS, FMR, LIMIT = 3, 1e-3, 0.3
@@ -122,7 +122,7 @@ def judge(scorers: dict[str, list[Scorer]], seen: dict[str, Tensor], faces: Face
         for name, own in scorers.items()
         for seed, scorer in enumerate(own)
     }
-    scores = score_pairs(pairs, seen["mu"].numpy())
+    scores = pair_cosines(pairs, seen["mu"].numpy())
     found, cells = error_against_discard(pairs, scores, qualities, people, FMR, LIMIT), {}
     for name, own in scorers.items():
         areas = [found["relative"][f"{name} {seed}"] for seed in range(len(own))]

@@ -15,39 +15,8 @@ from typing import cast
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from mmhyperface.apis import FaceInferencer, Gallery, audit, embed, load_model
+from mmhyperface.apis import FaceInferencer, Gallery, audit
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
-from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
-
-DRAWS = 8
-
-
-def templates(model: str, data: Path, _: Path) -> None:
-    """Two templates of 1 to 7 frontal and profile images for each of CFP's last 250 people."""
-    found = embed(load_model(model), data / "cfp/Data/Images")
-    faces, images = Vectors(found["mu"], found["kappa"]), np.arange(7000).reshape(500, 14)[250:]
-    first, second = np.indices((250, 250)).reshape(2, -1)
-    pairs, rng = Pairs(2 * first, 2 * second + 1, first == second), np.random.default_rng(0)
-    layouts = []
-    for _draw in range(DRAWS):
-        used = np.arange(7) < rng.integers(1, 8, (500, 1))
-        rows = rng.permuted(images, axis=1).reshape(500, 7)[used]
-        layouts.append(Templates(np.arange(500), rows, used.nonzero()[0], rows))
-    for title, fusion, reduce, mls in [
-        ("cosine, mean", False, "sum", False),
-        ("cosine, fusion", True, "sum", False),
-        ("MLS, fusion, κ summed", True, "sum", True),
-        ("MLS, fusion, κ averaged", True, "mean", True),
-    ]:
-        pooled = (pool(layout, [faces], None, fusion, reduce) for layout in layouts)
-        rocs = [
-            Roc(score_pairs(pairs, mu, kappa if mls else None), pairs.same) for mu, kappa in pooled
-        ]
-        tar = np.mean([point.tar for roc in rocs if (point := roc.at_far(1e-3))])
-        print(f"{title:<26}EER {np.mean([roc.eer() for roc in rocs]):.2%}, TAR@1e-3 {tar:.1%}")
 
 
 def gallery(model: str, data: Path, folder: Path) -> None:
@@ -107,7 +76,7 @@ def swapped_labels(model: str, data: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = dict(templates=templates, gallery=gallery, audit=swapped_labels)
+    parts = dict(gallery=gallery, audit=swapped_labels)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("data", type=Path)

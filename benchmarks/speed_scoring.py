@@ -13,11 +13,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
-from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool
 from mmhyperface.evaluation.stats.summary import FARS, Reading, read_roc
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.fusion.pooling import Templates, pool
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
+from mmhyperface.scoring.scorers import MLS, Cosine
+from mmhyperface.structures.embedding import FaceEmbedding
 
 MEMBERS, SAMPLES = 5, 100_000
 
@@ -46,11 +47,11 @@ def _write_ijb(folder: Path) -> None:
 
 def our_ijb(mls: bool, stage: Stage) -> None:
     data = dict(np.load(stage.folder / "ijb.npz"))
-    faces = Vectors(data["mu"], data["kappa"] if mls else None)
+    faces = FaceEmbedding(data["mu"], data["kappa"] if mls else None)
     pairs, template = Pairs(data["first"], data["second"], data["same"]), data["template"]
     while True:
         layout = Templates(np.unique(template), np.arange(len(template)), template, data["medium"])
-        scores = score_pairs(pairs, *pool(layout, [faces], fusion=mls))
+        scores = (MLS() if mls else Cosine()).pairs(pairs, pool(layout, [faces], fusion=mls))
         read_roc(Roc(scores, pairs.same), Reading(far_rule="nearest"))
         stage.lap()
 

@@ -16,6 +16,8 @@ import torch
 from mmengine.config import Config
 
 from mmhyperface.cli import main
+from mmhyperface.scoring.scorers import MLS, Cosine
+from mmhyperface.structures.embedding import FaceEmbedding
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/*.md")])
@@ -166,3 +168,8 @@ def python(code, cwd=None):
     done = subprocess.run([sys.executable, "-c", code], cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout.strip()
+
+
+def score_pairs(pairs, mu, kappa=None):
+    """By the package's MLS, untempered, or without a κ by its cosine."""
+    return (Cosine() if kappa is None else MLS()).pairs(pairs, FaceEmbedding(mu, kappa))

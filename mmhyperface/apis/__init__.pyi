@@ -10,7 +10,7 @@ from mmhyperface.apis.embedding import embed as embed, embed_to_file as embed_to
 from mmhyperface.apis.ensembling import ensemble as ensemble
 from mmhyperface.apis.exporting import export_onnx as export_onnx, publish as publish
 from mmhyperface.apis.kappa_fitting import fit_kappa as fit_kappa
-from mmhyperface.apis.models import get_model as get_model
+from mmhyperface.apis.models import get_model as get_model, load_scorer as load_scorer
 from mmhyperface.apis.pairing import draw_pairs as draw_pairs
 from mmhyperface.apis.reporting import report as report
 from mmhyperface.apis.running import (

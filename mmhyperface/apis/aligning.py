@@ -13,7 +13,7 @@ from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import check_points, degrees_between, procrustes
-from mmhyperface.inference.embedding import image_batches
+from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.files import check_target
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
@@ -22,21 +22,13 @@ from mmhyperface.models.storage import save_recognizer
 _MOST_DEGREES = 75.0
 
 
-def _shared_images(
-    models: list[Recognizer], faces: FaceSet, most: int, skip_damaged: bool
-) -> list[Tensor]:
-    mus: list[list[Tensor]] = [[] for _ in models]
+def _shared_images(models: list[Recognizer], faces: FaceSet, most: int) -> list[Tensor]:
+    rows, indices = [], spread(len(faces), most)
     for model in models:
-        model.to(get_device())
-    for _, images in image_batches(
-        faces, spread(len(faces), most), "Embedding", None, skip_damaged, *models
-    ):
-        for model, own in zip(models, mus, strict=True):
-            with torch.no_grad():
-                own.append(model.embed(images.to(model.device)).mu.cpu())
-    for model in models:
+        arrays = join(embed_faces(model.to(get_device()), faces, indices, flip=False), faces)
+        rows.append(torch.from_numpy(arrays["mu"]))
         model.cpu()
-    return [torch.cat(own) if own else torch.empty(0) for own in mus]
+    return rows
 
 
 def _shared_centers(models: dict[str, Recognizer], most: int) -> list[Tensor]:
@@ -63,7 +55,7 @@ def align(
     The result gives the ``degrees`` that remain, on a fifth of the points left out of the fit.
     """
     path, to, most = str(model), str(to), max_images
-    faces = None if data is None else open_faces(data, check=not skip_damaged)
+    faces = None if data is None else open_faces(data, skip_damaged=skip_damaged)
     check_target(out, "a checkpoint", path, to)
     if path == to:
         raise InputError(f"{path} is in its own space already. Give another model to --to.")
@@ -72,7 +64,7 @@ def align(
         source, target = _shared_centers({path: turning, to: reference}, most)
     else:
         check_points(min(most, len(faces)), "images", turning.dim)
-        source, target = _shared_images([turning, reference], faces, most, skip_damaged)
+        source, target = _shared_images([turning, reference], faces, most)
     basis = "centres" if faces is None else "images"
     check_points(len(source), basis, turning.dim)
     # The fitted points always look well aligned, so the angle is measured on a fifth left out.

@@ -1,7 +1,7 @@
 """Finding a training set's poor images and its wrong labels."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,11 +13,11 @@ from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
-from mmhyperface.inference.embedding import image_batches, nothing_read
+from mmhyperface.inference.embedding import embed_faces, nothing_read
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_folder
-from mmhyperface.models.base import FaceModel, evaluating
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.base import FaceModel
+from mmhyperface.models.teacher import Models, load_model
 from mmhyperface.people.centers import label_evidence
 from mmhyperface.visualization.drawing import save_figures
 from mmhyperface.visualization.sheets import Tile, contact_sheet
@@ -30,14 +30,12 @@ _POOR_ROWS, _POOR_A_ROW = 3, 9
 _SUSPECT_ROWS, _SUSPECTS_A_ROW = 6, 3
 
 
-def _embed(model: FaceModel, faces: FaceSet, skip_damaged: bool, file: IO[bytes]) -> Any:
+def _embed(model: FaceModel, faces: FaceSet, file: IO[bytes]) -> Any:
     """Return the images that were read, their μ mapped from ``file``, and their raw κ."""
-    read, kappas, every = [], [], range(len(faces))
-    for indices, images in image_batches(faces, every, "Embedding", None, skip_damaged, model):
-        with evaluating(model):
-            arrays = model.embed_arrays(images.to(model.device), flip=False)
+    read, kappas = [], []
+    for arrays in embed_faces(model, faces, flip=False):
         file.write(arrays["mu"].astype(np.float16).tobytes())
-        read.append(np.array(indices))
+        read.append(arrays["index"])
         kappas.append(arrays["kappa_raw"])
     if not read:
         raise nothing_read(faces)
@@ -53,15 +51,16 @@ def _rows(title: str, tiles: list[Tile], width: int) -> list[tuple[str, list[Til
 class _Findings:
     """The rankings of the images that could be read."""
 
-    def __init__(self, model: FaceModel, faces: FaceSet, skip_damaged: bool, scratch: Path) -> None:
+    def __init__(self, model: FaceModel, faces: FaceSet, scratch: Path) -> None:
         with tempfile.TemporaryFile(dir=scratch) as file:
-            read, mu, kappa = _embed(model, faces, skip_damaged, file)
+            read, mu, kappa = _embed(model, faces, file)
             self.person = np.unique(faces.labels[read], return_inverse=True)[1]
             if not self.person.any():
                 raise InputError(f"{faces.source} holds one person. Give each person a folder.")
             evidence = label_evidence(mu, kappa, self.person, model.device)
         self.faces, (self.own, self.other, self.nearest) = Subset(faces, read), evidence
-        self.disagreement, self.kappa = kappa * (self.other - self.own), model.temper(kappa)
+        self.disagreement = kappa * (self.other - self.own)
+        self.kappa = model.scorer.tempering(kappa)
         self.suspects = np.argsort(-self.disagreement, kind="stable")
         self.poorest = np.argsort(kappa, kind="stable")
         self.doubted = int((self.disagreement > 0).sum())
@@ -101,7 +100,7 @@ class _Findings:
 
 
 def audit(
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     data: Data,
     out: str | Path,
     skip_damaged: bool = False,
@@ -119,13 +118,13 @@ def audit(
         out: The folder for ``audit.csv``, with the worst disagreement first, and ``audit.png``.
         skip_damaged: Leave out unreadable images.
     """
-    faces = open_faces(data, check=not skip_damaged)
+    faces = open_faces(data, skip_damaged=skip_damaged)
     check_folder(out := Path(out), faces.source)
     faces.require_labels()
     if not (network := load_model(model).to(get_device())).has_kappa:
         raise InputError(f"{model} has no κ. Run 'mmhyperface fit-kappa' first.")
     out.mkdir(parents=True, exist_ok=True)
-    found = _Findings(network, faces, skip_damaged, out)
+    found = _Findings(network, faces, out)
     write_csv(out / "audit.csv", _COLUMNS, found.table())
     save_figures(out, dict(audit=found.sheet()))
     return dict(

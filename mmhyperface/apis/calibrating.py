@@ -1,7 +1,5 @@
 """Fitting a model's decisions to faces like those that it will meet."""
 
-from collections.abc import Sequence
-from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -9,62 +7,57 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.face_set import UNLABELLED, sample_people, sample_runs
+from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, located
-from mmhyperface.inference.embedding import embed_batches, image_batches, join
+from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
 from mmhyperface.io.checkpoints import RECORD, find_record, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models.families import Weights
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.storage import as_checkpoint
-from mmhyperface.models.teacher import load_model, model_paths
-from mmhyperface.people.grouping import find_people, part_lookalikes
-from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS
-from mmhyperface.scoring.cosines import Vectors
-from mmhyperface.scoring.decisions import check_rule, fit_rule
+from mmhyperface.models.teacher import Models, load_model, model_paths
+from mmhyperface.people.grouping import find_people
+from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS, has_mate
+from mmhyperface.people.splitting import hold_out, sample_people, sample_runs
+from mmhyperface.scoring.decisions import check_decision, fit_decision
+from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.scoring.scorers import Choice
 from mmhyperface.scoring.tempering import fit_tempering
-from mmhyperface.structures.tempering import untempered
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
 
 
-def _clustered(arrays: dict[str, np.ndarray]) -> np.ndarray:
-    people = find_people(mu := torch.from_numpy(arrays["mu"]), _FEWEST_PEOPLE)
-    if people is not None and "kappa_raw" in arrays:
-        # Taken for one person, these strangers would be missing from the FAR.
-        people = part_lookalikes(people, mu, torch.from_numpy(arrays["kappa_raw"]))
-    if people is None or (np.bincount(people[people >= 0]) > 1).sum() < _FEWEST_PEOPLE:
-        raise InputError(
-            "No image has a label, and too few people clearly occur twice to find them by their "
-            "embeddings. Give more photos of each, or give each person a folder, or a label."
-        )
-    return people
-
-
-def _hold_out(labels: np.ndarray) -> np.ndarray:
-    """Mark a third of the people who have several images, and a third of the others."""
-    people, counts = np.unique(labels, return_counts=True)
-    if (several := int((counts > 1).sum())) < _FEWEST_PEOPLE:
+def _people(faces: FaceSet, arrays: dict[str, np.ndarray], labelled: bool) -> np.ndarray:
+    if not labelled:
+        mu, kappa = FaceEmbedding(arrays["mu"], arrays.get("kappa_raw")).map(torch.from_numpy)[:2]
+        if (people := find_people(mu, _FEWEST_PEOPLE, kappa)) is None:
+            raise InputError(
+                "No image has a label, and too few people clearly occur twice to find them by "
+                "their embeddings. Give more photos of each, or give each person a folder."
+            )
+        return people
+    labels = faces.labels[arrays["index"]]
+    if (several := len(np.unique(labels[has_mate(labels)]))) < _FEWEST_PEOPLE:
         raise InputError(
             f"{several} people have two images or more, and calibrating needs {_FEWEST_PEOPLE}; "
             "hundreds are better. Give each person a folder, or a label."
         )
-    rng = np.random.default_rng(0)
-    kinds = (rng.permutation(people[kind]) for kind in (counts > 1, counts == 1))
-    return np.isin(labels, np.concatenate([k[: round(_HELD_OUT_SHARE * len(k))] for k in kinds]))
+    return labels
 
 
 def calibrate(
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     data: Data,
     out: str | Path,
     far: float = 1e-3,
     reject: float = 0.05,
     max_images: int = 5000,
     skip_damaged: bool = False,
+    similarity: Choice | None = None,
 ) -> dict[str, Any]:
     """Fit κ's tempering, a κ floor, a threshold and the probability of a match.
 
@@ -81,13 +74,14 @@ def calibrate(
         reject: The share of faces that should fall under the κ floor.
         max_images: Of a larger set, this many are sampled.
         skip_damaged: Leave out unreadable images.
+        similarity: The scorer that the result decides by; by default, the model's.
 
     Returns:
         The calibration. Under ``with_mirror`` and ``without_mirror``, ``held_out`` has the FAR
         that was reached and the calibration error.
     """
     paths = model_paths(model)
-    faces = open_faces(data, check=not skip_damaged)
+    faces = open_faces(data, skip_damaged=skip_damaged)
     alone = Path(out).suffix.lower() == ".json"
     check_target(out, "JSON" if alone else "a checkpoint", *paths, *faces.files)
     if not (0 < far < 1 and 0 <= reject < 1 and 0 < max_images <= MAX_IMAGES_FOR_ALL_PAIRS):
@@ -97,31 +91,30 @@ def calibrate(
         )
     if not alone and len(paths) > 1:
         raise InputError(f"Only one checkpoint can hold a calibration. End {out} in .json.")
-    chosen: Any = sample_runs(len(faces), max_images)
+    asked: Any = sample_runs(len(faces), max_images)
     if labelled := (faces.labels != UNLABELLED).any():
         faces.require_labels()
     if labelled and len(faces) > max_images:
-        chosen = np.sort(np.concatenate(sample_people(faces, max_images) or [chosen]))
+        asked = np.sort(np.concatenate(sample_people(faces, max_images) or [asked]))
     network = load_model(paths).to(get_device())
-    network.tempering = untempered()
-    batches, again = tee(image_batches(faces, chosen, "Embedding", None, skip_damaged, network))
-    embedded = zip(embed_batches(network, faces, batches, True, keep_raw=True), again, strict=True)
-    arrays = join((dict(batch, index=np.array(read)) for batch, (read, _) in embedded), faces)
-    skipped = len(chosen) - len(arrays["index"])
+    network.set_scorer(similarity)
+    network.set_tempering(Tempering())
+    arrays = join(embed_faces(network, faces, asked, keep_raw=True), faces)
+    skipped = len(asked) - len(arrays["index"])
     with located(faces.source):
-        labels = faces.labels[arrays["index"]] if labelled else _clustered(arrays)
+        labels = _people(faces, arrays, bool(labelled))
         arrays = {key: column[labels >= 0] for key, column in arrays.items()}
         labels, raw = labels[labels >= 0], arrays.get("kappa_raw")
-        held = _hold_out(labels)
+        held = hold_out(labels, _HELD_OUT_SHARE)
         if raw is not None:
-            network.tempering = fit_tempering(
-                arrays["mu"][~held, None], raw[~held, None], labels[~held], cautious=not labelled
-            )
+            fitted = arrays["mu"][~held, None], raw[~held, None], labels[~held]
+            network.set_tempering(fit_tempering(*fitted, cautious=not labelled))
+        scorer = network.scorer
         calibration = dict(
             format_version=FORMAT_VERSION,
             **network.identity(),
-            similarity="cosine" if raw is None else "mls",
-            tempering=network.tempering,
+            **scorer.stored(),
+            similarity=scorer.name,
             far=far,
             reject=reject,
             fitted_on=dict(people=len(np.unique(labels[~held])), images=int((~held).sum())),
@@ -129,17 +122,18 @@ def calibrate(
             clustered=not labelled,
         )
         for flip, mu, kappa in ((True, "mu", "kappa_raw"), (False, "raw_image", "kappa_image")):
-            vectors = Vectors(arrays[mu], None if raw is None else network.temper(arrays[kappa]))
-            rule = fit_rule(vectors.select(~held), labels[~held], far, reject)
-            checked = check_rule(rule, vectors.select(held), labels[held])
+            own = FaceEmbedding(arrays[mu], arrays.get(kappa, arrays.get("precision")))
+            rule = fit_decision(scorer, own.select(~held), labels[~held], far, reject)
+            checked = check_decision(scorer, rule, own.select(held), labels[held])
             calibration[VIEWS[flip]] = dict(rule._asdict(), held_out=checked)
     if alone:
         write_json(out, calibration)
     else:
         if not find_record(checkpoint := Weights(paths[0]).content, paths[0]):
             checkpoint = as_checkpoint(load_recognizer(paths[0], classifier=True))
-        checkpoint[RECORD].update(
-            space_id=network.space_id, tempering=network.tempering, calibration=calibration
-        )
+        record = checkpoint[RECORD]
+        record.update(space_id=network.space_id, calibration=calibration)
+        record["tempering"] = calibration["tempering"]
+        record["model"].update(dict(scorer=scorer.config) if similarity else {})
         write_checkpoint(out, checkpoint)
     return calibration

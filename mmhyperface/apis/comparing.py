@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 from filelock import FileLock, Timeout
 from mmengine.device import get_device
 from mmengine.dist import get_dist_info, is_distributed, is_main_process
@@ -19,9 +19,10 @@ from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import resampled_figures
 from mmhyperface.evaluation.stats.comparison import compare_runs
-from mmhyperface.inference.embedding import embed_batches, join
+from mmhyperface.inference.embedding import as_embeddings, join
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import write_bytes, write_json
+from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
@@ -47,20 +48,19 @@ class _TestSet:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.dataset = DATASETS.build(dict(settings["dataset"], view=0))
         self.pairs = pairs_of_set(self.dataset.faces, settings.get("pairs"))
-        self._held: list[tuple[list[int], torch.Tensor]] = []
+        self._held: list[Any] = []
 
     def embed(self, model: Any) -> Embeddings:
-        faces, dataset = self.dataset.faces, self.dataset
-        batches: Any = (
-            (b["data_samples"]["index"].tolist(), b["inputs"]) for b in dataset.probe(len(faces))
-        )
+        faces, batches = self.dataset.faces, self.dataset.probe(len(self.dataset))
         if len(faces) <= _MOST_HELD_IMAGES:
             batches = self._held = self._held or list(batches)
-        return Embeddings(faces.source, join(embed_batches(model, faces, batches, flip=True)))
+        with evaluating(model):
+            parts = [model.embed_arrays(own["inputs"].to(model.device), True) for own in batches]
+        return as_embeddings(model, faces, dict(join(parts, faces), names=np.array(faces.names)))
 
 
 class Comparison(Pipeline):
-    """Run a pipeline config that also has ``rows``, ``tests`` and ``reference``.
+    """Run a pipeline config that has ``rows``, ``tests`` and ``reference``, and perhaps no stages.
 
     ``rows`` gives each method one model a seed, a model being a stage, a file or a list of
     members. ``tests`` gives each test a ``dataset`` and perhaps ``pairs``. ``reference`` is the row
@@ -129,13 +129,8 @@ class Comparison(Pipeline):
         training, scoring = [], []
         for number, (name, cfg) in enumerate(configs.items(), 1):
             train = partial(self._train, name, cfg, f"[{number}/{len(configs)}] {name}")
-            training.append(
-                _Job(
-                    name,
-                    _stages_in([self.stages[name], self.options]) & {*stages[: number - 1]},
-                    train,
-                )
-            )
+            needs = _stages_in([self.stages[name], self.options]) & {*stages[: number - 1]}
+            training.append(_Job(name, needs, train))
         for number, model in enumerate(model for models in rows.values() for model in models):
             score = partial(self._score, self._resolve(model, stages), tests, sets)
             scoring.append(_Job(f"score.{number}", _stages_in(model), score))

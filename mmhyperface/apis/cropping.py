@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import spread
-from mmhyperface.datasets.sources.photos import Photo, crop_photos, is_set, list_photos
+from mmhyperface.datasets.sources.opening import Data, open_faces
+from mmhyperface.datasets.sources.photos import Photos, is_set
 from mmhyperface.errors import InputError
+from mmhyperface.inference.embedding import read_batches, warn_of_doubts
 from mmhyperface.io.files import check_folder, write_bytes
 from mmhyperface.io.images import encode_image
 from mmhyperface.io.names import stem
-from mmhyperface.progress import tracked
+from mmhyperface.progress import PATIENCE
 from mmhyperface.visualization.drawing import render
 from mmhyperface.visualization.sheets import Tile, contact_sheet
 
@@ -27,7 +28,7 @@ def _check_sheet(sheet: Path, source: Path, out: Path) -> None:
 
 
 def crop(
-    source: str | Path,
+    source: Data,
     out: str | Path,
     landmarks: Any = None,
     detector: str | Path | None = None,
@@ -41,33 +42,33 @@ def crop(
     """
     if landmarks is None and not detector:
         raise InputError("To align photos, give their --landmarks or a --detector.")
-    check_folder(Path(out), Path(source))
+    photos, targets = Photos(source), dict[Path, str]()
+    check_folder(Path(out), photos.source)
     if sheet:
-        _check_sheet(Path(sheet), Path(source), Path(out))
-    photos, targets = list_photos(source), dict[Path, Photo]()
-    for photo in photos:
+        _check_sheet(Path(sheet), photos.source, Path(out))
+    for name in photos.names:
         # A list may lead outside its folder; the crops never do.
-        parts = Path(photo.name).parts[0 if is_set(Path(source).expanduser()) else -1 :]
-        name = "/".join(part for part in parts if part not in ("..", Path(photo.name).anchor))
-        if (target := Path(out, f"{stem(name)}.png")) in targets:
-            raise InputError(
-                f"{targets[target].name} and {photo.name} would share {target}. Rename one."
-            )
-        targets[target] = photo
-    crops = crop_photos(photos, landmarks, Detector(detector) if detector else None)
+        parts = Path(name).parts[0 if is_set(photos.source) else -1 :]
+        inside = "/".join(part for part in parts if part not in ("..", Path(name).anchor))
+        if (target := Path(out, f"{stem(inside)}.png")) in targets:
+            raise InputError(f"{targets[target]} and {name} would share {target}. Rename one.")
+        targets[target] = name
+    faces, paths = open_faces(photos, None, False, landmarks, detector=detector), [*targets]
     failed, several, tiles = {}, {}, list[Tile]()
     shown = set(spread(len(photos), _ROWS * _CROPS_A_ROW))
-    for number, (target, done) in enumerate(zip(tracked(targets, "Cropping"), crops, strict=True)):
-        if done.image is None:
-            failed[done.photo.name] = done.error
-            continue
-        write_bytes(target, encode_image(done.image, ".png"))
-        if number in shown or not tiles:
-            tiles.append(Tile([done.image], [done.photo.name]))
-        if (done.faces or 0) > 1:
-            several[done.photo.name] = done.faces
+    for images, counts, errors in read_batches(faces, range(len(faces)), "Cropping", 1, PATIENCE):
+        warn_of_doubts(faces, counts, errors)
+        failed.update({faces.name(index): str(error) for index, error in errors.items()})
+        for index, count in counts.items():
+            write_bytes(
+                paths[index], encode_image(image := images[0].permute(1, 2, 0).numpy(), ".png")
+            )
+            if index in shown or not tiles:
+                tiles.append(Tile([image], [faces.name(index)]))
+            if (count or 0) > 1:
+                several[faces.name(index)] = count
     if len(failed) == len(photos):
-        raise InputError(f"No photo of {source} gave a crop. {next(iter(failed.values()))}")
+        raise InputError(f"No photo of {photos.source} gave a crop. {next(iter(failed.values()))}")
     found = dict(
         out=str(out), crops=len(photos) - len(failed), failed=failed, several_faces=several
     )

@@ -1,7 +1,7 @@
 """From teachers and a folder of faces to a student, with no config."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,20 @@ from mmengine.dist import get_world_size, is_main_process
 
 from mmhyperface.compat.devices import on_cpu
 from mmhyperface.compat.distributed import meet
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs
+from mmhyperface.datasets.sources.detection import Detector
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.distillation.caching import CLUSTERED_AT_ONCE, fill_cache
 from mmhyperface.distillation.comparison import temper_and_compare
-from mmhyperface.distillation.ensembling import check_members, named_by_data, saved_ensemble
+from mmhyperface.distillation.ensembling import check_members, saved_ensemble, work_name
 from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import load_config, with_amp
+from mmhyperface.engine.configs import add_imports, load_config, with_amp
 from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.fusion.rotation import check_points
-from mmhyperface.inference.views import MOST_JUDGED, People, found_people, labelled_people
+from mmhyperface.fusion.rules import fusion_config
 from mmhyperface.io.files import check_folder, check_target, write_bytes
 from mmhyperface.io.hub import on_hub
 from mmhyperface.io.list_columns import Columns
@@ -34,8 +35,18 @@ from mmhyperface.models import FaceRecognizer, load_recognizer
 from mmhyperface.models.base import unwrap
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
-from mmhyperface.models.teacher import BEATeacher, model_paths
+from mmhyperface.models.teacher import BEATeacher, Models, model_paths
+from mmhyperface.parts import build_part
+from mmhyperface.people.splitting import (
+    MOST_JUDGED,
+    People,
+    found_people,
+    hold_out,
+    labelled_people,
+    sample_runs,
+)
 from mmhyperface.progress import say
+from mmhyperface.scoring.scorers import Choice
 
 ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = dict(
     mobilefacenet=(dict(type="MobileFaceNet"), "GDCNeck"),
@@ -91,11 +102,10 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
 def _hold_out(cache: TeacherCache, images: int) -> People:
     """Choose whole people, as far as the teachers can tell them."""
     indices = sample_runs(images, CLUSTERED_AT_ONCE)
-    people = found_people(torch.from_numpy(cache.rows(indices, "mu")), 3 * _FEWEST_HELD_OUT)
-    labels, counts = np.unique(people.labels, return_counts=True)
-    order = np.random.default_rng(0).permutation(len(labels))
-    room = np.searchsorted(np.cumsum(counts[order]), min(_HELD_OUT_SHARE * images, MOST_JUDGED))
-    held = people.select(np.isin(people.labels, labels[order[: max(_FEWEST_HELD_OUT, room)]]))
+    mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
+    people = found_people(mu, kappa, 3 * _FEWEST_HELD_OUT)
+    most = min(_HELD_OUT_SHARE * images, MOST_JUDGED)
+    held = people.select(hold_out(people.labels, 1, most, _FEWEST_HELD_OUT))
     return held._replace(rows=indices[held.rows])
 
 
@@ -115,7 +125,7 @@ def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any
 
 
 def distil(
-    models: str | Path | Sequence[str | Path],
+    models: Models,
     data: str | Path,
     student: str | Path,
     out: str | Path,
@@ -129,6 +139,8 @@ def distil(
     landmarks: str | Path | None = None,
     skip_damaged: bool = False,
     columns: Columns = None,
+    detector: str | Path | None = None,
+    fusion: Choice | None = None,
 ) -> dict[str, Any]:
     """Distil models into a student with a tempered κ. Called again, it goes on where it stopped.
 
@@ -143,18 +155,21 @@ def distil(
         epochs: By default, the recipe's: few for a finished student, which would forget.
         work_dir: For the config, the cache and the checkpoints; by default, beside ``out``.
         amp: Train in mixed precision.
-        options: Changes to the config, such as ``{"optim_wrapper.optimizer.lr": 1e-4}``.
+        options: Changes to the config, such as ``{"optim_wrapper.optimizer.lr": 1e-4}``. Under
+            ``custom_imports``, name the modules of your own parts.
         data_root: Where a list's paths start.
         landmarks: As for ``open_faces``.
         skip_damaged: Leave out unreadable images of ``data``.
         columns: As for ``open_faces``.
+        detector: As for ``open_faces``.
+        fusion: As for ``ensemble``.
 
     Returns:
         The ``config`` that was run; under ``models``, the size, speed and ``eer`` of the teachers,
         the start and the student; and the kinds of pair on which it is ``worse`` than its start.
     """
     paths, student = model_paths(models), str(student)
-    faces = open_faces(data, data_root, not skip_damaged, landmarks, columns)
+    faces = open_faces(data, data_root, True, landmarks, columns, detector, skip_damaged)
     start = _finished(student)
     check_target(out, "a checkpoint", *paths, student, *faces.files)
     folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()
@@ -164,16 +179,22 @@ def distil(
             f"{faces.source} has {len(faces)} images, and distilling needs {_FEWEST_IMAGES}; "
             "thousands are better."
         )
-    teacher = BEATeacher(paths, weights="auto", val=val, space=space).to(get_device())
+    options = dict(options or {})
+    (asked := Config()).merge_from_dict(options)
+    add_imports(asked, [])
+    fusion = fusion or jobs.fusion_of(asked)
+    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion).to(
+        get_device()
+    )
     if start is not None and start.space_id != teacher.space_id:
         check_points(len(faces), "faces", start.dim)
     recipe, settings = _recipe(student, start, teacher.dim, len(faces))
     ready = len(paths) == 1 and teacher.has_kappa
-    origin = teacher.origin()["members"] if ready else teacher.origin()
-    cache = named_by_data(folder / "cache_{}", origin, faces)
+    origin = teacher.origin()["members"] if ready and not fusion else teacher.origin()
+    cache = folder / f"cache_{work_name(origin, faces)}"
     if not cache.exists():
         TeacherCache(cache).check_room(teacher.dim, 2 * len(faces))
-    check_members(teacher, faces, len(faces), skip_damaged)
+    check_members(teacher, faces, len(faces))
 
     source, is_list = faces.source.absolute(), faces.source.is_file()
     root = Path(data_root or source.parent).expanduser().absolute() if is_list else source
@@ -187,16 +208,19 @@ def distil(
             landmarks=landmarks and str(Path(landmarks).absolute()),
             skip_damaged=skip_damaged,
             **({"columns": list(columns)} if columns else {}),
+            **({"detector": str(Detector(detector).path.absolute())} if detector else {}),
         ),
         "train_dataloader.batch_size": max(2, min(batch, len(faces) // (4 * get_world_size()))),
         **({"train_dataloader.num_workers": 0} if on_cpu() else {}),
         **({"train_cfg.max_epochs": epochs} if epochs else {}),
     }
     cfg = load_config(recipe, with_amp(settings, amp))
-    cfg.merge_from_dict(dict(options or {}))
+    cfg.merge_from_dict(options)
+    if fusion:
+        cfg.model.teacher.fusion = fusion_config(fusion)
     if not ready:
-        cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder, skip_damaged))]
-    stamp = Stamper().in_use(dict(cfg, held_out=not val), lambda s: (folder / f"run_{s}").is_dir())
+        cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder))]
+    stamp = Stamper()(dict(cfg, held_out=not val))
     cfg.work_dir = str(folder / f"run_{stamp}")
     held_out = None if val else cache / "held_out.txt"
     cfg.train_dataloader.sampler.leave_out = held_out and str(held_out)
@@ -207,12 +231,12 @@ def distil(
     checkpoint, people = _train(cfg, faces, held_out)
     if not is_main_process():
         return {}
-    teachers = BEATeacher(cfg.model.teacher.members).to(get_device())
-    if teacher.val is not None:
-        faces, people, skip_damaged = teacher.val, labelled_people(teacher.val), False
+    teachers = build_part(cfg.model.teacher).to(get_device())
+    faces = faces if teacher.val is None else teacher.val
+    people = people.among(faces) if teacher.val is None else labelled_people(faces)
     trained, before = load_recognizer(checkpoint), start and load_recognizer(student)
     if isinstance(trained, FaceRecognizer):
         trained.absorb_rotation()
-    found = temper_and_compare(trained, before, teachers, faces, people, skip_damaged)
+    found = temper_and_compare(trained, before, teachers, faces, people)
     save_recognizer(out, trained)
     return dict(found, out=str(out), config=str(folder / "config.py"), space_id=trained.space_id)

@@ -1,9 +1,11 @@
 """Embedding a set of faces, in memory or streamed to a file."""
 
 import hashlib
+import json
 import math
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,14 +17,14 @@ from mmengine.dist import get_dist_info, is_main_process
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.bins import FaceBin
-from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, spread
+from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.inference.embedding import embed_batches, image_batches, join, nothing_read
-from mmhyperface.io.embeddings import write_embeddings
+from mmhyperface.inference.embedding import embed_faces, join, nothing_read
+from mmhyperface.io.embeddings import ScoredArrays, write_embeddings
 from mmhyperface.io.files import check_target
 from mmhyperface.io.npz import write_npz
 from mmhyperface.models.base import FaceModel
-from mmhyperface.models.teacher import load_model, model_paths
+from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.progress import say, tracked
 
 _ROWS_A_PART = 1 << 12
@@ -42,22 +44,27 @@ def embed(
         >>> worst = faces["names"][faces["kappa"].argmin()]
     """
     faces = open_faces(data)
-    images = image_batches(faces, range(len(faces)), "Embedding", batch_size, False, model)
-    return join(embed_batches(model, faces, images, flip))
+    arrays = ScoredArrays(join(embed_faces(model, faces, None, flip, False, batch_size), faces))
+    arrays.scorer = json.dumps(model.scorer.stored())
+    del arrays["index"]
+    return arrays
 
 
 def _write_parts(
-    embedded: Callable[[Any], Iterator[dict[str, np.ndarray]]], parts: dict[Path, range], size: int
+    faces: FaceSet,
+    embedded: Callable[[Any], Iterator[dict[str, np.ndarray]]],
+    parts: dict[Path, range],
+    size: int,
 ) -> None:
     """Embed runs of ``size`` images in one stream, and write each as it ends."""
     paths = {images.start // size: path for path, images in parts.items()}
     indices = np.concatenate([np.arange(r.start, r.stop, dtype=np.int32) for r in parts.values()])
-    for number, batches in groupby(embedded(indices), lambda batch: batch.pop("first") // size):
-        write_npz(paths[number], join(batches))
+    for number, batches in groupby(embedded(indices), lambda own: own.pop("index")[0] // size):
+        write_npz(paths[number], join(batches, faces))
 
 
 def embed_to_file(
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     data: Data,
     out: str | Path,
     flip: bool = True,
@@ -70,14 +77,16 @@ def embed_to_file(
     Finished parts wait in a folder beside the file, so memory stays level and the call resumes.
     With ``keep_raw``, the file also holds the embeddings of image and mirror apart.
     """
-    checkpoints, faces = model_paths(model), open_faces(data, check=not skip_damaged)
+    checkpoints, faces = model_paths(model), open_faces(data, skip_damaged=skip_damaged)
     check_target(out, "embeddings", *checkpoints, *faces.files)
     network, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
     batch_size = batch_size or usual_batch_size()
     size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)
     names = [faces.name(index) for index in spread(len(faces), CHECKED_ON_OPENING)]
-    origin = network.identity(), network.tempering, faces.source_digest(), names
-    stamp = hashlib.sha256(repr([origin, size, flip, skip_damaged, keep_raw]).encode()).hexdigest()
+    origin = network.identity(), network.scorer.stored(), faces.digest, names
+    stamp = hashlib.sha256(
+        repr([origin, size, flip, faces.skip_damaged, keep_raw]).encode()
+    ).hexdigest()
     scratch = Path(out).with_name(f".{Path(out).name}.parts")
     parts = {
         scratch / f"{stamp[:12]}_{start}.npz": range(start, min(start + size, len(faces)))
@@ -87,20 +96,18 @@ def embed_to_file(
     meet()  # Everyone has seen the same ones.
     if len(missing) < len(parts):
         say(f"Going on from {len(parts) - len(missing)} finished parts of {len(parts)}.")
-
-    def embedded(indices: Any) -> Iterator[dict[str, Any]]:
-        for batch in image_batches(faces, indices, "Embedding", batch_size, skip_damaged, network):
-            (arrays,) = embed_batches(network, faces, [batch], flip, keep_raw)
-            yield dict(arrays, first=batch[0][0])
-
+    embedded = partial(
+        embed_faces, network, faces, flip=flip, keep_raw=keep_raw, batch_size=batch_size
+    )
     if own := missing[rank::world_size]:
-        _write_parts(embedded, {path: parts[path] for path in own}, size)
+        _write_parts(faces, embedded, {path: parts[path] for path in own}, size)
     meet()
     if not is_main_process():
         return {}
     if not (paths := [path for path in parts if path.is_file()]):
         raise nothing_read(faces)
     settings: dict[str, Any] = dict(space_id=network.space_id, flip=flip)
+    settings["scorer"] = json.dumps(network.scorer.stored())
     if isinstance(faces, FaceBin):
         settings["issame"] = faces.same
     rows = write_embeddings(

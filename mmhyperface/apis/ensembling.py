@@ -11,6 +11,7 @@ from mmhyperface.distillation.ensembling import MOST_IMAGES, fit_ensemble
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target
 from mmhyperface.models.teacher import BEATeacher, model_paths
+from mmhyperface.scoring.scorers import Choice
 
 
 def ensemble(
@@ -21,6 +22,7 @@ def ensemble(
     space: str | Path | None = None,
     max_images: int = MOST_IMAGES,
     skip_damaged: bool = False,
+    fusion: Choice | None = None,
 ) -> dict[str, Any]:
     """Align models of any sizes, give each a κ if it has none, weigh them, and save one model.
 
@@ -33,14 +35,17 @@ def ensemble(
         space: The member whose space is kept; by default, the first of the largest size.
         max_images: Of a larger set, this many are sampled.
         skip_damaged: Leave out unreadable images of ``data``.
+        fusion: A registered rule's name or config; by default, BEA.
 
     Returns:
         The members' ``weights`` and ``degrees`` from the kept one; what the people were
         ``judged_by``; and ``figures`` on their ``clean`` and ``mixed`` pairs, by cosine.
     """
-    paths, faces = model_paths(models), open_faces(data, check=not skip_damaged)
+    paths, faces = model_paths(models), open_faces(data, skip_damaged=skip_damaged)
     check_target(out, "a checkpoint", *paths, *faces.files)
     if len(paths) < 2:
         raise InputError("An ensemble needs two models or more. To give one a κ, run 'fit-kappa'.")
-    teacher = BEATeacher(paths, weights="auto", val=val, space=space).to(get_device())
-    return fit_ensemble(teacher, faces, Path(out), max_images, skip_damaged)
+    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion).to(
+        get_device()
+    )
+    return fit_ensemble(teacher, faces, Path(out), max_images)

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 import mmhyperface
+from mmhyperface.datasets.sources.joined import readable_part
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.errors import InputError, InputWarning, optional
-from mmhyperface.io.calibration import check_model, rule_of
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.inference.deciding import calibration_of, decision_of
 from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
@@ -21,7 +22,7 @@ from mmhyperface.models import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.onnx.exporting import HALF_RANGE, as_onnx
-from mmhyperface.onnx.graphs import EXPORT_VERSION, merge_outputs, sealed
+from mmhyperface.onnx.graphs import EXPORT_VERSION, library, merge_outputs, sealed
 from mmhyperface.onnx.networks import open_session
 from mmhyperface.onnx.quantising import quantise
 
@@ -35,13 +36,14 @@ def _metadata(model: Recognizer) -> dict[str, str]:
         format_version=EXPORT_VERSION,
         written_by=mmhyperface.__version__,
         preprocessing=dict(preprocessing, mean=HALF_RANGE, std=HALF_RANGE),
-        tempering=model.tempering,
+        **model.scorer.stored(),
     )
-    if (calibration := model.calibration) is not None:
-        check_model(calibration, fields, "The checkpoint's calibration", "Calibrate it again.")
+    if "scorer" not in model.parts:  # It decides by the usual one.
+        del fields["scorer"]
+    if (calibration := calibration_of(model)) is not None:
         # The graph sees no mirror, so these are the thresholds that were fitted without one.
         asked = {key: calibration[key] for key in ("similarity", "far", "reject")}
-        fields["thresholds"] = dict(rule_of(calibration, flip=False)._asdict(), **asked)
+        fields["thresholds"] = dict(decision_of(calibration, flip=False)._asdict(), **asked)
     return {
         k: value if isinstance(value, str) else json.dumps(value) for k, value in fields.items()
     }
@@ -89,11 +91,8 @@ def export_onnx(
     check_target(out, "an ONNX model", model)
     if int8 != (data is not None):
         raise InputError("--int8 calibrates on the faces of --data. Give both, or neither.")
-    faces = None if data is None else open_faces(data)
-    onnx, network = (
-        optional("onnx", "Exporting", "onnx onnxruntime onnxscript"),
-        load_recognizer(model),
-    )
+    faces = None if data is None else readable_part(open_faces(data))
+    onnx, network = library("onnx"), load_recognizer(model)
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
     try:
@@ -117,7 +116,7 @@ def export_onnx(
     metadata = dict(_metadata(network), length="kappa" if merged else "one")
     if faces is not None:
         graph, done["int8"] = quantise(graph, faces)
-        metadata["weights"] = digest_weights({}, [metadata["weights"], faces.source_digest()])
+        metadata["weights"] = digest_weights({}, [metadata["weights"], faces.digest])
         if metadata.pop("thresholds", None):
             message = f"The thresholds are the float model's, and were left out. Calibrate {out}."
             warnings.warn(message, InputWarning, stacklevel=1)

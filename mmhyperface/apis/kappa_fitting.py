@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.detection import DetectedFaces
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_people, sample_runs
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target
 from mmhyperface.kappa.fitting import EPOCHS, add_head, fit_head
-from mmhyperface.kappa.targets import FEWEST_PEOPLE, check_classifier, find_targets
+from mmhyperface.kappa.targets import check_classifier, find_targets
 from mmhyperface.kappa.views import stored_views
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.families.onnx import tapped
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.people.splitting import FEWEST_PEOPLE, sample_people, sample_runs
 
 _CHANNELS = 48
 _FEWEST_IMAGES = 8
@@ -24,11 +24,13 @@ _LOWEST_LABELLED_SHARE = 0.25
 
 
 def _choose_head(head: str | None, epochs: int, channels: int, dim: int) -> dict[str, Any]:
-    trained = (epochs, channels) != (EPOCHS, _CHANNELS)
-    if head == "conv" or (head is None and trained):
+    if head == "conv":
         return dict(type="RvMFHead", channels=channels, use_norm=True)
-    if head not in (None, "pooled") or trained:
-        raise InputError("The head is 'pooled' or 'conv', and only 'conv' has epochs and channels.")
+    if head not in (None, "pooled") or (epochs, channels) != (EPOCHS, _CHANNELS):
+        raise InputError(
+            "The head is 'pooled' or 'conv', and only 'conv' has epochs and channels. To set "
+            "those, add --head conv."
+        )
     return dict(type="PooledRvMFHead", dim=dim)
 
 
@@ -75,7 +77,7 @@ def fit_kappa(
         skip_damaged: Leave out unreadable images.
         detector: Find the face in photos, as for ``FaceInferencer``. One without is left out.
         ignore_labels: The folders or labels are not people.
-        head: ``"pooled"`` or ``"conv"``; the latter if ``epochs`` or ``channels`` is changed.
+        head: ``"pooled"``, the default, or ``"conv"``.
         seed: Of the damage, and of who is held out.
 
     Returns:
@@ -83,9 +85,8 @@ def fit_kappa(
         labels; ``"clusters"`` of the embeddings; or ``"views"`` of each image, if nobody occurs
         twice. Also the ``tempering``, and the ``eer`` of the people held out.
     """
-    faces = open_faces(data, check=not skip_damaged)
+    faces = open_faces(data, detector=detector, skip_damaged=skip_damaged)
     check_target(out, "a checkpoint", model, *faces.files)
-    faces = DetectedFaces(faces, detector) if detector else faces
     _check_size(min(len(faces), max_images), faces)
     network = tapped(load_recognizer(model, classifier=True))
     add_head(network, _choose_head(head, epochs, channels, network.dim), seed)
@@ -96,12 +97,12 @@ def fit_kappa(
         kind, asked = "clusters", sample_runs(len(faces), max_images)
     elif network.num_classes and not estimate_centers:
         kind, asked = "classifier", np.concatenate(people)
-        check_classifier(network, faces, skip_damaged)
+        check_classifier(network, faces)
     else:
         kind, asked = "estimated", np.concatenate(people)
     scratch = Path(out).with_name(f".{Path(out).name}.views")
     reduce = getattr(network.kappa_head, "statistics", lambda features, _: features)
-    with stored_views(network, faces, asked, scratch, reduce, skip_damaged, seed) as views:
+    with stored_views(network, faces, asked, scratch, reduce, seed) as views:
         _check_size(len(views), faces)
         found = fit_head(network, views, find_targets(kind, views, network, faces), epochs, seed)
     if not found:

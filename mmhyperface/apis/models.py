@@ -1,4 +1,4 @@
-"""A model by its name, as in mmpretrain."""
+"""A model by its name, as in mmpretrain; and a model's scorer."""
 
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,11 +10,14 @@ from mmengine.registry import DefaultScope
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.errors import InputError, located
+from mmhyperface.inference.deciding import calibration_of, deciding_scorer
 from mmhyperface.io.checkpoints import RECORD, find_record, read_tensors
 from mmhyperface.io.shipped import model_configs
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import take_record
+from mmhyperface.models.teacher import Models, load_model
 from mmhyperface.parts import build_part
+from mmhyperface.scoring.scorer import Scorer
 
 
 def _config_of(name: str | Path) -> Config:
@@ -58,3 +61,21 @@ def get_model(
         if ours:
             take_record(built, checkpoint[RECORD])
     return built.to(device or "cpu").train(False)
+
+
+def load_scorer(model: Models, flip: bool = False) -> Scorer:
+    """Return the scorer that a model decides by, for embeddings that you keep yourself.
+
+    Its ``matrix(mu_a, kappa_a, mu_b, kappa_b)`` takes NumPy arrays with raw κ, and gives
+    ``(n, m)``. Its ``threshold`` is the calibrated one, or ``None``.
+
+    Args:
+        model: A checkpoint or an export.
+        flip: Whether the faces were averaged with their mirror, which has its own threshold.
+
+    Example:
+        >>> scorer, faces = load_scorer("model.pth", flip=True), np.load("faces.npz")
+        >>> scores = scorer.matrix(faces["mu"], faces["kappa_raw"], faces["mu"], faces["kappa_raw"])
+    """
+    network = load_model(model)
+    return deciding_scorer(network, calibration_of(network), flip)

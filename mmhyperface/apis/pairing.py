@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mmhyperface.datasets.sources.joined import readable_part
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputWarning, located
 from mmhyperface.io.files import check_target, write_bytes
@@ -34,6 +35,7 @@ def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) ->
     faces.require_labels()
     if doubt := faces.doubts().get("nested"):
         warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
+    faces = readable_part(faces)
     with located(faces.source):
         drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))
     if len(drawn.same) <= count - 2 * FOLDS:

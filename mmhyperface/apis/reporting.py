@@ -9,23 +9,25 @@ import torch
 from mmengine.device import get_device
 from mmengine.visualization import Visualizer
 
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_people
-from mmhyperface.datasets.sources.joined import Subset
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.joined import Subset, readable_part
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, located, optional
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
-from mmhyperface.evaluation.features import Settings
-from mmhyperface.evaluation.scores import scores_of
-from mmhyperface.inference.embedding import embed_batches, image_batches, join
-from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
+from mmhyperface.fusion.pooling import averaged
+from mmhyperface.inference.embedding import as_embeddings, embed_faces, image_batches, join
 from mmhyperface.io.files import check_folder, write_json
 from mmhyperface.io.logs import Losses, read_losses
 from mmhyperface.models import BEATeacher, FaceEmbedding, FaceEnsemble
 from mmhyperface.models.complexity import complexity
-from mmhyperface.models.teacher import load_model, model_paths
+from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.people.pairs import Pairs, all_pairs, paired_images
+from mmhyperface.people.splitting import sample_people
+from mmhyperface.scoring.cosines import pair_cosines
 from mmhyperface.visualization import diagnostics, report_figures
 from mmhyperface.visualization.curves import loss_figure, score_figures
 from mmhyperface.visualization.drawing import save_figures, show_figures
@@ -40,36 +42,27 @@ FORMAT_VERSION = 1
 def _paired(faces: FaceSet, pair_list: str | None, max_images: int) -> tuple[FaceSet, Pairs]:
     """Return the images to embed, and their pairs."""
     if (pairs := pairs_of_set(faces, pair_list)) is not None:
-        used = paired_images(pairs)
+        kept = np.isin([pairs.first, pairs.second], faces.readable(paired_images(pairs)))
+        used = paired_images(pairs := pairs.select(kept[0] & kept[1]))
         first, second = np.searchsorted(used, [pairs.first, pairs.second])
         return Subset(faces, used), Pairs(first, second, pairs.same)
     if len(faces) > max_images and (people := sample_people(faces, max_images)):
-        faces = Subset(faces, np.sort(np.concatenate(people)))
+        faces = Subset(faces, faces.readable(np.sort(np.concatenate(people))))
+    else:
+        faces = readable_part(faces)
     with located(faces.source):
         return faces, all_pairs(faces.labels)
 
 
-@torch.no_grad()
-def _embed_others(
-    faces: FaceSet, teacher: BEATeacher | None, fused: bool, rivals: Mapping[str, str]
-) -> dict[str, np.ndarray]:
-    """Return μ by the ensemble, if it is to be ``fused``, by its members, and by any rivals."""
-    models = {name: load_model(path).to(get_device()) for name, path in rivals.items()}
-    several, parts = teacher is not None and len(teacher.members) > 1, []
-    if not (models or several or fused):
-        return {}
-    for _, images in image_batches(faces, range(len(faces)), "Comparing"):
-        images = images.to(get_device())
-        found = {name: model.embed(images, flip=True) for name, model in models.items()}
-        if teacher is not None:
-            sides = [teacher.embed_members(side) for side in (images, images.flip(-1))]
-            whole = [FaceEmbedding.fuse(side, teacher.reduce, teacher.weights) for side in sides]
-            if fused:
-                found["the ensemble" if several else "the teacher"] = FaceEmbedding.fuse(whole)
-            for number, both in enumerate(zip(*sides, strict=True) if several else (), 1):
-                found[f"member {number}"] = FaceEmbedding.fuse(both)
-        parts.append({name: own.mu.cpu().numpy() for name, own in found.items()})
-    return join(parts)
+def _embed_ensemble(teacher: BEATeacher, faces: FaceSet) -> list[FaceEmbedding]:
+    """Return the ensemble's embeddings and then each member's, all averaged with the mirror."""
+    parts = []
+    for _, images in image_batches(faces, range(len(faces)), "Members", None, teacher):
+        with torch.no_grad():
+            sides = [teacher.embed_members(x.to(teacher.device)) for x in (images, images.flip(-1))]
+            rows = ([teacher.fuse(members), *members] for members in sides)
+            parts.append([averaged(both) for both in zip(*rows, strict=True)])
+    return [FaceEmbedding.join(own) for own in zip(*parts, strict=True)]
 
 
 class Report:
@@ -98,42 +91,43 @@ class Report:
         rivals: Mapping[str, str] | None = None,
     ) -> None:
         model = load_model(checkpoints).to(get_device())
-        several = isinstance(model, BEATeacher | FaceEnsemble)
-        members = teachers or (checkpoints if several or training else ())
+        members = teachers or (checkpoints if isinstance(model, FaceEnsemble) or training else ())
         teacher = model if isinstance(model, BEATeacher) and not teachers else None
         if members and teacher is None:
             teacher = BEATeacher(members).to(get_device())
         faces, pairs = _paired(faces, pair_list, max_images)
-        self.faces = faces
-        batches = image_batches(faces, range(len(faces)), "Embedding", None, False, model)
-        arrays = join(embed_batches(model, faces, batches, flip=True), faces)
-        known = dict(space_id=np.array(model.space_id), flip=np.array(True))
-        embeddings, source = (
-            Embeddings(faces.source, dict(arrays, **known)),
-            pair_list or faces.source,
-        )
+        self.faces, source = faces, pair_list or faces.source
+        embedded: Any = [None] if teacher is None else _embed_ensemble(teacher, faces)
+        fused, *each = embedded
+        if fused is not None and not teachers:
+            arrays = dict(model.as_arrays(fused), names=np.array(faces.names))
+        else:
+            arrays = join(embed_faces(model, faces), faces)
+        embeddings = as_embeddings(model, faces, arrays)
         labels = faces.labels if pairs.exhaustive else None
         scored = {
-            name: score_pair_list(embeddings, pairs, source, Settings(name), analysis, labels)
-            for name in scores_of(embeddings)
+            name: score_pair_list(embeddings, pairs, source, Settings(own), analysis, labels)
+            for name, own in similarities_of(embeddings).items()
         }
-        self.results = {name: each.result for name, each in scored.items()}
+        self.results = {name: own.result for name, own in scored.items()}
         self.kappa = dict(enumerate(arrays.get("kappa_raw", ())))
-        others = _embed_others(faces, teacher, bool(teachers), rivals or {})
+        others = {
+            name: join(embed_faces(load_model(path).to(get_device()), faces), faces)["mu"]
+            for name, path in (rivals or {}).items()
+        }
+        if teachers:
+            others["the ensemble" if len(each) > 1 else "the teacher"] = fused.mu.numpy()
+        if len(each) > 1:
+            others.update({f"member {n}": own.mu.numpy() for n, own in enumerate(each, 1)})
         self.others = {
-            name: score_pair_list(
-                Embeddings(faces.source, dict(names=arrays["names"], mu=mu)),
-                pairs,
-                source,
-                Settings("cosine", resamples=0),
-                Analysis(),
-                labels,
-            ).result
+            name: verify_pairs(
+                pairs, pair_cosines(pairs, mu), faces.labels, Reading(resamples=0), False
+            ).figures
             for name, mu in others.items()
         }
         self.figures, people = score_figures(self.results, self.others), scored["cosine"].people
         if self.kappa:
-            scores = {name: each.scores for name, each in scored.items()}
+            scores = {name: scored[name].scores for name in ("cosine", "mls")}
             self.figures.update(
                 report_figures.kappa_figures(faces, arrays, people),
                 disagreements=report_figures.disagreements(
@@ -142,9 +136,11 @@ class Report:
             )
         self.sizes: dict[str, dict[str, Any]] = {}
         if teacher is not None:
-            self.figures.update(report_figures.ensemble_figures(teacher, faces, people, training))
-            for number, member in enumerate(teacher.recognizers, 1):
-                self.sizes[f"{number}: {Path(teacher.paths[number - 1]).name}"] = complexity(member)
+            self.figures.update(
+                report_figures.ensemble_figures(teacher, fused, each, people, training)
+            )
+            for number, member in enumerate(teacher.members, 1):
+                self.sizes[f"{number}: {Path(teacher.names[number - 1]).name}"] = complexity(member)
             self.sizes["ensemble"] = complexity(teacher)
         if teachers or teacher is None:
             self.sizes[" + ".join(Path(path).name for path in checkpoints)] = complexity(model)
@@ -183,7 +179,7 @@ class Report:
 
 
 def report(
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     data: Data,
     out: str | Path,
     pairs: str | None = None,

@@ -4,7 +4,7 @@ Each function takes the ``config``'s file or shipped name, a ``work_dir`` that r
 and ``options`` such as ``{"train_cfg.max_epochs": 2}`` or ``{"launcher": "pytorch"}``.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models import load_recognizer
 from mmhyperface.models.base import unwrap
-from mmhyperface.models.teacher import load_model, model_paths
+from mmhyperface.models.teacher import Models, load_model, model_paths
+from mmhyperface.scoring.scorers import Choice
 
 Options = Mapping[str, Any] | None
 
@@ -63,13 +64,15 @@ def train(
 
 def evaluate(
     config: str | Path,
-    model: str | Path | Sequence[str | Path],
+    model: Models,
     work_dir: str | Path | None = None,
     options: Options = None,
     out: str | Path | None = None,
+    fusion: Choice | None = None,
 ) -> dict[str, Any]:
-    """Score a checkpoint, or several fused by BEA, on a config's test set.
+    """Score a checkpoint, or several as an ensemble, on a config's test set.
 
+    They are fused by ``fusion``, or else by the rule of the config's teacher, or else by BEA.
     The figures are returned and, given ``out``, written there as JSON.
     """
     if out:
@@ -77,10 +80,10 @@ def evaluate(
     with jobs.process_group():
         cfg, paths = _config(config, work_dir, options), model_paths(model)
         # mmpretrain's metrics read the classifier's predictions.
-        alone = len(paths) == 1 and cfg.get("default_scope") == "mmpretrain"
-        figures = jobs.run_test(
-            cfg, load_recognizer(paths[0], True) if alone else load_model(paths)
-        )
+        alone = len(paths) == 1 and not fusion and cfg.get("default_scope") == "mmpretrain"
+        fusion = fusion or (jobs.fusion_of(cfg) if len(paths) > 1 else None)
+        network = load_recognizer(paths[0], True) if alone else load_model(paths, fusion)
+        figures = jobs.run_test(cfg, network)
         if out and is_main_process():
             write_json(out, figures)
     return figures

@@ -44,7 +44,8 @@ def score(embeddings: str | Path | Mapping[str, Any], **options: Any) -> dict[st
     Args:
         embeddings: An ``.npz``, or the arrays that ``embed`` returns.
         **options: The flags of ``mmhyperface score``, with underscores. ``pairs``,
-            ``ijb_templates``, ``ijba`` or ``megaface`` chooses the benchmark.
+            ``ijb_templates``, ``ijba`` or ``megaface`` chooses the benchmark. ``similarity``
+            may also be a scorer's config.
 
     Returns:
         The figures, from 0 to 1, with their ``intervals`` and the ``settings`` that decided them.

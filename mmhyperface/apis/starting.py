@@ -1,6 +1,7 @@
 """The whole method on a small set of faces, in one call."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ from mmhyperface.datasets.sources import att
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, ImageFiles
 from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.lists import write_list
-from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError
 from mmhyperface.inference.embedding import image_batches
+from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.files import write_bytes, write_json
 from mmhyperface.io.images import encode_image
 from mmhyperface.io.logs import read_losses
 from mmhyperface.io.shipped import SHIPPED
-from mmhyperface.people.pairs import FOLDS
+from mmhyperface.people.pairs import FOLDS, has_mate
+from mmhyperface.people.splitting import hold_out
 from mmhyperface.progress import say
 from mmhyperface.visualization.findings import quickstart_findings
 from mmhyperface.visualization.tables import results_tables
@@ -30,72 +33,72 @@ _MOST_IMAGES_A_PERSON = 20
 _CONDITIONS = dict(clean="The images as they are, in %", mixed="Half of the images damaged, in %")
 
 
-def hold_out(faces: FaceSet) -> tuple[np.ndarray, np.ndarray]:
-    """Split the images by person: about a quarter of the people with two or more are held out."""
-    people = faces.people()
-    shuffled = (people[i] for i in np.random.default_rng(0).permutation(len(people)))
-    candidates = [images[:_MOST_IMAGES_A_PERSON] for images in shuffled if len(images) > 1]
-    held: list[np.ndarray] = []
-    images = pairs = 0
-    for person in candidates[:-2]:
-        enough = len(held) >= _HELD_OUT_SHARE * len(candidates) or images >= _MOST_HELD_OUT_IMAGES
-        if enough and min(pairs, images * (images - 1) // 2 - pairs) >= FOLDS:
-            break
-        held.append(person)
-        images, pairs = images + len(person), pairs + len(person) * (len(person) - 1) // 2
-    if min(pairs, images * (images - 1) // 2 - pairs) < FOLDS:
+def _split(faces: FaceSet, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hold out a quarter of the people with several images; more, if ten folds need that."""
+    labels = faces.labels[usable]
+    rows, people = usable[has_mate(labels)], len(np.unique(labels[has_mate(labels)]))
+    for fewest in range(2, people - 1):
+        held = rows[hold_out(faces.labels[rows], _HELD_OUT_SHARE, _MOST_HELD_OUT_IMAGES, fewest)]
+        kept = [own[:_MOST_IMAGES_A_PERSON] for own in Subset(faces, held).people()]
+        test, same = np.sort(held[np.concatenate(kept)]), sum(math.comb(len(n), 2) for n in kept)
+        if min(same, math.comb(len(test), 2) - same) >= FOLDS:
+            return usable[~np.isin(labels, faces.labels[test])], test
+    raise InputError(
+        f"{faces.source} has {people} people with two images or more: too few to train on some "
+        "and score others. Give each person a folder directly inside it; four people with four "
+        "images each is the least."
+    )
+
+
+def _as_files(crops: Iterable[tuple[str, np.ndarray]], folder: Path) -> FaceSet:
+    for name, image in crops:
+        write_bytes(folder / f"{name}.png", encode_image(image, ".png"))
+    return open_faces(folder)
+
+
+def _prepare(faces: FaceSet | None, folder: Path) -> tuple[FaceSet, np.ndarray, np.ndarray]:
+    if faces is None:
+        faces = _as_files(att.read_att_faces(), folder / "att")
+    elif faces.source.resolve() in folder.resolve().parents:
         raise InputError(
-            f"{faces.source} has {len(candidates)} people with two images or more: too few to "
-            "train on some and score others. Give each person a folder directly inside it; "
-            "four people with four images each is the least."
+            f"The work folder lies inside {faces.source}. Pass a --work-dir outside it."
         )
-    test = np.sort(np.concatenate(held))
-    return np.flatnonzero(~np.isin(faces.labels, [UNLABELLED, *faces.labels[test]])), test
-
-
-def _prepare(
-    data: str | Path | None, folder: Path, skip_damaged: bool
-) -> tuple[FaceSet, np.ndarray, np.ndarray]:
-    if data is None:
-        data = folder / "att"
-        for name, image in att.read_att_faces():
-            write_bytes(data / f"{name}.png", encode_image(image, ".png"))
-    elif Path(data).resolve() in folder.resolve().parents:
-        raise InputError(f"The work folder lies inside {data}. Pass a --work-dir outside it.")
-    faces = open_faces(data, check=not skip_damaged)
-    if not isinstance(faces, ImageFiles):
-        raise InputError(f"The quickstart takes a folder or a list. Train on {data} with a config.")
     labelled = np.flatnonzero(faces.labels != UNLABELLED)
-    batches = image_batches(faces, labelled, "Checking images", skip_damaged=skip_damaged)
-    damaged = np.setdiff1d(labelled, [index for sound, _ in batches for index in sound])
+    batches = image_batches(faces, labelled, "Checking images")
+    usable = np.array([index for sound, _ in batches for index in sound], dtype=int)
     if loose := len(faces) - len(labelled):
         say(f"Leaving out {loose} images that are in no person's folder.")
-    if len(damaged):
-        say(f"Leaving out {len(damaged)} damaged images.")
-        faces.labels[damaged] = UNLABELLED
-    train, test = hold_out(faces)
+    if damaged := len(labelled) - len(usable):
+        say(f"Leaving out {damaged} damaged images.")
+    if len(usable) and not isinstance(faces, ImageFiles):  # The stages read lists of files.
+        crops = ((f"{faces.label(n)}/{n}", faces.read(n)) for n in usable.tolist())  # type: ignore[union-attr]
+        return _prepare(
+            _as_files(crops, folder / f"crops_{digest_weights({}, faces.digest)}"), folder
+        )
+    train, test = _split(faces, usable)
     for name, indices in (("train.txt", train), ("test.txt", test)):
-        write_list(folder / name, faces, indices)
+        write_list(folder / name, faces, indices)  # type: ignore[arg-type]
     return faces, train, test
 
 
 def quickstart(
-    data: str | Path | None = None,
+    data: Data | None = None,
     work_dir: str | Path = "work_dirs/quickstart",
     options: Mapping[str, Any] | None = None,
     skip_damaged: bool = False,
 ) -> dict[str, Any]:
-    """Run the whole method on a folder of people, or on the AT&T faces; return the results.
+    """Run the whole method on labelled faces, or on the AT&T faces; return the results.
 
     It writes ``student.pth``, ``results.json`` and ``report.html``.
     """
     work_dir = Path(work_dir)
-    faces, train, test = _prepare(data, work_dir / "data", skip_damaged)
+    given = None if data is None else open_faces(data, skip_damaged=skip_damaged)
+    faces, train, test = _prepare(given, work_dir / "data")
     split = {
         name: dict(images=len(indices), people=len(np.unique(faces.labels[indices])))
         for name, indices in (("train", train), ("test", test))
     }
-    source = att.CREDIT if data is None else Path(data).resolve().name
+    source = att.CREDIT if given is None else given.source.resolve().name
     say(
         f"{source}: training on {split['train']['people']} people, "
         f"holding out {split['test']['people']}.",

@@ -54,5 +54,4 @@ class AdaDistillLoss(nn.Module):
             self._follow(mu.detach(), target_mu, labels)
             cosine = (mu @ normalize(self.centers).T).clamp(_LOWEST - 1, 1 - _LOWEST)
             angle = cosine.acos() + self.margin * one_hot(labels, len(self.centers))
-            # DDP wants a gradient for the κ head.
-            return cross_entropy(self.scale * angle.cos(), labels) + 0 * kappa.sum()
+            return cross_entropy(self.scale * angle.cos(), labels)

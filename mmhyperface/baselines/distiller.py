@@ -1,6 +1,6 @@
 """Distilling from each member's own embedding, as the baselines do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from mmhyperface.baselines.methods import Hydra, Lesson
 from mmhyperface.distillation.distiller import Distiller
 from mmhyperface.errors import InputError
+from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.models.base import at_least_float32
 from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.heads import MarginHead, PartialFCHead
@@ -91,7 +92,11 @@ class BaselineDistiller(Distiller):
 
     def describe_teacher(self, teacher: BEATeacher) -> dict[str, Any]:
         origin = teacher.origin()
+        origin.pop("fusion", None)
         return dict(origin, reduce=None, order=origin["members"])
+
+    def describe_rule(self, teacher: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(super().describe_rule(teacher), fusion=USUAL_FUSION)  # Nothing is fused.
 
     @property
     def target_size(self) -> int:

@@ -10,7 +10,7 @@ from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.models.heads.rvmf import RvMFHead
 from mmhyperface.registry import MODELS
-from mmhyperface.structures.gaussian import gaussian_likelihood
+from mmhyperface.scoring.scorers import gaussian_likelihood
 
 
 @MODELS.register_module()
@@ -24,6 +24,7 @@ class PairwiseMLSLoss(nn.Module):
     """
 
     takes_labels = True
+    score = staticmethod(vmf.mutual_likelihood)
 
     def __init__(self, loss_weight: float = 1.0) -> None:
         super().__init__()
@@ -36,9 +37,7 @@ class PairwiseMLSLoss(nn.Module):
                 "A batch has no two images of one person. Set the training dataloader's sampler to "
                 "dict(type='PersonSampler')."
             )
-        # A PFEGHead calls this with a precision for each dimension.
-        score = gaussian_likelihood if kappa.shape == mu.shape else vmf.mutual_likelihood
-        scores = score(mu[first], kappa[first], mu[second], kappa[second])
+        scores = self.score(mu[first], kappa[first], mu[second], kappa[second])
         return -self.loss_weight * scores.mean() / mu.shape[-1]
 
 
@@ -46,9 +45,8 @@ class PairwiseMLSLoss(nn.Module):
 class PFEGHead(RvMFHead):
     """PFE-G: in place of κ, a precision ``1 / σ²`` for each dimension of μ.
 
-    Such a model gives a ``GaussianEmbedding``, which has no κ. It is
-    scored by the similarity ``"pfe"``, and its confidence is the
-    mean precision, which is the inverse of the harmonic mean of σ².
+    Such a model has no κ. It is scored by the similarity ``"pfe"``, and its confidence is the mean
+    precision, which is the inverse of the harmonic mean of σ².
 
     Args:
         in_shape: As for ``RvMFHead``, as are ``form`` and ``channels``.
@@ -67,6 +65,7 @@ class PFEGHead(RvMFHead):
         loss: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(in_shape, form, channels, loss=loss or dict(type="PairwiseMLSLoss"))
+        self.loss.score = gaussian_likelihood
         self.log_kappa = nn.Linear(self.log_kappa.in_features, out_channels)
         with torch.no_grad():  # Nearly constant at first, as κ is; a vMF's κ is its precision.
             self.log_kappa.weight *= 0.1

@@ -10,7 +10,6 @@ from mmhyperface import apis
 
 Result = tuple[dict[str, Any], str]
 """What a subcommand found: for ``--json``, and for people."""
-DETECTOR = "find faces: 'yunet', which is fetched once, or YuNet's or an SCRFD's file or folder"
 
 
 def add_command(
@@ -27,6 +26,13 @@ def add_command(
     )
     parser.epilog = f"example:\n  {parser.prog} {example}"
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument(
+        "--custom-imports",
+        nargs="+",
+        action=_Import,
+        metavar="MODULE",
+        help="modules that register parts of your own",
+    )
     parser.set_defaults(run=run)
     return parser
 
@@ -62,6 +68,7 @@ class _Import(argparse.Action):
                 importlib.import_module(module)
             except ImportError as error:
                 parser.error(f"cannot import {module}: {error}. Put it on PYTHONPATH.")
+        namespace.custom_imports = [*(namespace.custom_imports or ()), *values]
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -70,17 +77,15 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def add_output(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--out", required=True, help=what)
-    add_custom_imports(parser)
 
 
-def add_custom_imports(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--custom-imports",
-        nargs="+",
-        action=_Import,
-        metavar="MODULE",
-        help="modules that register model parts of your own",
-    )
+def add_similarity(parser: argparse.ArgumentParser) -> None:
+    about = "cosine, mls, pfe, or a scorer that you have registered (default: the model's)"
+    parser.add_argument("--similarity", metavar="NAME", help=about)
+
+
+def add_fusion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fusion", metavar="NAME", help="a registered rule to fuse the models by")
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
@@ -115,47 +120,62 @@ def add_launcher(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
 
 
+def config_options(args: argparse.Namespace) -> dict[str, Any]:
+    """What ``--cfg-options`` and ``--custom-imports`` change in a config."""
+    imports = dict(custom_imports=dict(imports=args.custom_imports)) if args.custom_imports else {}
+    return {**imports, **getattr(args, "cfg_options", {})}
+
+
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
-    """What the launcher's flags and ``--cfg-options`` change in a config."""
+    """The same, with the launcher's flags."""
     group = {f"env_cfg.dist_cfg.{key}": value for key, value in args.dist_cfg.items()}
-    return {"launcher": args.launcher, **group, **getattr(args, "cfg_options", {})}
+    return {"launcher": args.launcher, **group, **config_options(args)}
 
 
 def add_amp(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
 
 
-def add_skip_damaged(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--skip-damaged", action="store_true", help="leave out unreadable images, and count them"
-    )
-
-
-def add_landmarks(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines"
-    )
-
-
-def add_data(
-    parser: argparse.ArgumentParser, name: str = "data", skip: bool = True, **options: Any
-) -> None:
-    parser.add_argument(name, help="a folder of images, a list file, a .rec or a .bin", **options)
-    parser.add_argument("--data-root", help="where a list's paths start (default: its folder)")
-    add_landmarks(parser)
-    parser.add_argument(
+def add_data(parser: argparse.ArgumentParser, name: str = "data", **options: Any) -> None:
+    """Add the argument that names some faces, and the flags that say how to read them."""
+    about = "a folder of images, a list file, a .rec or a .bin"
+    parser.add_argument(name, **{"help": about, **options})
+    add = parser.add_argument_group("reading the faces").add_argument
+    add("--data-root", help="where a list's paths start (default: its folder)")
+    add(
         "--columns",
         nargs=2,
         metavar=("IMAGE", "LABEL"),
         help="a list's columns, by heading or by number from 1 (default: found by looking)",
     )
-    if skip:
-        add_skip_damaged(parser)
+    add("--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines")
+    add(
+        "--detector",
+        help="find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file or folder",
+    )
+    add("--skip-damaged", action="store_true", help="leave out unreadable images, and count them")
 
 
-def open_data(args: argparse.Namespace) -> Any:
-    check = not getattr(args, "skip_damaged", False)
-    return apis.open_faces(args.data, args.data_root, check, args.landmarks, args.columns)
+def _reading(args: argparse.Namespace) -> dict[str, Any]:
+    return dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
+
+
+def open_data(args: argparse.Namespace, check: bool = True) -> Any:
+    """Open the command's own set of faces, if it was given."""
+    aligning = dict(landmarks=args.landmarks, detector=args.detector)
+    return args.data and apis.open_faces(args.data, check=check, **aligning, **_reading(args))
+
+
+def open_other(args: argparse.Namespace, source: str | None) -> Any:
+    """Open a second set, such as ``--val``. The landmarks are only of the first."""
+    return source and apis.open_faces(source, detector=args.detector, **_reading(args))
+
+
+def open_photos(args: argparse.Namespace) -> Any:
+    """Open any number of images and sets. Whoever takes them aligns them."""
+    from mmhyperface.datasets.sources.photos import Photos
+
+    return Photos(args.photos, **_reading(args))
 
 
 def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:

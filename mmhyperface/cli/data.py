@@ -9,7 +9,7 @@ from mmhyperface.cli.arguments import Result, add_command, add_data, open_data, 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "inspect", inspect, "faces_emore/train.rec")
-    add_data(parser, skip=False)
+    add_data(parser)
     parser.add_argument(
         "--max-images", type=positive, default=100_000, help="most to decode (default: %(default)s)"
     )
@@ -21,8 +21,7 @@ def add_commands(commands: Any) -> None:
 
 def inspect(args: argparse.Namespace) -> Result:
     """Say what a data set holds and what is wrong with it."""
-    faces = apis.open_faces(args.data, args.data_root, False, args.landmarks, args.columns)
-    found = apis.inspect_faces(faces, args.max_images)
+    found = apis.inspect_faces(open_data(args, check=False), args.max_images)
     lines = [
         "{source}: a {kind} of {images:,} images of {identities:,} people".format(**found),
         "Images a person: {min:g} to {max:g}, median {median:g}".format(
@@ -37,6 +36,6 @@ def inspect(args: argparse.Namespace) -> Result:
 
 def pack(args: argparse.Namespace) -> Result:
     """Write a folder or a list as a RecordIO pack that MXNet and arcface_torch read."""
-    done = apis.pack(open_data(args), args.out, args.skip_damaged)
+    done = apis.pack(open_data(args), args.out)
     text = "Wrote {images:,} images of {num_classes:,} people to {out}; skipped {skipped:,}"
     return done, text.format(**done)

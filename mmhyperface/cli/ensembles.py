@@ -10,10 +10,12 @@ from mmhyperface.cli.arguments import (
     add_cfg_options,
     add_command,
     add_data,
+    add_fusion,
     add_launcher,
     add_output,
     given,
     open_data,
+    open_other,
     positive,
     run_options,
 )
@@ -28,6 +30,7 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--space", metavar="MODEL", help="the one whose space is kept (default: the first largest)"
     )
+    add_fusion(parser)
     add_output(parser, "the checkpoint to write")
     add_launcher(parser)
 
@@ -53,8 +56,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _shared(args: argparse.Namespace) -> dict[str, Any]:
-    val = args.val and apis.open_faces(args.val, args.data_root, columns=args.columns)
-    return dict(given(args, "out", "space", "skip_damaged"), val=val)
+    return dict(given(args, "out", "space", "fusion"), val=open_other(args, args.val))
 
 
 def ensemble(args: argparse.Namespace) -> Result:
@@ -69,7 +71,7 @@ def ensemble(args: argparse.Namespace) -> Result:
 def distil(args: argparse.Namespace) -> Result:
     """Teach a small model, new or finished, what some others know. It needs no labels."""
     flags = given(args, "student", "epochs", "work_dir", "amp", "data_root", "landmarks", "columns")
-    options = run_options(args)
+    flags.update(given(args, "detector", "skip_damaged"), options=run_options(args))
     with joined(args):
-        done = apis.distil(args.model, args.data, **_shared(args), **flags, options=options)
+        done = apis.distil(args.model, args.data, **_shared(args), **flags)
     return done, distillation_text(done) if done else ""

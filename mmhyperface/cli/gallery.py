@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmhyperface import apis
-from mmhyperface.cli.arguments import Result, add_command, given, positive
+from mmhyperface.cli.arguments import Result, add_command, given, open_photos, positive
 from mmhyperface.cli.deploy import PHOTOS, add_inference, open_inferencer
 from mmhyperface.errors import InputError
 
@@ -30,8 +30,7 @@ def add_commands(commands: Any) -> None:
             parser.add_argument("model", help="the gallery's checkpoint")
         parser.add_argument("gallery", help="its file")
         if photos:
-            parser.add_argument("photos", nargs="+", help=photos)
-            add_inference(parser)
+            add_inference(parser, photos)
         return parser.add_argument
 
     def add_ranking(add: Any) -> None:
@@ -80,7 +79,7 @@ def enrol(args: argparse.Namespace) -> Result:
         gallery.save()
         text = f"{args.gallery} holds {len(gallery):,} people. Embeddings: {added:,} enrolled."
         return dict(enrolled=added, people=len(gallery)), text
-    photos = gallery.enrol(args.photos, args.person, args.landmarks)
+    photos = gallery.enrol(open_photos(args), args.person, args.landmarks)
     counts = Counter(photo["status"] for photo in photos)
     reasons = [photo["reason"] for photo in photos if photo["status"] == "refused"]
     if len(reasons) == len(photos):
@@ -95,7 +94,7 @@ def enrol(args: argparse.Namespace) -> Result:
 def calibrate(args: argparse.Namespace) -> Result:
     """Set the threshold for "unknown" from photos of strangers."""
     gallery = _open(args)
-    done = gallery.calibrate(args.photos, args.fpir, args.landmarks)
+    done = gallery.calibrate(open_photos(args), args.fpir, args.landmarks)
     gallery.save()
     text = "The threshold for an FPIR of {fpir:g} is {0}, from {strangers:,} strangers' photos; "
     threshold = "not set" if done["threshold"] is None else f"{done['threshold']:.4g}"
@@ -106,7 +105,7 @@ def search(args: argparse.Namespace) -> Result:
     """Say whom each photo shows: someone known, unknown, or unsure."""
     gallery, lines = _open(args), []
     found = apis.read_index(args.index, gallery) if args.index else None
-    answers = gallery.search(args.photos, args.top, args.landmarks, found, args.candidates)
+    answers = gallery.search(open_photos(args), args.top, args.landmarks, found, args.candidates)
     for answer in answers:
         verdict = answer["decision"] + (f", {answer['person']}" if answer["person"] else "")
         lines.append(f"{answer['name']}: {verdict}. {answer['reason']}")
@@ -119,7 +118,7 @@ def search(args: argparse.Namespace) -> Result:
 def index(args: argparse.Namespace) -> Result:
     """Build a FAISS index, and measure how much of the exact search it finds."""
     flags = given(args, "factory", "nprobe", "candidates", "landmarks")
-    done = apis.write_index(_open(args), args.photos, args.out, k=args.top, **flags)
+    done = apis.write_index(_open(args), open_photos(args), args.out, k=args.top, **flags)
     titles = dict(best="the best match", top_k=f"the best {args.top}", known="known people")
     shown = ", ".join(f"{titles[k]} {v:.1%}" for k, v in done["recall"].items() if v is not None)
     return done, f"Wrote {args.out}. Recall: {shown}"
@@ -134,8 +133,8 @@ def move(args: argparse.Namespace) -> Result:
         galleries = dict(before=apis.Gallery(args.gallery, old), **galleries)
     fpir, done = args.fpir or source.fpir or 0.01, {}
     for when, gallery in galleries.items():
-        done[when] = gallery.calibrate(args.photos, fpir, args.landmarks)
-        done[when].update(gallery.errors(args.photos, args.landmarks))
+        done[when] = gallery.calibrate(open_photos(args), fpir, args.landmarks)
+        done[when].update(gallery.errors(open_photos(args), args.landmarks))
     galleries["after"].save()
     lines = [f"Wrote {args.out}, with {len(source):,} people. At an FPIR of {fpir:g}:"]
     errors = (

@@ -12,6 +12,7 @@ from mmhyperface.cli.arguments import (
     add_output,
     given,
     open_data,
+    open_other,
     positive,
 )
 from mmhyperface.cli.scores import add_analysis
@@ -32,7 +33,7 @@ def add_commands(commands: Any) -> None:
     example = "student.pth my_faces --teachers a.pth b.pth --logs work_dirs/run --out report"
     parser = add_command(commands, "report", report, example)
     add_model(parser)
-    add_data(parser, skip=False)
+    add_data(parser)
     add_output(parser, "the folder for report.html, report.json and figures/")
     add = parser.add_argument
     add("--pairs", metavar="FILE", help=f"{PAIR_LISTS} (default: all pairs)")
@@ -54,7 +55,8 @@ def uncertainty(args: argparse.Namespace) -> Result:
 
 def report(args: argparse.Namespace) -> Result:
     """Draw a model's errors, and what its κ knows, on one page."""
-    flags = given(args, "pairs", "teachers", "logs", "train_data", "max_images", "tensorboard")
+    flags = given(args, "pairs", "teachers", "logs", "max_images", "tensorboard")
+    flags.update(train_data=open_other(args, args.train_data))
     analysis = given(args, "outside_scores", "groups", "at_far", "reject_share")
     analysis.update(given(args, "edc", "fmr", "limit", "starting_error"))
     done = apis.report(args.model, open_data(args), args.out, analysis=analysis, **flags)

@@ -77,7 +77,7 @@ def _message(error: Exception, from_config: bool) -> str | None:
         return str(error).rpartition(f"{type(error).__name__}: ")[2].strip()
     if from_config and isinstance(error, KeyError | TypeError):
         if found := re.search(r"\S+ is not in the \S+ registry", str(error).strip("'\"")):
-            return f"{found[0]}. Correct the config's type, or add its module to custom_imports."
+            return f"{found[0]}. Correct its name, or add its module to custom_imports."
         if re.search(r"__init__\(\) (got an unexpected keyword|missing \d+ required)", str(error)):
             return f"{error}. Correct the config; to replace an inherited part, add _delete_=True."
     return None
@@ -110,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             with redirect_stdout(sys.stderr):
                 result, text = args.run(args)
         except Exception as error:
-            message = _message(error, hasattr(args, "cfg_options"))
+            message = _message(error, hasattr(args, "cfg_options") or "fusion" in args)
             if message is None or os.getenv("MMHYPERFACE_DEBUG"):
                 raise
             print(f"error: {message}", file=sys.stderr)

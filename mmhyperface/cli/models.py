@@ -6,7 +6,6 @@ from typing import Any
 
 from mmhyperface import apis
 from mmhyperface.cli.arguments import (
-    DETECTOR,
     Result,
     add_command,
     add_data,
@@ -19,6 +18,7 @@ from mmhyperface.cli.arguments import (
     whole,
 )
 from mmhyperface.cli.launching import joined
+from mmhyperface.visualization.tables import Table, table_text
 
 _CENTERS = dict(
     classifier="by the classifier's centres of {:,} people",
@@ -79,9 +79,8 @@ def add_commands(commands: Any) -> None:
         help="of a larger set (default: %(default)s)",
     )
     add = parser.add_argument
-    add("--detector", help=DETECTOR)
     add("--ignore-labels", action="store_true", help="the folders or labels are not people")
-    add("--head", choices=["pooled", "conv"], help="default: pooled, unless the next two change")
+    add("--head", choices=["pooled", "conv"], help="default: pooled")
     add("--epochs", type=positive, default=3, help="of the conv head (default: %(default)s)")
     add("--channels", type=positive, default=48, help="its width (default: %(default)s)")
     add("--seed", type=whole, default=0, help="default: 0")
@@ -107,16 +106,10 @@ def add_commands(commands: Any) -> None:
 def embed(args: argparse.Namespace) -> Result:
     """Write μ and κ of every face to a file."""
     with joined(args):
-        done = apis.embed_to_file(
-            args.model,
-            open_data(args),
-            args.out,
-            not args.no_flip,
-            args.batch_size,
-            args.skip_damaged,
-            args.keep_raw,
-        )
-    skipped = "; skipped {skipped:,} damaged" if args.skip_damaged else ""
+        settings = dict(given(args, "batch_size", "keep_raw"), flip=not args.no_flip)
+        done = apis.embed_to_file(args.model, open_data(args), args.out, **settings)
+    skipped = "; skipped {skipped:,}" + " damaged" * (not args.detector)
+    skipped *= bool(args.skip_damaged or args.detector)
     return done, ("Wrote {images:,} faces to {out}" + skipped).format(**done) if done else ""
 
 
@@ -141,7 +134,7 @@ def convert(args: argparse.Namespace) -> Result:
 
 def fit_kappa(args: argparse.Namespace) -> Result:
     """Give a finished recogniser its κ, leaving its μ as it is."""
-    settings = given(args, "max_images", "estimate_centers", "skip_damaged", "detector", "seed")
+    settings = given(args, "max_images", "estimate_centers", "seed")
     settings.update(given(args, "ignore_labels", "head", "epochs", "channels"))
     with joined(args):
         done = apis.fit_kappa(args.model, open_data(args), args.out, **settings)
@@ -154,20 +147,19 @@ def fit_kappa(args: argparse.Namespace) -> Result:
     ) + "Tempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
     if not done["eer"]:
         return done, f"{wrote}, by a cautious rule."
-    lines = [
-        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:",
-        f"{'':<36}" + "".join(f"{name:>8}" for name in done["eer"]),
+    rows = [
+        [title, *("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())]
+        for key, title in _GAINS.items()
     ]
-    for key, title in _GAINS.items():
-        cells = ("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())
-        lines.append(f"{title:<36}" + "".join(f"{cell:>8}" for cell in cells))
-    return done, "\n".join(lines)
+    return done, (
+        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n"
+        + table_text(Table([], ["", *done["eer"]], rows))
+    )
 
 
 def align(args: argparse.Namespace) -> Result:
     """Rotate a finished model into another's space, by their classifiers or by --data."""
-    faces = open_data(args) if args.data else None
-    done = apis.align(args.model, args.to, args.out, faces, args.max_images, args.skip_damaged)
+    done = apis.align(args.model, args.to, args.out, open_data(args), args.max_images)
     text = (
         "Wrote {out}, aligned on {points:,} {basis}. On {basis} left out of the fit, the models "
         "were {degrees_before:.1f}° apart and are now {degrees:.1f}°."

@@ -11,9 +11,12 @@ from mmhyperface.cli.arguments import (
     add_amp,
     add_cfg_options,
     add_command,
+    add_data,
+    add_fusion,
     add_launcher,
-    add_skip_damaged,
+    config_options,
     given,
+    open_data,
     positive,
     run_options,
 )
@@ -24,9 +27,8 @@ from mmhyperface.visualization.tables import comparison_markdown, results_text
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "quickstart", quickstart, "--data my_faces")
-    parser.add_argument("--data", help="one folder a person, or a list (default: the AT&T faces)")
+    add_data(parser, "--data", help="labelled faces (default: the AT&T faces)")
     parser.add_argument("--work-dir", default="work_dirs/quickstart", help="default: %(default)s")
-    add_skip_damaged(parser)
     add_cfg_options(parser)
 
     parser = add_command(commands, "configs", configs, "bea_kd")
@@ -55,7 +57,8 @@ def add_commands(commands: Any) -> None:
 
     parser = add_command(commands, "test", test, "configs/bea_kd/bea-kd_quickstart.py student.pth")
     _add_config(parser)
-    parser.add_argument("model", nargs="+", help="a checkpoint, or several to fuse by BEA")
+    parser.add_argument("model", nargs="+", help="a checkpoint, or several to fuse")
+    add_fusion(parser)
     parser.add_argument("--out", help="also write the figures to this JSON file")
 
     parser = add_command(
@@ -91,7 +94,7 @@ def quickstart(args: argparse.Namespace) -> Result:
     """Train an ensemble, distil a student and score both, in minutes on a CPU."""
     # A thread that spins while it waits takes the core from its partner, if the machine is busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    results = apis.quickstart(args.data, args.work_dir, args.cfg_options, args.skip_damaged)
+    results = apis.quickstart(open_data(args), args.work_dir, config_options(args))
     student = shlex.quote(f"{args.work_dir}/student.pth")
     steps = (
         f"Next, open {args.work_dir}/report.html. Then rate your own face crops, or give a "
@@ -104,7 +107,7 @@ def quickstart(args: argparse.Namespace) -> Result:
 def configs(args: argparse.Namespace) -> Result:
     """List the shipped configs, by the names that commands and _base_ take, or print one."""
     if args.print:
-        cfg = apis.load_config(args.print, args.cfg_options)
+        cfg = apis.load_config(args.print, config_options(args))
         return cfg.to_dict(), cfg.pretty_text.rstrip()
     if not (names := apis.list_configs(args.word)):
         raise InputError(f"No config's name holds {args.word!r}. Leave it out to list them all.")
@@ -121,7 +124,7 @@ def train(args: argparse.Namespace) -> Result:
 
 def test(args: argparse.Namespace) -> Result:
     """Score a checkpoint, or an ensemble, on the test set of a config."""
-    figures = apis.evaluate(**_run(args), model=args.model, out=args.out)
+    figures = apis.evaluate(**_run(args), **given(args, "model", "out", "fusion"))
     return figures, "\n".join(f"{key:<38} {value:.4f}" for key, value in figures.items())
 
 

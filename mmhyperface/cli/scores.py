@@ -8,13 +8,13 @@ from mmhyperface.cli.arguments import (
     Result,
     add_command,
     add_data,
+    add_similarity,
     given,
     open_data,
     positive,
     whole,
 )
 from mmhyperface.evaluation.benchmarks import Option, all_benchmarks
-from mmhyperface.evaluation.scores import score_names
 from mmhyperface.visualization.score_tables import score_text
 
 
@@ -43,7 +43,7 @@ def _add_option(group: Any, option: Option) -> None:
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "pairs", pairs, "my_faces --out pairs.txt")
-    add_data(parser, skip=False)
+    add_data(parser)
     parser.add_argument("--out", required=True, help="the list to write")
     parser.add_argument("--count", type=positive, default=6000, help="at most (default: 6000)")
     parser.add_argument("--seed", type=whole, default=0, help="default: 0")
@@ -53,8 +53,8 @@ def add_commands(commands: Any) -> None:
     benchmarks, one_of = all_benchmarks(), parser.add_mutually_exclusive_group()
     for benchmark in benchmarks.values():
         _add_option(one_of, benchmark.chosen_by)
+    add_similarity(parser)
     add = parser.add_argument
-    add("--similarity", choices=score_names(), help="default: mls, given a kappa")
     add(
         "--mirror",
         choices=["fused", "add", "none"],
@@ -87,5 +87,5 @@ def pairs(args: argparse.Namespace) -> Result:
 
 def score(args: argparse.Namespace) -> Result:
     """Score stored embeddings on pairs, on IJB or on MegaFace."""
-    found = apis.score(**given(args, *vars(args).keys() - {"run", "json"}))
+    found = apis.score(**given(args, *vars(args).keys() - {"run", "json", "custom_imports"}))
     return found, score_text(found)

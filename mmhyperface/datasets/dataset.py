@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +63,7 @@ def source_of(data_root: str | None, ann_file: str | None) -> Path:
     return Path(data_root or "").expanduser() / Path(ann_file or "").expanduser()
 
 
-def _open(
-    data_root: str | None = None,
-    ann_file: str | None = None,
-    landmarks: str | None = None,
-    check: bool = True,
-    columns: Columns = None,
-) -> FaceSet:
+def _open(data_root: str | None, ann_file: str | None, **options: Any) -> FaceSet:
     if not data_root and not ann_file:
         raise InputError("FaceDataset needs a data_root, an ann_file or both.")
     if not (source := source_of(data_root, ann_file)).exists():
@@ -78,7 +72,7 @@ def _open(
             "--cfg-options data_root=DIR, or test_root=DIR for a recipe's separate test set; or "
             "first run the command that prepares it."
         )
-    return open_faces(source, data_root or None, check, landmarks, columns)
+    return open_faces(source, data_root or None, **options)
 
 
 @DATASETS.register_module()
@@ -99,6 +93,8 @@ class FaceDataset(Dataset):
             counts them.
         landmarks: Align photos by this file of ``image x1 y1 … x5 y5`` lines.
         columns: A list's columns of images and of labels, by heading or by number from 1.
+        detector: Align photos by this, as for ``open_faces``. One without a face is skipped as a
+            damaged one is. For a long run, ``crop`` the photos once instead.
 
     Attributes:
         num_classes: Set for training with labels; a label that reaches it is an error.
@@ -114,13 +110,15 @@ class FaceDataset(Dataset):
         skip_damaged: bool = False,
         landmarks: str | None = None,
         columns: Columns = None,
+        detector: str | None = None,
     ) -> None:
-        self.faces = _open(data_root, ann_file, landmarks, not skip_damaged, columns)
-        self._set_up(pipeline, view, skip_damaged)
+        aligning: Any = dict(landmarks=landmarks, detector=detector)
+        faces = _open(data_root, ann_file, columns=columns, skip_damaged=skip_damaged, **aligning)
+        self._set_up(faces, pipeline, view)
 
-    def _set_up(self, pipeline: Sequence[Any], view: int | None, skip_damaged: bool) -> None:
+    def _set_up(self, faces: FaceSet, pipeline: Sequence[Any], view: int | None) -> None:
         self.transforms = [s if callable(s) else build_part(s, TRANSFORMS) for s in pipeline]
-        self.view, self.skip_damaged = view, skip_damaged
+        self.faces, self.view, self.has_gaps = faces, view, faces.has_gaps
         self.num_classes: int | None = None
         self.cache: TeacherCache | None = None
 
@@ -155,9 +153,12 @@ class FaceDataset(Dataset):
 
     def _read(self, index: int) -> tuple[int, np.ndarray]:
         """Read an image or, if skipping is allowed, the next that is sound."""
-        for candidate in range(index, index + _MOST_SKIPPED_IN_A_ROW) if self.skip_damaged else ():
-            with suppress(InputError):
+        for candidate in range(index, index + _MOST_SKIPPED_IN_A_ROW) if self.has_gaps else ():
+            try:
                 return candidate % len(self), self.faces.read(candidate % len(self))
+            except InputError as error:
+                if not self.faces.leaves_out(error):
+                    raise
         return index, self.faces.read(index)
 
     def _item(self, asked: int, view: int, index: int, image: np.ndarray) -> dict[str, Any]:
@@ -165,7 +166,7 @@ class FaceDataset(Dataset):
         self.check_label(index, label)
         view = view if self.view is None else self.view
         samples = _Sample(label=label, index=index)
-        if self.skip_damaged:
+        if self.has_gaps:
             samples["skipped"] = -1 if index == asked else asked
         if self.cache is not None:
             stored = view % (1 << 32) % self.cache.views
@@ -227,13 +228,10 @@ class FaceSets(FaceDataset):
             if isinstance(where, Mapping):
                 own = str(root / where.get("data_root", ""))
                 points = where.get("landmarks")
-                opened[name] = _open(
-                    own,
-                    where.get("ann_file"),
-                    points and str(root / points),
-                    columns=where.get("columns"),
+                options = dict(
+                    landmarks=points and str(root / points), columns=where.get("columns")
                 )
+                opened[name] = _open(own, where.get("ann_file"), **options)
             else:
-                opened[name] = _open(ann_file=str(root / Path(where).expanduser()))
-        self.faces = JoinedFaces(opened)
-        self._set_up(pipeline, view, skip_damaged=False)
+                opened[name] = _open(None, str(root / Path(where).expanduser()))
+        self._set_up(JoinedFaces(opened), pipeline, view)

@@ -1,7 +1,6 @@
 """Filling and checking a distiller's teacher cache."""
 
 import copy
-import hashlib
 import json
 from typing import Any
 
@@ -13,17 +12,21 @@ from torch.utils.data import DataLoader
 
 from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.dataset import FaceDataset, collate_faces
-from mmhyperface.distillation.distiller import Distiller
+from mmhyperface.datasets.sources.aligned import AlignedFaces
+from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.distillation.distiller import BEADistiller, Distiller
 from mmhyperface.errors import InputError
-from mmhyperface.inference.views import found_people
+from mmhyperface.fusion.rules import USUAL_FUSION
+from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.people.centers import group_sums
+from mmhyperface.people.splitting import found_people
 from mmhyperface.progress import progress_bar, tracked
 
 _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
-_DATA = "data", "index", "content"  # Some caches have only the first of these, or two.
+_RULE_TOLERANCE = 1e-4
 CLUSTERED_AT_ONCE = 1 << 14
 
 
@@ -46,21 +49,34 @@ def _origin(model: Distiller, dataset: FaceDataset) -> dict[str, Any]:
     origin = dict(
         teacher=model.origin,
         dim=model.target_size,
-        data=dataset.faces.digest(),
-        index=dataset.faces.index_digest(),
-        content=dataset.faces.content_digest,
+        data=dataset.faces.digest,
         augmentation=[dataset.transforms, dataset.view],
         replay=adaptive_avg_pool2d(images, 2).flatten().double().round(decimals=2),
     )
+    if model.teacher is not None and isinstance(model, BEADistiller):
+        origin["rule_outputs"] = model.teacher.rule_outputs
     return json.loads(json.dumps(origin, default=_settings))
+
+
+def _same_data(made: dict[str, Any], faces: FaceSet) -> bool:
+    """Earlier formats may hold only the digest's start, and named aligned photos by their crops."""
+    if faces.digest.startswith(made["data"]):
+        return True
+    by_crops = made["format_version"] < 3 and isinstance(faces, AlignedFaces)
+    return by_crops and vars(FaceSet)["digest"].func(faces).startswith(made["data"])
 
 
 def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) -> None:
     made = cache.manifest
     teachers = [dict(t, members=sorted(t["members"])) for t in (made["teacher"], origin["teacher"])]
-    if teachers[0] != teachers[1]:
-        fault = "other teachers, with another reduce, or for another kind of distiller"
-    elif any(made.get(key, origin[key]) != origin[key] for key in _DATA):
+    outputs = [own["rule_outputs"] for own in (made, origin) if "rule_outputs" in own]
+    if teachers[0]["rule"] != teachers[1]["rule"]:
+        fault = f"another type of teacher or another fusion rule, {teachers[0]['rule']}"
+    elif teachers[0] != teachers[1]:
+        fault = "other teachers, or for another kind of distiller"
+    elif len(outputs) == 2 and not np.allclose(outputs[0], outputs[1], atol=_RULE_TOLERANCE):
+        fault = "a fusion rule that gave other results under the same name"
+    elif not _same_data(made, dataset.faces):
         fault = f"other data ({made['images']} images; {dataset.faces.source} has {len(dataset)})"
     elif made["augmentation"] != origin["augmentation"]:
         fault = "other augmentations"
@@ -72,8 +88,11 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
         f"The teacher cache {cache.path} was made from {fault}. Restore that setting, or give "
         "model.cache.path a new folder."
     )
-    wanted = [teachers[1], "".join(origin[key] for key in _DATA), origin["augmentation"]]
-    error.origin = hashlib.sha256(json.dumps(wanted, sort_keys=True).encode()).hexdigest()[:12]
+    rule = teachers[1].pop("rule")
+    wanted = [teachers[1], origin["data"], origin["augmentation"]]
+    if rule != dict(type="BEATeacher", fusion=USUAL_FUSION):
+        wanted += [rule, np.round(origin.get("rule_outputs", 0), 3).tolist()]
+    error.origin = digest_weights({}, wanted)[:12]
     raise error
 
 
@@ -132,7 +151,7 @@ def _write_shards(
 
 def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
     mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
-    _, rows, labels = found_people(mu)
+    _, rows, labels = found_people(mu, kappa)
     person = torch.from_numpy(labels).unique(return_inverse=True)[1]
     centers = normalize(group_sums(mu[rows] * kappa[rows, None], person)[0])
     mu[rows] = mu[rows].lerp(centers[person], cache.pull)

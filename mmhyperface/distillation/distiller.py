@@ -8,18 +8,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface import vmf
 from mmhyperface.errors import InputError
+from mmhyperface.fusion.pooling import averaged
+from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.heads import MarginHead
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.teacher import BEATeacher
+from mmhyperface.models.teacher import BEATeacher, asked_rule
 from mmhyperface.parts import build_part
+from mmhyperface.parts.contracts import broken, loss_terms, require_forward
+from mmhyperface.parts.stored import storable
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
+
+# A teacher's arguments that its ``origin`` speaks for, or that leave its targets as they are.
+_MEMBERSHIP = "members", "weights", "val", "space", "align", "reduce", "flip_test", "_scope_"
 
 
 class Distiller(FaceModel):
@@ -55,10 +62,11 @@ class Distiller(FaceModel):
             Path(f).expanduser().exists() for f in self.member_files
         )
         if gone and self.cache and self.cache.manifest and not any(self.cache.missing()):
-            built, self.origin = None, self.cache.manifest["teacher"]
+            built, origin = None, self.cache.manifest["teacher"]
         else:
             built = build_part(teacher)
-            self.origin = self.describe_teacher(built)
+            origin = self.describe_teacher(built)
+        self.origin: dict[str, Any] = dict(origin, rule=self.describe_rule(teacher))
         # Outside the module tree, so that DDP, optimisers, train() and checkpoints never see it.
         self.__dict__["teacher"] = built
 
@@ -83,8 +91,14 @@ class Distiller(FaceModel):
         self.flip_test, self.dim = self.student.flip_test, self.student.dim
         self.data_preprocessor = self.student.data_preprocessor
 
+    def describe_rule(self, teacher: Mapping[str, Any]) -> dict[str, Any]:
+        """Name the teacher's type, its fusion, and any arguments of a user's own type."""
+        own = storable({key: value for key, value in teacher.items() if key not in _MEMBERSHIP})
+        fusion = asked_rule(teacher.get("fusion"), teacher.get("reduce", "mean")) or USUAL_FUSION
+        return dict(own, type=own["type"].rpartition(".")[2], fusion=fusion)
+
     def describe_teacher(self, teacher: BEATeacher) -> Mapping[str, Any]:
-        """Name everything that decides the targets."""
+        """Name the members, and how they were joined."""
         return teacher.origin()
 
     @property
@@ -100,8 +114,8 @@ class Distiller(FaceModel):
         """Return what the cache keeps of some images."""
         if not (self.cache and self.cache.clean):
             return self.target(images, {})
-        mu, kappa = zip(*(self.target(x, {}) for x in (images, images.flip(-1))), strict=True)
-        return vmf.fuse(torch.stack(mu, dim=1), torch.stack(kappa, dim=1), "mean")
+        sides = (self.target(side, {}) for side in (images, images.flip(-1)))
+        return averaged([FaceEmbedding(*side) for side in sides])[:2]
 
     def _apply(self, fn: Any, recurse: bool = True) -> "Distiller":
         """Take the teacher along to another device."""
@@ -109,8 +123,13 @@ class Distiller(FaceModel):
             self.teacher._apply(fn, recurse)
         return super()._apply(fn, recurse)
 
-    def embed_once(self, images: Tensor) -> FaceEmbedding:
-        return self.student.embed_once(images)
+    @property
+    def scorer(self) -> Scorer:  # type: ignore[override]
+        return self.student.scorer
+
+    @property
+    def has_kappa(self) -> bool:
+        return self.student.has_kappa
 
     def embed_batch(self, images: Tensor, samples: Samples) -> FaceEmbedding:
         return self.student.embed_batch(images, samples)
@@ -141,7 +160,8 @@ class BEADistiller(Distiller):
         teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
             and the student's κ learns how well it can follow the teacher on each face.
         loss: Called with the student's μ and κ, then the teacher's, and the labels if it has
-            ``takes_labels`` and ``num_classes``; ``VMFKLLoss`` by default.
+            ``takes_labels`` and ``num_classes``; ``VMFKLLoss`` by default. It returns one number,
+            or a dictionary of terms, of which those with "loss" in their name are added up.
         cache: ``dict(path=FOLDER, views=K)``. The teachers are run once on K views of each
             image, before the first step, and then leave memory. Once the cache is whole, their
             files may be deleted. With ``clean=True`` in place of ``views``, every view's target
@@ -163,6 +183,12 @@ class BEADistiller(Distiller):
         if not self.student.has_kappa:
             raise InputError("The student has no κ to learn. Give it an RvMFHead as kappa_head.")
         self.distill_loss = build_part(loss or dict(type="VMFKLLoss"), dim=self.dim)
+        arguments = ["mu", "kappa", "target_mu", "target_kappa", *["labels"] * self.takes_labels]
+        require_forward(self.distill_loss, "distillation loss", *arguments)
+        if self.takes_labels and not hasattr(self.distill_loss, "num_classes"):
+            raise broken(
+                self.distill_loss, "distillation loss", "takes labels, so needs num_classes"
+            )
 
     @property
     def takes_labels(self) -> bool:
@@ -181,9 +207,14 @@ class BEADistiller(Distiller):
         ran = self.student.run(images, "stock" in samples)
         mu, kappa = self.student.loss_inputs(ran.embedding)
         labels = [labels_of(samples)] if self.takes_labels else []
+        found = self.distill_loss(mu, kappa, target_mu, target_kappa, *labels)
+        terms = loss_terms(self.distill_loss, "loss_kl", found)
+        # DDP wants a gradient for every weight, also if the loss reads only μ or only κ.
+        first = next(name for name in terms if "loss" in name)
+        terms[first] = terms[first] + 0 * (mu.sum() + kappa.sum())
         return {
-            "distill.loss_kl": self.distill_loss(mu, kappa, target_mu, target_kappa, *labels),
             "distill.cosine": (mu.detach() * target_mu).sum(dim=-1).mean(),
+            **{f"distill.{name}": term for name, term in terms.items()},
             "kappa": kappa.detach().mean(),
             **self.student.label_losses(ran, samples),
         }

@@ -11,26 +11,27 @@ from mmengine.dist import broadcast_object_list, is_main_process
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface import vmf
 from mmhyperface.compat.distributed import meet
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_runs, spread
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.fusion.rotation import check_points, degrees_between, procrustes
-from mmhyperface.fusion.weighting import Fusion, contributions
+from mmhyperface.fusion.weighting import best_weights, contributions
 from mmhyperface.inference.embedding import image_batches, nothing_read
-from mmhyperface.inference.views import SHOWN, embed_shown, found_people, labelled_people
+from mmhyperface.inference.views import CLEAN, embed_shown, shown
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.kappa import heads
 from mmhyperface.kappa.fitting import add_head, fit_head
 from mmhyperface.kappa.targets import find_targets
-from mmhyperface.kappa.views import CLEAN, stored_views
+from mmhyperface.kappa.views import stored_views
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.families.onnx import tapped
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.people.splitting import found_people, labelled_people, sample_runs
 from mmhyperface.progress import say
+from mmhyperface.scoring.tempering import tempering_for
 
 MOST_IMAGES = 10_000
 _PROBE_IMAGES = 32
@@ -38,15 +39,15 @@ _DUPLICATE = 0.99
 """The correlation of two models' cosines. Four published ones reach 0.7, an int8 copy 0.995."""
 
 
-def check_members(teacher: BEATeacher, faces: FaceSet, count: int, skip_damaged: bool) -> None:
+def check_members(teacher: BEATeacher, faces: FaceSet, count: int) -> None:
     """Stop in seconds if ``count`` faces cannot align them, or one is collapsed or a duplicate."""
-    members = list(teacher.recognizers)
+    members = teacher.members
     if teacher.unaligned:
         check_points(count, "faces", max(members[number].dim for number in teacher.unaligned))
     if teacher.val is not None:
         labelled_people(teacher.val)
     probe = spread(len(faces), _PROBE_IMAGES)
-    if not (read := list(image_batches(faces, probe, "Checking", len(probe), skip_damaged))):
+    if not (read := list(image_batches(faces, probe, "Checking", len(probe)))):
         raise nothing_read(faces)
     images, cosines = read[0][1].to(teacher.device), []
     for member in members:
@@ -63,19 +64,17 @@ def check_members(teacher: BEATeacher, faces: FaceSet, count: int, skip_damaged:
     for a, b in combinations(range(len(members)), 2):
         if torch.corrcoef(torch.stack([cosines[a], cosines[b]]))[0, 1] > _DUPLICATE:
             raise InputError(
-                f"{teacher.paths[b]} is a duplicate of {teacher.paths[a]}: they give faces the "
+                f"{teacher.names[b]} is a duplicate of {teacher.names[a]}: they give faces the "
                 "same scores. Leave one out."
             )
 
 
-def _viewed(
-    member: Recognizer, dim: int, faces: FaceSet, indices: Any, scratch: Path, skip_damaged: bool
-) -> Any:
+def _viewed(member: Recognizer, dim: int, faces: FaceSet, indices: Any, scratch: Path) -> Any:
     """Fit a κ for a space of ``dim`` if there is none. Return μ and κ of each view."""
     if new := not member.has_kappa:
         add_head(member, dict(type="PooledRvMFHead", dim=dim))
     kept = member.kappa_head.statistics if new else None
-    with stored_views(member, faces, indices, scratch, kept, skip_damaged) as views:
+    with stored_views(member, faces, indices, scratch, kept) as views:
         if not is_main_process():
             return None
         if not new:
@@ -86,29 +85,29 @@ def _viewed(
 
 
 def _weigh(
-    ensemble: FaceEnsemble, mu: Tensor, kappa: Tensor, val: FaceSet | None
+    ensemble: FaceEnsemble, mu: Tensor, kappa: Tensor, val: FaceSet | None, measure: bool
 ) -> dict[str, Any]:
-    """Set the weights and the tempering. ``mu`` is ``(images, SHOWN, members, d)``."""
+    """Set the weights and the tempering. ``mu`` is ``(images, 2 shown views, members, d)``."""
     if val is None:
-        usual = kappa[:, 0] / kappa[:, 0].median(dim=0).values
-        people = found_people(vmf.fuse(mu[:, 0], usual)[0])
+        middles = kappa[:, 0].median(dim=0).values
+        levelled = kappa[:, 0] * middles.mean() / middles
+        people = found_people(*ensemble.apply_rule(mu[:, 0], levelled))
         mu, kappa = mu[people.rows], kappa[people.rows]
     else:
         people = labelled_people(val)
-        own: Any = [
-            embed_shown(m, val, people.rows.tolist(), "Validating") for m in ensemble.members
-        ]
+        own = [embed_shown(member, val, people, "Validating")[:2] for member in ensemble.members]
         mu, kappa = (torch.stack(column, dim=2) for column in zip(*own, strict=True))
-    pairs, rows = people.pairs(), (mu.flatten(0, 1), kappa.flatten(0, 1))
-    weights = Fusion(pairs["mixed"], rows[0] * rows[1][..., None]).best_weights()
+    pairs = people.pairs()
+    weights = best_weights(pairs["mixed"], mu.flatten(0, 1), kappa.flatten(0, 1))
     ensemble.weights.copy_(weights)
-    ensemble.tempering = people.tempering(*vmf.fuse(mu, kappa * weights, "mean"))
+    ensemble.set_tempering(tempering_for(people, *ensemble.apply_rule(mu, kappa * weights)))
+    rows = mu.flatten(0, 1), kappa.flatten(0, 1) * weights, ensemble.apply_rule
     return dict(
         judged_by=people.kind,
         people=len(np.unique(people.labels)),
         weights=weights.tolist(),
-        tempering=ensemble.tempering,
-        figures={name: contributions(own, *rows, weights) for name, own in pairs.items()},
+        tempering=ensemble.scorer.tempering._asdict(),
+        figures={name: contributions(own, *rows) for name, own in pairs.items() if measure},
     )
 
 
@@ -117,17 +116,17 @@ def fit_ensemble(
     faces: FaceSet,
     out: Path,
     max_images: int = MOST_IMAGES,
-    skip_damaged: bool = False,
+    measure: bool = True,
 ) -> dict[str, Any]:
     """Join a teacher's members, and save them. Processes share the work; the first gets figures."""
     indices = sample_runs(len(faces), max_images)
-    check_members(teacher, faces, len(indices), skip_damaged)
-    members = [own if own.has_kappa else tapped(own).to(own.device) for own in teacher.recognizers]
+    check_members(teacher, faces, len(indices))
+    members = [own if own.has_kappa else tapped(own).to(own.device) for own in teacher.members]
     given, viewed = [member.has_kappa for member in members], list[Any]()
-    for path, member in zip(teacher.paths, members, strict=True):
+    for path, member in zip(teacher.names, members, strict=True):
         say(f"Member {len(viewed) + 1} of {len(members)}: {path}")
         scratch = out.with_name(f".{out.name}.views{len(viewed)}")
-        viewed.append(_viewed(member, teacher.dim, faces, indices, scratch, skip_damaged))
+        viewed.append(_viewed(member, teacher.dim, faces, indices, scratch))
     if not is_main_process():
         return {}
     mus, kappas = map(list, zip(*viewed, strict=True))
@@ -136,10 +135,11 @@ def fit_ensemble(
         rotation = procrustes(*(mu[:, :CLEAN].flatten(0, 1) for mu in (mus[number], home)))
         members[number].rotate(rotation, teacher.space_id)
         mus[number] = normalize(mus[number] @ rotation, dim=-1)
-    ensemble = FaceEnsemble(members, [Path(path).name for path in teacher.paths]).to(teacher.device)
+    names = [Path(path).name for path in teacher.names]
+    ensemble = FaceEnsemble(members, names, teacher.parts.get("fusion")).to(teacher.device)
     ensemble.join_space(teacher.space_id)
-    mu, kappa = (torch.stack([own[:, SHOWN] for own in c], dim=2) for c in (mus, kappas))
-    found = _weigh(ensemble, mu, kappa, teacher.val)
+    mu, kappa = (torch.stack([own[:, shown(CLEAN + 1)] for own in c], dim=2) for c in (mus, kappas))
+    found = _weigh(ensemble, mu, kappa, teacher.val, measure)
     save_recognizer(out, ensemble)
     return dict(
         found,
@@ -154,22 +154,17 @@ def fit_ensemble(
     )
 
 
-def named_by_data(pattern: Path, origin: Any, faces: FaceSet) -> Path:
-    """Put a stamp for the ``{}`` in a file's name. One that goes by the data's outline is kept."""
-    outline = faces.outline_digest()
-    earlier, whole = (
-        pattern.with_name(pattern.name.format(digest_weights({}, [origin, data])))
-        for data in (outline, outline + faces.content_digest)
-    )
-    return earlier if earlier.exists() else whole
+def work_name(origin: Any, faces: FaceSet) -> str:
+    """Name what some teachers make of some faces."""
+    return digest_weights({}, [origin, faces.digest])
 
 
-def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path, skip_damaged: bool) -> Path:
+def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path) -> Path:
     """Return the file in ``folder`` that holds a teacher fitted on these faces, making it once."""
-    path = named_by_data(folder / "ensemble_{}.pth", teacher.origin(), faces)
+    path = folder / f"ensemble_{work_name(teacher.origin(), faces)}.pth"
     meet()
     broadcast_object_list(done := [path.is_file()])
     if not done[0]:
-        fit_ensemble(teacher, faces, path, skip_damaged=skip_damaged)
+        fit_ensemble(teacher, faces, path, measure=False)
     meet()
     return path

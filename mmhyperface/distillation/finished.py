@@ -10,6 +10,7 @@ from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.recognizer import Part, Recognizer
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorers import Choice
 
 
 @MODELS.register_module("FinishedRecognizer")
@@ -18,6 +19,7 @@ def finished_recognizer(
     kappa_head: Part | None = None,
     frozen_share: float = 0.0,
     joint: bool = True,
+    scorer: Choice | None = None,
 ) -> Recognizer:
     """A distiller's ``student`` that starts as a model's file has it, whatever its space and size.
 
@@ -30,6 +32,7 @@ def finished_recognizer(
         frozen_share: The share of its weights, from the input on, that stay as they are. The first
             layers have few weights and take much of the time.
         joint: Train μ too. A distiller sets it.
+        scorer: As for ``FaceRecognizer``; by default, the file's.
     """
     model = load_recognizer(model_path)
     if isinstance(model, FaceEnsemble) or any(isinstance(m, OnnxBackbone) for m in model.modules()):
@@ -44,4 +47,5 @@ def finished_recognizer(
     for weight in weights[: bisect_left(sizes, frozen_share * sizes[-1])]:
         weight.requires_grad_(False)
     model.set_kappa_head(kappa_head)
+    model.set_scorer(scorer)
     return model

@@ -1,10 +1,12 @@
 """Reading configs, ours and users'."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.utils import import_modules_from_strings
 
 import mmhyperface.registry  # noqa: F401
 from mmhyperface.errors import InputError
@@ -58,6 +60,19 @@ def with_amp(options: Mapping[str, Any] | None, amp: bool) -> dict[str, Any]:
     return {**(options or {}), **({"optim_wrapper.type": "AmpOptimWrapper"} if amp else {})}
 
 
+def add_imports(cfg: Config, modules: Sequence[str] | str) -> None:
+    """Import some modules, and add them to those that a config imports when it is read."""
+    own = cfg.get("custom_imports") or {}
+    lists = (
+        [each] if isinstance(each, str) else each for each in (own.get("imports", []), modules)
+    )
+    cfg.custom_imports = dict(own, imports=[*dict.fromkeys(chain(*lists))])
+    try:
+        import_modules_from_strings(**cfg.custom_imports)
+    except ImportError as error:
+        raise InputError(f"custom_imports: {error}. Put it on PYTHONPATH.") from None
+
+
 def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> Config:
     """Read a config and apply ``--cfg-options``.
 
@@ -73,6 +88,8 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> C
         if key in options:
             options[key] = str(options[key])
             _move_root(cfg, cfg.get(key), options[key])
+    if imports := options.pop("custom_imports", {}).get("imports"):
+        add_imports(cfg, imports)
     cfg.merge_from_dict(options)
     for split in ("train", "val", "test"):
         # torch refuses to keep workers alive when there are none.

@@ -18,7 +18,8 @@ from mmhyperface.compat.configs import formatted_once
 from mmhyperface.compat.distributed import leave_group, meet, start_group
 from mmhyperface.errors import InputError
 from mmhyperface.models import StockRecognizer
-from mmhyperface.models.base import FaceModel
+from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.teacher import asked_rule
 from mmhyperface.registry import RUNNERS
 
 _TESTING_SETTINGS = (
@@ -109,13 +110,21 @@ def released(runner: Runner) -> Iterator[Runner]:
             torch.cuda.empty_cache()
 
 
-def run_test(cfg: Config, model: FaceModel) -> dict[str, Any]:
+def fusion_of(cfg: Config) -> dict[str, Any] | None:
+    """Return the rule by which a config's teacher fuses its members, if it names one."""
+    model = cfg.get("model") or {}
+    teacher = model.get("teacher", model)
+    return asked_rule(teacher.get("fusion"), teacher.get("reduce", "mean"))
+
+
+def run_test(cfg: Config, model: Recognizer) -> dict[str, Any]:
     """Score a model on a config's test set. Of its own model, only how it is tested counts."""
     require(cfg, "test_dataloader", "test_evaluator")
     cfg = complete(cfg)
     own = cfg.get("model") or {}
     own = own.get("student", own)
     model.flip_test = own.get("flip_test", model.flip_test)
+    model.set_scorer(own.get("scorer"))
     gallery = own.get("base", dict(model=own))["model"].get("prototype")
     if isinstance(model, StockRecognizer) and gallery is not None:
         model.stock.prototype = gallery

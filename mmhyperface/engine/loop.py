@@ -2,7 +2,7 @@
 
 import copy
 import math
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 import torch
@@ -40,9 +40,9 @@ class FaceTrainLoop(EpochBasedTrainLoop):
 
     def __init__(self, runner: Any, dataloader: Any, patience: int = 20, **options: Any) -> None:
         super().__init__(runner, dataloader, **options)
-        self.patience, self._non_finite, self._skipped = max(1, patience), 0, set[int]()
+        self.patience, self._skipped = max(1, patience), set[int]()
         self._stretch: Any = None
-        self._skipping = getattr(self.dataloader.dataset, "skip_damaged", False)
+        self._skipping = getattr(self.dataloader.dataset, "has_gaps", False)
         wrapper = runner.optim_wrapper
         self.accumulation = (
             wrapper.get("accumulative_counts", 1) if isinstance(wrapper, dict) else 1
@@ -114,12 +114,8 @@ class FaceTrainLoop(EpochBasedTrainLoop):
         if self._skipping:
             self._skipped.update(map(int, data_batch["data_samples"]["skipped"]))
         super().run_iter(idx, data_batch)
-        # Reading the loss waits for the device. Every run of bad ones holds one of these steps.
-        if not self._non_finite and self._iter % self.patience:
-            return
         losses = self.runner.message_hub.get_scalar("train/loss").data[0][-self.patience :]
-        self._non_finite = len([*takewhile(lambda loss: not math.isfinite(loss), losses[::-1])])
-        if self._non_finite >= self.patience:
+        if len(losses) == self.patience and not any(map(math.isfinite, losses)):
             raise InputError(
                 f"The loss has not been finite for {self.patience} steps, up to step "
                 f"{self._iter}. {diverged(self.runner)}"

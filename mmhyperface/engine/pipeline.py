@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from pathlib import Path
+from statistics import fmean, geometric_mean
 from typing import Any
 
 from mmengine.config import Config
@@ -30,10 +31,11 @@ from mmhyperface.io.files import write_json
 from mmhyperface.kappa.tempering import temper, tempering_people
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel
+from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import load_model
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
-from mmhyperface.structures.tempering import mean_tempering, untempered
+from mmhyperface.scoring.scorer import Tempering
 
 RESULTS_VERSION = 1
 
@@ -70,7 +72,7 @@ class Pipeline:
         if "tempering" in self.options:
             self.plan["tempering"] = self.options.pop("tempering")
         self.stages: dict[str, dict[str, Any]] = self.plan.get("stages") or {}
-        if not isinstance(self.stages, dict) or not self.stages:
+        if not isinstance(self.stages, dict) or not {"stages", "rows", "evaluation"} & {*self.plan}:
             raise InputError(
                 f"{self.path} has no stages. Give it stages = dict(NAME=dict(config=...)), or, "
                 "if it is one run's config, use 'mmhyperface train'."
@@ -104,13 +106,15 @@ class Pipeline:
     def _temper(self, model: FaceModel) -> None:
         if self._tempering and model.has_kappa:
             dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
-            model.tempering = temper(model.to(get_device()), dataset, "bold" not in self._tempering)
+            cautious = "bold" not in self._tempering
+            model.set_tempering(temper(model.to(get_device()), dataset, cautious))
 
-    def _ready_to_score(self, model: FaceModel) -> FaceModel:
+    def _ready_to_score(self, model: Recognizer) -> Recognizer:
         """Temper an ensemble, which has no file to keep its tempering in."""
         if isinstance(model, BEATeacher):
             if not self._raw:  # Without people to fit it on, it is tempered as its members are.
-                model.tempering = mean_tempering([own.tempering for own in model.recognizers])
+                scales, powers = zip(*(own.scorer.tempering for own in model.members), strict=True)
+                model.set_tempering(Tempering(geometric_mean(scales), fmean(powers)))
             self._temper(model)
         return model
 
@@ -130,8 +134,8 @@ class Pipeline:
 
     def joined(self) -> AbstractContextManager[None]:
         """Be one of the launcher's processes, by the first stage's ``env_cfg`` and the plan's."""
-        name = next(iter(self.stages))
-        cfg = self._config(self.stages[name], [], name)
+        name = next(iter(self.stages), None)
+        cfg = self._config(self.stages[name], [], name) if name else Config()
         own = {key: value for key, value in self.options.items() if key.startswith("env_cfg")}
         cfg.merge_from_dict({"env_cfg": self.plan.get("env_cfg", {})})
         cfg.merge_from_dict(own)
@@ -197,14 +201,9 @@ class Pipeline:
         settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")}
         target = self.checkpoint(name)
         finished = read_checkpoint(target).get("meta", {}) if target.is_file() else {}
-
-        def begun(stamp: str) -> bool:
-            return stamp == finished.get("stamp") or self.stage_folder(name, stamp).is_dir()
-
-        meta = dict(stamp=self._stamp.in_use(settings, begun))
+        meta = dict(stamp=self._stamp(settings))
         if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
-            before = finished.get("tempered_on")
-            meta["tempered_on"] = self._stamp.in_use(self._tempering, lambda own: own == before)
+            meta["tempered_on"] = self._stamp(self._tempering)
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
             return
@@ -227,22 +226,23 @@ class Pipeline:
             last = read_checkpoint(latest)
             if "tempered_on" in meta:
                 self._temper(model := load_model(latest))
-                last[RECORD]["tempering"] = model.tempering
+                last[RECORD]["tempering"] = model.scorer.tempering._asdict()
             elif self._raw:
-                last[RECORD]["tempering"] = untempered()
+                last[RECORD]["tempering"] = Tempering()._asdict()
             kept = {key: last[key] for key in ("state_dict", RECORD)}
             write_checkpoint(target, dict(kept, meta=meta))
         meet()
 
     def _evaluate(self, label: str, paths: list[str], sets: dict[str, Config]) -> dict[str, Any]:
-        model, figures = load_model(paths), {}
-        ready = cache(self._ready_to_score)
+        fusion = jobs.fusion_of(next(iter(sets.values()))) if len(paths) > 1 else None
+        model, figures, ready = load_model(paths, fusion), {}, cache(self._ready_to_score)
         for name, cfg in sets.items():
             settings = {
                 k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))
             }
             cfg.work_dir = str(self.work_dir / "evaluation")
-            stamp = self._stamp(dict(settings, model=paths, **self._tempering))
+            scorer = (own := cfg.get("model") or {}).get("student", own).get("scorer")
+            stamp = self._stamp(dict(settings, model=[paths, fusion, scorer], **self._tempering))
             stored = Path(cfg.work_dir) / f"{stamp}.json"
             if stored.is_file():
                 figures[name] = json.loads(stored.read_text())

@@ -1,10 +1,9 @@
 """Naming a piece of work by all that decides its result."""
 
-import copy
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,9 @@ from mmhyperface.io.digests import digest_files
 from mmhyperface.io.hub import local_file, on_hub
 from mmhyperface.registry import DATASETS
 
-_SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns"
+_VERSION = dict(way=3)
+"""Part of every stamp, so that raising it has all finished work done again."""
+_SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns", "detector"
 # Settings that cannot change a result.
 _INCIDENTAL = {
     "data_root",
@@ -43,18 +44,12 @@ def _digest_file(path: Path, version: tuple[int, int]) -> str:
     return digest_files([path])
 
 
-def _essence(value: Any, earlier: bool = False) -> Any:
-    """Reduce settings to what decides a result, with files by content rather than by path.
-
-    ``earlier`` reads them as before the recipes mixed precision and spared the classifier.
-    """
+def _essence(value: Any) -> Any:
+    """Reduce settings to what decides a result, with files by content rather than by path."""
     if isinstance(value, Mapping):
-        left_out = _INCIDENTAL | ({"clip_classifier"} if earlier else set())
-        return {str(k): _essence(v, earlier) for k, v in value.items() if k not in left_out}
+        return {str(key): _essence(item) for key, item in value.items() if key not in _INCIDENTAL}
     if isinstance(value, list | tuple):
-        return [_essence(item, earlier) for item in value]
-    if earlier and isinstance(value, str) and value == "mmhyperface.GpuAmpOptimWrapper":
-        return "OptimWrapper"
+        return [_essence(item) for item in value]
     if isinstance(value, str) and on_hub(value):
         value = str(local_file(value))
     if (
@@ -71,24 +66,17 @@ class Stamper:
     """Stamps settings together with their data, reading each dataset once."""
 
     def __init__(self) -> None:
-        self._digests: dict[str, tuple[str, str, str]] = {}
+        self._digests: dict[str, str] = {}
 
-    def digest_data(self, dataset: Mapping[str, Any]) -> tuple[str, str, str]:
+    def digest_data(self, dataset: Mapping[str, Any]) -> str:
         key = repr([dataset.get(name) for name in _SOURCE])
         if key not in self._digests:
-            faces = DATASETS.build(dict(dataset, pipeline=())).faces
-            self._digests[key] = faces.digest(), faces.index_digest(), faces.content_digest
+            self._digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest
         return self._digests[key]
 
-    def __call__(self, settings: Mapping[str, Any], parts: int = 3, earlier: bool = False) -> str:
-        data = ["".join(self.digest_data(own)[:parts]) for own in datasets_in(settings)]
-        text = json.dumps([_essence(settings, earlier), data], sort_keys=True, default=repr)
+    def __call__(self, settings: Mapping[str, Any]) -> str:
+        essence = _essence({**settings, **_VERSION})
+        essence.get("env_cfg", {}).get("dist_cfg", {}).pop("timeout", None)
+        data = [self.digest_data(own) for own in datasets_in(settings)]
+        text = json.dumps([essence, data], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-    def in_use(self, settings: Mapping[str, Any], used: Callable[[str], bool]) -> str:
-        """The stamp, unless there is work that an earlier release stamped in its own way."""
-        untimed = copy.deepcopy(dict(settings))
-        untimed.get("env_cfg", {}).get("dist_cfg", {}).pop("timeout", None)
-        stamps = [self(own, parts, True) for own in (settings, untimed) for parts in (1, 2)]
-        stamps.append(self(dict(untimed, way=3)))
-        return next(filter(used, stamps), stamps[-1])

@@ -114,8 +114,6 @@ class Analysis:
             curves = rejection_curves(
                 pairs, scores, own | outside, people, self.at_far, settings.resamples
             )
-            if outside:  # Programs may know the last column by this name.
-                curves["ranked_by"].setdefault("outside", curves["ranked_by"][[*outside][-1]])
             curves.update(pairs=len(scores), outside_columns=[*outside])
             found["rejection"] = dict(curves, outside_scores=files[-1] if files else None)
         return found

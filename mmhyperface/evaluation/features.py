@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.scores import find_score, score_names, scores_of
 from mmhyperface.evaluation.stats.bootstrap import LEVEL, RESAMPLES
 from mmhyperface.evaluation.stats.summary import FARS, Reading
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.cosines import Vectors
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.scoring.scorers import SCORERS, Choice, chosen, stored_scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _CHOICES = dict(
     mirror=("fused", "add", "none"),
@@ -23,17 +24,30 @@ _CHOICES = dict(
 )
 
 
+def scorer_of(embeddings: Embeddings, choice: Choice | None = None) -> Scorer:
+    """Return the scorer that is asked for, or else the one that some embeddings name or allow."""
+    usual = "mls" if "kappa" in embeddings else "cosine"
+    return chosen(stored_scorer(embeddings.scoring(), usual), choice)
+
+
+def similarities_of(embeddings: Embeddings, *more: Choice) -> dict[str, Choice]:
+    """By name: the package's scorers that some embeddings allow, their own, and any ``more``."""
+    names = [name for name, kind in SCORERS.items() if kind.needs in embeddings]
+    scorers = (scorer_of(embeddings, choice) for choice in (*names, None, *more))
+    return {scorer.name: scorer.config for scorer in scorers}
+
+
 @dataclass(frozen=True)
 class Settings:
     """How to score.
 
     Attributes:
-        similarity: A module of ``scores``; by default MLS, given a κ, or else the cosine.
+        similarity: A scorer; by default the embeddings' own, or else MLS, given a κ, or the cosine.
         mirror: ``"fused"`` takes μ as it was embedded; ``"add"`` adds the raw embeddings of
             image and mirror, as insightface does; ``"none"`` takes the image's alone.
         use_norm: In a template, an image counts by its embedding's norm.
         pooling: A template's direction is its images' ``"mean"`` or their ``"fusion"``, which
-            weighs them by κ. By default the cosine takes the mean, and MLS the fusion.
+            weighs them by κ. By default the cosine takes the mean, and other scorers the fusion.
         reduce: A template's κ is the ``"sum"`` or the ``"mean"`` over its media.
         fars: Where to read the TAR; by default every power of ten down to 1e-6.
         far_rule: The highest FAR not above the target, ``"below"``, or insightface's
@@ -42,7 +56,7 @@ class Settings:
         grid: For the accuracy by cosine, try only insightface's 400 thresholds.
     """
 
-    similarity: str | None = None
+    similarity: Any = None
     mirror: str = "fused"
     use_norm: bool = False
     pooling: str | None = None
@@ -53,7 +67,7 @@ class Settings:
     grid: bool = False
 
     def __post_init__(self) -> None:
-        for name, choices in dict(_CHOICES, similarity=(*score_names(), None)).items():
+        for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} must be one of {choices}, not {value!r}.")
         if not all(0 < far < 1 for far in self.fars or ()) or self.resamples < 0:
@@ -64,17 +78,21 @@ class Settings:
 
     def settled(self, embeddings: Embeddings) -> "Settings":
         """Fill in the defaults that depend on the embeddings, and check that they have enough."""
-        similarity = self.similarity or ("mls" if "kappa" in embeddings else "cosine")
-        pooling = self.pooling or ("fusion" if similarity == "mls" else "mean")
-        if "kappa" not in embeddings and (similarity == "mls" or pooling == "fusion"):
+        scorer, has_kappa = scorer_of(embeddings, self.similarity), "kappa" in embeddings
+        pooling = self.pooling or ("fusion" if has_kappa and scorer.name != "cosine" else "mean")
+        if not has_kappa and (scorer.needs == "kappa" or pooling == "fusion"):
             raise InputError(
                 f"{embeddings.source} has no kappa, which MLS and fusion need. Use --similarity "
                 "cosine with the mean, or embed with a model from 'mmhyperface fit-kappa'."
             )
-        if (needed := find_score(similarity).needs) not in embeddings:
+        if scorer.needs not in embeddings:
             raise InputError(
-                f"{embeddings.source} has no {needed}, which the similarity {similarity!r} needs. "
-                "Use --similarity cosine."
+                f"{embeddings.source} has no {scorer.needs}, which the similarity {scorer.name!r} "
+                "needs. Use --similarity cosine."
+            )
+        if scorer.needs == "precision" and self.mirror != "fused":
+            raise InputError(
+                "The similarity 'pfe' takes embeddings as they were fused. Drop --mirror."
             )
         if self.use_norm and pooling == "fusion":
             raise InputError("Fusion weighs images by κ, not by norm. Pool by the mean instead.")
@@ -84,11 +102,16 @@ class Settings:
                 f"{embeddings.source} does not hold image and mirror apart, which the mirror "
                 f"setting {self.mirror!r} needs. Embed again with --keep-raw."
             )
-        return replace(self, similarity=similarity, pooling=pooling)
+        return replace(self, similarity=scorer.config, pooling=pooling)
+
+    @property
+    def name(self) -> str:
+        """The scorer's, once it is settled."""
+        return self.similarity["type"]
 
     @property
     def reading(self) -> Reading:
-        fars, grid = FARS if self.fars is None else self.fars, self.similarity == "cosine"
+        fars, grid = FARS if self.fars is None else self.fars, self.name == "cosine"
         return Reading(fars, self.far_rule, self.resamples, grid and self.grid)
 
     def result(
@@ -105,7 +128,7 @@ class Settings:
             resamples=self.resamples,
             interval_level=LEVEL,
         )
-        return dict(similarity=self.similarity, **figures, settings=dict(settings, **more))
+        return dict(similarity=self.name, **figures, settings=dict(settings, **more))
 
 
 def _flipped(embeddings: Embeddings) -> bool | None:
@@ -136,7 +159,7 @@ class Features:
 
     def __init__(self, embeddings: Embeddings, settings: Settings) -> None:
         self.embeddings, self.settings = embeddings, settings.settled(embeddings)
-        self._score = find_score(str(self.settings.similarity))
+        self.scorer = scorer_of(embeddings, self.settings.similarity)
 
     @cached_property
     def mu(self) -> np.ndarray:
@@ -164,37 +187,50 @@ class Features:
         norms = np.concatenate([_lengths(block) for block in blocks])
         return None if np.abs(norms - 1).max() < 1e-2 else norms
 
-    def array(self, key: str) -> np.ndarray:
-        """Another array of μ's shape."""
-        return np.concatenate([*self.embeddings.vectors(key)])
+    @cached_property
+    def _raw_kappa(self) -> np.ndarray | None:
+        """What the scorer gets. MLS always ends up with ``kappa``, whoever wrote the file."""
+        if (
+            self.settings.mirror != "none"
+            and self.scorer.name != "mls"
+            and "kappa_raw" in self.embeddings
+        ):
+            return self.embeddings.numbers("kappa_raw")
+        return None if self.kappa is None else self.scorer.tempering.raw(self.kappa)
+
+    @cached_property
+    def precision(self) -> np.ndarray | None:
+        """PFE-G's, ``(n, d)``."""
+        there = "precision" in self.embeddings
+        return np.concatenate([*self.embeddings.vectors("precision")]) if there else None
 
     def confidences(self) -> dict[str, np.ndarray]:
-        """Whichever there are of κ, the scores' own confidences and the norm, in that order."""
-        own = {k: s.confidence(self) for k, s in scores_of(self.embeddings).items() if s.confidence}
-        found = dict(kappa=self.kappa, **own, norm=self.norm)
+        """Whichever there are of κ, PFE-G's mean precision and the norm, in that order."""
+        pfe = None if self.precision is None else self.precision.mean(axis=1)
+        found = dict(kappa=self.kappa, pfe=pfe, norm=self.norm)
         return {name: values for name, values in found.items() if values is not None}
 
     def compare(self, pairs: Pairs) -> np.ndarray:
         """Score pairs of the images, ``(p,)``."""
-        return self._score.compare(pairs, self)
+        spread = self.precision if self.scorer.needs == "precision" else self._raw_kappa
+        return self.scorer.pairs(pairs, FaceEmbedding(self.mu, spread))
 
     def _kappa_to_pool(self) -> np.ndarray | None:
-        if not self._score.pools:
+        if self.scorer.needs == "precision":
             raise InputError(
-                f"The similarity {self.settings.similarity!r} scores only pairs of images. Use "
-                "the cosine here."
+                "The similarity 'pfe' scores only pairs of images. Use the cosine here."
             )
-        wanted = self._score.needs == "kappa" or self.settings.pooling == "fusion"
-        return self.kappa if wanted else None
+        unread = self.scorer.name == "cosine" and self.settings.pooling == "mean"
+        return None if unread else self._raw_kappa
 
-    def vectors(self) -> Vectors:
-        """All vectors to pool or to search, with a κ only where the settings read one."""
-        return Vectors(self.mu, self._kappa_to_pool())
+    def vectors(self) -> FaceEmbedding:
+        """All faces to pool or to search, with a κ only where the settings read one."""
+        return FaceEmbedding(self.mu, self._kappa_to_pool())
 
-    def blocks(self) -> Iterator[Vectors]:
+    def blocks(self) -> Iterator[FaceEmbedding]:
         """The same, a block at a time, and with ``use_norm`` at their own lengths."""
         kappa, start = self._kappa_to_pool(), 0
         for block in _directions(self.embeddings, self.settings):
             own, start = slice(start, start + len(block)), start + len(block)
             mu = block if self.settings.use_norm else block / _lengths(block)[:, None]
-            yield Vectors(mu, None if kappa is None else kappa[own])
+            yield FaceEmbedding(mu, None if kappa is None else kappa[own])

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.evaluation.benchmarks.pairs.protocol import infer_people
-from mmhyperface.evaluation.features import Features, Settings
-from mmhyperface.evaluation.scores import scores_of
+from mmhyperface.evaluation.features import Features, Settings, similarities_of
 from mmhyperface.evaluation.stats.rejection import REJECTED_SHARE, rejection_curve, surviving_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.people.pairs import Pairs, all_pairs, paired_people
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.scorers import MLS
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 def _eer(pairs: Pairs, scores: np.ndarray, people: np.ndarray) -> tuple[float | None, list[float]]:
@@ -27,16 +27,16 @@ def resampled_figures(
 ) -> dict[str, dict[str, Any]]:
     """Give the ``value`` and the ``draws`` of the EER, the TARs and the area under rejection.
 
-    Keys start with ``cosine/`` or with ``mls/``, which for PFE-G is its own score; ``mls_raw/eer``
-    is by the untempered κ. Images are rejected by the model's own confidence, or else by the norm;
-    ``cosine/eer@reject=0.2`` is one point of that curve. Without ``pairs``, all are scored.
+    Keys start with ``cosine/`` or with ``mls/``. For PFE-G, or a model that names a scorer, the
+    latter is its own score; ``mls_raw/eer`` is by the untempered κ. Images are rejected by the
+    model's own confidence, or else by the norm; ``cosine/eer@reject=0.2`` is one point of that
+    curve. Without ``pairs``, all are scored.
     """
     pairs, table = pairs or all_pairs(labels), {}
     people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
     people = paired_people(pairs, people)
-    own = [
-        name for name, score in scores_of(embeddings).items() if name == "mls" or score.confidence
-    ]
+    # Beside the cosine stands one more score: the model's own, or else its confidence's.
+    own = [*similarities_of(embeddings).values()][1:][-1:]
     for similarity, name in zip(["cosine", *own], ("cosine", "mls"), strict=False):
         features = Features(embeddings, Settings(similarity, fars=fars))
         settings, scores = features.settings, features.compare(pairs)
@@ -53,7 +53,7 @@ def resampled_figures(
                 pairs.select(left), scores[left], people
             )
     if "kappa_raw" in embeddings:
-        scores = score_pairs(pairs, features.mu, embeddings.numbers("kappa_raw"))
+        scores = MLS().pairs(pairs, FaceEmbedding(features.mu, embeddings.numbers("kappa_raw")))
         table["mls_raw/eer"] = _eer(pairs, scores, people)
     return {
         key: dict(value=value, draws=[draw if np.isfinite(draw) else None for draw in drawn])

@@ -1,78 +1,66 @@
 """How much each member of an ensemble should count."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import normalize
 
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import pair_cosines
+from mmhyperface.scoring.logistic import fit_logistic
 
 _PAIRS_AT_ONCE = 1 << 10
 _PULL = 1e-3
 """Towards equal shares, which settles what the pairs leave open."""
 
 
-class Fusion:
-    """The cosines of some pairs of fused faces, for any weights, without fusing them again.
+def best_weights(pairs: Pairs, mu: Tensor, kappa: Tensor) -> Tensor:
+    """Find what to multiply each member's κ by, so that BEA's cosines best tell pairs apart.
 
-    Args:
-        pairs: Among the rows.
-        vectors: Each row's ``κ μ`` by each member, ``(rows, members, d)``.
+    ``mu`` is ``(rows, members, d)``, and ``kappa`` ``(rows, members)``. The mean weight is 1.
     """
+    # With the members' products at hand, no pair has to be fused again for new weights.
+    vectors, (first, second) = mu * kappa[..., None], map(torch.tensor, (pairs.first, pairs.second))
+    runs = zip(first.split(_PAIRS_AT_ONCE), second.split(_PAIRS_AT_ONCE), strict=True)
+    across, own = torch.cat([vectors[a] @ vectors[b].mT for a, b in runs]), vectors @ vectors.mT
+    products = torch.stack([across, own[first], own[second]]).double()
+    sizes, count = kappa.double().mean(dim=0), kappa.shape[1]
 
-    def __init__(self, pairs: Pairs, vectors: Tensor) -> None:
-        self.same = torch.from_numpy(pairs.same)
-        first, second = map(torch.from_numpy, (pairs.first, pairs.second))
-        runs = zip(first.split(_PAIRS_AT_ONCE), second.split(_PAIRS_AT_ONCE), strict=True)
-        across, own = torch.cat([vectors[a] @ vectors[b].mT for a, b in runs]), vectors @ vectors.mT
-        self._products = torch.stack([across, own[first], own[second]]).double()
-        self._sizes = vectors.norm(dim=-1).double().mean(dim=0)
+    def cosines(shares: Tensor) -> Tensor:
+        weights = shares.softmax(dim=0) / sizes
+        product, *squares = products @ weights @ weights
+        return product / (squares[0] * squares[1]).sqrt()
 
-    def cosines(self, weights: Tensor) -> Tensor:
-        across, first, second = self._products @ weights.double() @ weights.double()
-        return across / (first * second).sqrt()
+    def cost(loss: Tensor, shares: Tensor) -> Tensor:
+        # In logarithms, the pull is as strong for easy pairs as for hard ones.
+        return loss.log() + _PULL * shares.square().sum()
 
-    def eer(self, weights: Tensor) -> float:
-        return Roc(self.cosines(weights).numpy(), self.same.numpy()).eer()
-
-    def best_weights(self) -> Tensor:
-        """Minimise the logistic loss of the cosines. The weights have a mean of 1."""
-
-        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            variables = torch.tensor(values, requires_grad=True)
-            shares, (slope, bias) = variables[:-2], variables[-2:]
-            cosines = self.cosines(shares.softmax(dim=0) / self._sizes)
-            logit = slope * (cosines - cosines.mean()) / cosines.std() + bias
-            # In logarithms, the pull is as strong for easy pairs as for hard ones.
-            value = softplus(torch.where(self.same, -logit, logit)).mean().log()
-            value = value + _PULL * shares.square().sum()
-            return value.item(), torch.autograd.grad(value, variables)[0].numpy()
-
-        count = len(self._sizes)
-        bounds = [*[(-10, 10)] * count, (0, 20), (-20, 20)]
-        with torch.enable_grad():
-            found = minimize(loss, [*[0] * count, 3, 0], jac=True, bounds=bounds).x
-        weights = torch.from_numpy(found[:count]).softmax(dim=0) / self._sizes
-        return (weights / weights.mean()).float()
+    found = fit_logistic(cosines, pairs.same, [[0] * count], [(-10, 10)] * count, cost, steepest=20)
+    weights = torch.from_numpy(found.settings).softmax(dim=0) / sizes
+    return (weights / weights.mean()).float()
 
 
-def contributions(pairs: Pairs, mu: Tensor, kappa: Tensor, weights: Tensor) -> dict[str, Any]:
+def contributions(
+    pairs: Pairs, mu: Tensor, kappa: Tensor, fuse: Callable[[Tensor, Tensor], Sequence[Tensor]]
+) -> dict[str, Any]:
     """Give the EER by cosine: of each member ``alone``, ``without`` each, and of all together.
 
-    ``mu`` is ``(rows, members, d)``, and ``kappa`` is ``(rows, members)``. ``fixed`` is the EER if
-    every face gives each member its mean share, and ``equal`` if all shares are the same.
+    ``kappa`` is weighted already. ``fixed`` is the EER if every face gives each member its mean
+    share of that, and ``equal`` if all shares are the same.
     """
-    fusion, plain = Fusion(pairs, mu * kappa[..., None]), Fusion(pairs, mu)
-    shares, each = normalize(kappa * weights, p=1).mean(dim=0), torch.eye(len(weights))
+
+    def eer(rows: Tensor) -> float:
+        return Roc(pair_cosines(pairs, rows.numpy()), pairs.same).eer()
+
+    shares, rests = normalize(kappa, p=1).mean(dim=0), ~torch.eye(kappa.shape[1], dtype=torch.bool)
     return dict(
         shares=shares.tolist(),
-        alone=[plain.eer(own) for own in each],
-        without=[fusion.eer(weights * (1 - own)) if len(each) > 1 else None for own in each],
-        eer=fusion.eer(weights),
-        fixed=plain.eer(shares),
-        equal=plain.eer(torch.ones_like(shares)),
+        alone=[eer(own) for own in mu.unbind(1)],
+        without=[eer(fuse(mu[:, rest], kappa[:, rest])[0]) for rest in rests],
+        eer=eer(fuse(mu, kappa)[0]),
+        fixed=eer(shares @ mu),
+        equal=eer(mu.sum(dim=1)),
     )

@@ -1,9 +1,11 @@
 """Running a finished model over a set of faces, with no Runner."""
 
+import json
 import sys
 import timeit
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,31 +15,44 @@ from torch.utils.data import DataLoader, Dataset
 
 from mmhyperface.compat.devices import on_cpu, usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
-from mmhyperface.datasets.sources.detection import NoFaceError
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.models.base import FaceModel, evaluating
 from mmhyperface.progress import progress_bar
 
 
-class _Decoded(Dataset):
-    """Item ``n`` is the ``n``-th batch: its sound indices and their images."""
+class Read(NamedTuple):
+    """A batch of crops, ``(b, 3, 112, 112)``, and what became of every image that was asked for.
 
-    def __init__(self, faces: FaceSet, indices: Sequence[int], size: int, skip: bool) -> None:
-        self.faces, self.indices, self.size, self.skip = faces, indices, size, skip
+    Attributes:
+        found: For each crop's index, in order, how many faces any detector found in its photo.
+        errors: Why the others could not be read.
+    """
+
+    images: Any
+    found: dict[int, int | None]
+    errors: dict[int, InputError]
+
+
+class _Decoded(Dataset):
+    """Item ``n`` is the ``n``-th batch."""
+
+    def __init__(self, faces: FaceSet, indices: Sequence[int], size: int) -> None:
+        self.faces, self.indices, self.size = faces, indices, size
 
     def __len__(self) -> int:
         return -(-len(self.indices) // self.size)
 
-    def __getitem__(self, number: int) -> tuple[list[int], Any]:
-        images = {}
-        for index in self.indices[number * self.size : (number + 1) * self.size]:
+    def __getitem__(self, number: int) -> Read:
+        images, found, errors = {}, {}, {}
+        for index in map(int, self.indices[number * self.size : (number + 1) * self.size]):
             try:
-                images[int(index)] = self.faces.read(int(index))
+                images[index], found[index] = self.faces.crop(index)
             except InputError as error:
-                if not (self.skip or isinstance(error, NoFaceError)):
-                    raise
-        return list(images), np.stack(list(images.values())) if images else None
+                errors[index] = error.with_traceback(None)
+        stack = np.stack([*images.values()]).transpose(0, 3, 1, 2) if images else None
+        return Read(stack, found, errors)
 
 
 def _start_worker(_: int) -> None:
@@ -49,18 +64,10 @@ def faces_a_second(function: Callable[[Any], Any], images: Any) -> float:
     return len(images) / min(timeit.repeat(lambda: function(images), number=1, repeat=5))
 
 
-def image_batches(
-    faces: FaceSet,
-    indices: Any,
-    title: str,
-    batch_size: int | None = None,
-    skip_damaged: bool = False,
-    *models: FaceModel,
-) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices with their images, ``(b, 3, 112, 112)``, and show progress.
-
-    The ``models`` that they are meant for are checked on the first of them.
-    """
+def read_batches(
+    faces: FaceSet, indices: Any, title: str, batch_size: int | None = None, delay: float = 0
+) -> Iterator[Read]:
+    """Read some faces, whatever goes wrong with them. Progress shows after ``delay`` seconds."""
     batch_size = batch_size or usual_batch_size()
     # A GPU outruns one decoder. On a CPU, decoding is a small share and workers only take cores.
     workers = 0 if on_cpu() else min(4, len(indices) // batch_size // 2)
@@ -68,41 +75,74 @@ def image_batches(
     method = "fork" if sys.platform == "linux" else "spawn"
     keep_freed_memory(get_device())
     batches = DataLoader(
-        _Decoded(faces, indices, batch_size, skip_damaged),
+        _Decoded(faces, indices, batch_size),
         None,
         num_workers=workers,
         worker_init_fn=_start_worker,
         multiprocessing_context=method if workers else None,
         generator=torch.Generator(),
     )
-    with progress_bar(title, len(indices)) as bar:
-        for sound, images in batches:
-            if sound:
-                images = images.permute(0, 3, 1, 2)
-                for model in models:
-                    model.notice_collapse(images)
-                yield sound, images
-            bar.update(min(batch_size, bar.total - bar.n))
+    with progress_bar(title, len(indices), delay=delay) as bar:
+        for read in batches:
+            yield read
+            bar.update(len(read.found) + len(read.errors))
 
 
-def embed_batches(
+def warn_of_doubts(faces: FaceSet, found: Mapping[int, Any], errors: Mapping[int, Any]) -> None:
+    """Name each photo of a batch that gave no crop, or that showed several faces."""
+    several = (
+        f"{faces.name(index)} shows {count} faces; the largest was taken."
+        for index, count in found.items()
+        if (count or 0) > 1
+    )
+    for message in (*map(str, errors.values()), *several):
+        warnings.warn(message, InputWarning, stacklevel=1)
+
+
+def image_batches(
+    faces: FaceSet, indices: Any, title: str, batch_size: int | None = None, *models: FaceModel
+) -> Iterator[tuple[list[int], torch.Tensor]]:
+    """Yield indices with their crops, and stop at an image that the set does not leave out.
+
+    The ``models`` that they are meant for are checked on the first of them.
+    """
+    for images, found, errors in read_batches(faces, indices, title, batch_size):
+        for error in errors.values():
+            if not faces.leaves_out(error):
+                raise error
+        if found:
+            for model in models:
+                model.notice_collapse(images)
+            yield list(found), images
+
+
+def embed_faces(
     model: FaceModel,
     faces: FaceSet,
-    batches: Iterable[tuple[list[int], torch.Tensor]],
-    flip: bool,
+    indices: Any = None,
+    flip: bool = True,
     keep_raw: bool = False,
+    batch_size: int | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
-    for indices, images in batches:
+    """Yield, in batches, the arrays of an embeddings file and each row's ``index`` in the set."""
+    indices = range(len(faces)) if indices is None else indices
+    for read, images in image_batches(faces, indices, "Embedding", batch_size, model):
         with evaluating(model):
             arrays = model.embed_arrays(images.to(model.device), flip, keep_raw)
-        yield dict(names=np.array([faces.name(index) for index in indices]), **arrays)
+        yield dict(names=np.array([*map(faces.name, read)]), **arrays, index=np.array(read))
 
 
 def nothing_read(faces: FaceSet) -> InputError:
     return InputError(f"No image of {faces.source} could be read. Run 'inspect' on it.")
 
 
-def join(batches: Iterable[dict[str, Any]], faces: FaceSet | None = None) -> dict[str, np.ndarray]:
-    if not (parts := list(batches)) and faces is not None:
+def join(batches: Iterable[dict[str, Any]], faces: FaceSet) -> dict[str, np.ndarray]:
+    if not (parts := list(batches)):
         raise nothing_read(faces)
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def as_embeddings(model: FaceModel, faces: FaceSet, arrays: dict[str, Any]) -> Embeddings:
+    """Make a model's mirrored arrays ready to be scored, as its file would be."""
+    said = dict(space_id=model.space_id, flip=True, scorer=json.dumps(model.scorer.stored()))
+    return Embeddings(faces.source, dict(arrays, **{k: np.array(v) for k, v in said.items()}))

@@ -1,4 +1,4 @@
-"""Who is this? A gallery of people, searched by MLS."""
+"""Who is this? A gallery of people, searched by its model's scorer."""
 
 import glob
 import hashlib
@@ -14,15 +14,17 @@ from filelock import FileLock
 
 from mmhyperface.datasets.sources.photos import person_name
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
-from mmhyperface.inference.search import rank, search_exactly, unknown_threshold
+from mmhyperface.inference.search import rank, unknown_threshold
 from mmhyperface.io.calibration import check_model, check_space
 from mmhyperface.io.embeddings import read_embeddings
-from mmhyperface.io.gallery import GalleryFile
-from mmhyperface.kappa.targets import USUAL_COSINE
 from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.people.centers import USUAL_COSINE
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.scoring.scorers import stored_scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.results import Face, Match
-from mmhyperface.structures.tempering import raw_of
 
 _LONGEST_NAME = 200
 _OTHER_MODEL = "Use its model, or enrol into a new gallery."
@@ -63,7 +65,7 @@ class Gallery:
             return GalleryFile.read(self.path)
         if not inferencer.model.has_kappa:
             raise InputError("A gallery needs a model with a κ. Run 'mmhyperface fit-kappa'.")
-        scoring = dict(tempering=inferencer.model.tempering, kappa_floor=inferencer.kappa_floor)
+        scoring = dict(inferencer.scorer.stored(), kappa_floor=inferencer.kappa_floor)
         if not self.path.exists():
             return GalleryFile(
                 dict(inferencer.identity, **scoring, flip=inferencer.flip, revision="")
@@ -77,7 +79,7 @@ class Gallery:
                 f"{self.path} was made {'with' if file.header['flip'] else 'without'} the mirror. "
                 "Use the same setting (flip, or --no-flip)."
             )
-        # Templates hold raw κ, so a new calibration outdates only the threshold.
+        # Templates hold raw κ, so another scorer or calibration outdates only the threshold.
         if any(file.header[key] != value for key, value in scoring.items()):
             file.header.update(scoring)
             file.header.pop("threshold", None)
@@ -181,7 +183,7 @@ class Gallery:
         if "kappa_raw" in stored:
             kappa = stored.numbers("kappa_raw")
         elif "kappa" in stored:
-            kappa = raw_of(stored.numbers("kappa"), header["tempering"])
+            kappa = self._scorer.tempering.raw(stored.numbers("kappa"))
         else:
             kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
         mu = np.concatenate(list(stored.vectors("mu")))
@@ -274,13 +276,17 @@ class Gallery:
         return self._inferencer.model.device if self._inferencer else "cpu"
 
     @property
+    def _scorer(self) -> Scorer:
+        return self._inferencer.scorer if self._inferencer else stored_scorer(self._file.header)
+
+    @property
     def threshold(self) -> float | None:
         """The score above which a face is known; ``None`` until there are enough strangers."""
-        return unknown_threshold(self._file, self._device)
+        return unknown_threshold(self._file, self._scorer, self._device)
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Yield the templates' μ in runs, in the order that an index must number them."""
-        return (mu for mu, _ in self._file.blocks())
+        return (own.mu for own in self._file.blocks())
 
     @property
     def revision(self) -> str | None:
@@ -299,13 +305,15 @@ class Gallery:
             )
         if not len(self) or not len(mu):
             return [[] for _ in mu]
+        scorer, k = self._scorer, min(k, len(self))
+        queries = FaceEmbedding(mu, scorer.tempering.raw(kappa))
         if index is None:
-            positions = search_exactly(self._file, mu, kappa, k, self._device)[1]
+            positions = scorer.best(queries, self._file.blocks(), k, self._device)[1]
         elif self._changes or index.ntotal != len(self):
             raise InputError(f"The index is not of {self.path} as it is now. Save, and rebuild it.")
         else:
             positions = index.search(mu, min(max(k, candidates), len(self)))[1]
-        return rank(self._file, mu, kappa, positions, k)
+        return rank(self._file, scorer, queries, positions, k)
 
     def _decide(self, face: Face, matches: list[Match]) -> tuple[str, str]:
         if doubt := self._model.doubt(face):
@@ -334,7 +342,7 @@ class Gallery:
             k: How many matches to return.
             landmarks: As for ``FaceInferencer``.
             index: A FAISS index, as from ``build_index``. Without one, the search is exact.
-            candidates: How many of the index's nearest to rank by MLS.
+            candidates: How many of the index's nearest to rank by the scorer.
 
         Returns:
             Each photo's ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"``
@@ -356,7 +364,7 @@ class Gallery:
         """Replace the file, whole or not at all. What others saved meanwhile is kept."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_name(f".{self.path.name}.lock")):
-            # An earlier release's killed save may have left a copy, with people since removed.
+            # The first release's killed save may have left a copy, with people since removed.
             for stale in self.path.parent.glob(f".{glob.escape(self.path.name)}.*.partial"):
                 if stale.name[len(self.path.name) + 2 :].partition(".")[0].isdigit():
                     stale.unlink()

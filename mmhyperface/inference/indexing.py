@@ -1,4 +1,4 @@
-"""An approximate FAISS index of a gallery, whose candidates are then ranked by MLS."""
+"""An approximate FAISS index of a gallery, whose candidates are then ranked by its scorer."""
 
 from pathlib import Path
 from typing import Any

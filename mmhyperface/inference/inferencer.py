@@ -1,11 +1,11 @@
 """Photos in; embeddings and decisions out."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,18 +13,22 @@ from mmengine.device import get_device
 
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
+from mmhyperface.datasets.sources.aligned import every_face
 from mmhyperface.datasets.sources.detection import Detector
-from mmhyperface.datasets.sources.photos import Crop, crop_every_face, crop_photos, list_photos
+from mmhyperface.datasets.sources.face_set import FaceSet, NoFaceError
+from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.datasets.sources.photos import Photos
 from mmhyperface.errors import InputError
-from mmhyperface.io.calibration import check_model, read_calibration, rule_of
+from mmhyperface.inference.deciding import calibration_of, deciding_scorer
+from mmhyperface.inference.embedding import read_batches, warn_of_doubts
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models.base import evaluating
-from mmhyperface.models.teacher import load_model
-from mmhyperface.people.pairs import Pairs
-from mmhyperface.progress import progress_bar, tracked
+from mmhyperface.models.teacher import Models, load_model
+from mmhyperface.people.pairs import all_pairs
 from mmhyperface.registry import INFERENCERS
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.scorers import Choice, Cosine, chosen
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.identity import Identity
 from mmhyperface.structures.results import Face, FoundFace
 
@@ -45,6 +49,10 @@ class FaceInferencer:
             fetched once from Hugging Face, or the file or folder of YuNet or of an SCRFD.
         calibration: A file from ``calibrate``; by default, the one in the checkpoint.
         channel_order: Of arrays: ``"rgb"``, or ``"bgr"`` for those from OpenCV or MMCV.
+        similarity: Another scorer than the model's. Its calibration then does not apply.
+
+    Attributes:
+        scorer: What it decides by.
 
     Example:
         >>> inferencer = FaceInferencer("student.pth", detector="yunet")
@@ -55,12 +63,13 @@ class FaceInferencer:
 
     def __init__(
         self,
-        model: str | Path | Sequence[str | Path],
+        model: Models,
         device: str | torch.device | None = None,
         flip: bool = True,
         detector: str | Path | None = None,
         calibration: str | Path | None = None,
         channel_order: str = "rgb",
+        similarity: Choice | None = None,
     ) -> None:
         if channel_order not in ("rgb", "bgr"):
             raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}.")
@@ -71,13 +80,9 @@ class FaceInferencer:
             raise InputError(f"Cannot use the device {device}: {error}") from None
         keep_freed_memory(self.model.device.type)
         self._detector = Detector(detector) if detector else None
-        self.calibration = read_calibration(calibration) if calibration else self.model.calibration
-        self._rule = None
-        if self.calibration is not None:
-            source = calibration or f"The calibration in {model}"
-            check_model(self.calibration, self.identity, source, "Calibrate this model.")
-            self.model.tempering = self.calibration["tempering"].copy()
-            self._rule = rule_of(self.calibration, flip)
+        self.calibration = calibration_of(self.model, calibration)
+        self.scorer = chosen(deciding_scorer(self.model, self.calibration, flip), similarity)
+        self.model.scorer, self._rule = self.scorer, self.scorer.decision
 
     @cached_property
     def identity(self) -> Identity:
@@ -88,21 +93,21 @@ class FaceInferencer:
     def kappa_floor(self) -> float | None:
         return self._rule.kappa_floor if self._rule else None
 
-    def _embed(self, crops: Sequence[Crop]) -> Iterator[Face]:
-        arrays, row = {}, 0
-        if images := [crop.image for crop in crops if crop.image is not None]:
-            batch = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).to(self.model.device)
-            self.model.notice_collapse(batch)
-            with evaluating(self.model):
-                arrays = self.model.embed_arrays(batch, self.flip)
-        for photo, image, faces, error in crops:
-            face: Any = dict.fromkeys(("mu", "kappa", "kappa_raw", "norm", "digest"))
-            if image is not None:
-                face.update({k: v[row] if v.ndim > 1 else float(v[row]) for k, v in arrays.items()})
-                face["digest"], row = hashlib.sha256(image.tobytes()).hexdigest()[:32], row + 1
-            yield cast(
-                Face, dict(name=photo.name, person=photo.person, **face, faces=faces, error=error)
-            )
+    def _embed(self, images: Any) -> list[dict[str, Any]]:
+        """Return the fields that each crop, ``(b, 3, 112, 112)``, gives its face."""
+        self.model.notice_collapse(images)
+        with evaluating(self.model):
+            arrays = self.model.embed_arrays(images.to(self.model.device), self.flip)
+        return [
+            {key: own[row] if own.ndim > 1 else float(own[row]) for key, own in arrays.items()}
+            | dict(digest=hashlib.sha256(image.tobytes()).hexdigest()[:32])
+            for row, image in enumerate(images.permute(0, 2, 3, 1).numpy())
+        ]
+
+    @staticmethod
+    def _face(photos: FaceSet, index: int, **fields: Any) -> Any:
+        known = dict(name=photos.name(index), person=photos.person(index), **fields)
+        return dict.fromkeys(Face.__annotations__) | known
 
     def __call__(
         self,
@@ -115,7 +120,7 @@ class FaceInferencer:
 
         Args:
             inputs: Paths, folders, list files, packs, encoded bytes, PIL images or arrays of
-                ``(height, width[, channels])``: one, or any number.
+                ``(height, width[, channels])``: one, or any number. Or what ``open_faces`` gives.
             batch_size: By default, what suits the device.
             landmarks: A file of ``image x1 y1 … x5 y5`` lines, or ``(images, 5, 2)`` points.
             progress: Show a bar if the work takes over a second.
@@ -127,13 +132,17 @@ class FaceInferencer:
         """
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
-        photos, faces = list_photos(inputs, self.channel_order), list[Face]()
-        crops = crop_photos(photos, landmarks, self._detector)
-        with progress_bar("Embedding", len(photos), delay=1 if progress else np.inf) as bar:
-            while batch := list(islice(crops, batch_size or usual_batch_size())):
-                faces += self._embed(batch)
-                bar.update(len(batch))
-        return faces
+        given = Photos(inputs, self.channel_order)
+        photos = open_faces(given, check=False, landmarks=landmarks, detector=self._detector)
+        every, delay, faces = range(len(photos)), 1 if progress else np.inf, {}
+        for images, found, errors in read_batches(photos, every, "Embedding", batch_size, delay):
+            warn_of_doubts(photos, found, errors)
+            for index, fields in zip(found, self._embed(images) if found else (), strict=True):
+                faces[index] = self._face(photos, index, **fields, faces=found[index])
+            for index, error in errors.items() if not photos.skip_damaged else ():
+                count = 0 if isinstance(error, NoFaceError) else None
+                faces[index] = self._face(photos, index, faces=count, error=str(error))
+        return [faces[index] for index in sorted(faces)]
 
     @cached_property
     def _finder(self) -> Detector:
@@ -153,12 +162,16 @@ class FaceInferencer:
             >>> for face in FaceInferencer("model.pth").detect("party.jpg"):
             ...     print(face["box"], face["kappa"])
         """
-        photos, faces = tracked(list_photos(inputs, self.channel_order), "Detecting", "photo"), []
-        found = (face for photo in photos for face in crop_every_face(photo, self._finder))
+        photos, faces = Photos(inputs, self.channel_order), []
+        found = every_face(photos, self._finder)
         while batch := list(islice(found, usual_batch_size())):
-            crops, places = zip(*batch, strict=True)
-            faces += [{**a, **b} for a, b in zip(self._embed(crops), places, strict=True)]
-        return cast(list[FoundFace], faces)
+            crops = [crop for _, crop, _ in batch if crop is not None]
+            images = torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) if crops else None
+            embedded = iter(self._embed(images) if crops else ())
+            for index, crop, fields in batch:
+                fields.update({} if crop is None else next(embedded))
+                faces.append(self._face(photos, index, **fields))
+        return faces
 
     def doubt(self, face: Face) -> str | None:
         """Say why no decision should rest on an embedded face, if there is a reason."""
@@ -185,7 +198,8 @@ class FaceInferencer:
             only a κ floor could tell and there is none; and the ``reason``.
         """
         if out is not None:
-            paths = [*(inputs if isinstance(inputs, list | tuple) else [inputs]), landmarks]
+            inputs = Photos(inputs, self.channel_order)
+            paths = [*inputs.files, landmarks]
             if Path(out).suffix.lower() != ".csv":
                 raise InputError(f"The qualities are written as CSV. End {out} in .csv.")
             check_target(out, "a table", *(path for path in paths if isinstance(path, str | Path)))
@@ -224,7 +238,7 @@ class FaceInferencer:
 
         Returns:
             ``decision``, which is ``"same"``, ``"different"`` or ``"unsure"``, and its ``reason``;
-            ``score``, the MLS, or the cosine from a model without a κ; ``cosine``; both ``kappa``;
+            ``score``, by the ``scorer``; ``cosine``; both ``kappa``;
             and, once calibrated, the ``threshold`` and the ``probability`` of one person.
         """
         if len(faces := self([first, second], landmarks=landmarks)) != 2:
@@ -235,10 +249,10 @@ class FaceInferencer:
             raise InputError(" ".join(unread))
         kappa, score, cosine = [face["kappa"] for face in faces], np.nan, None
         if not any(face["error"] for face in faces):
-            pair = Pairs(np.array([0]), np.array([1]), np.array([True]))
-            mu = np.stack([face["mu"] for face in faces])
-            cosine = score_pairs(pair, mu).item()
-            score = cosine if None in kappa else score_pairs(pair, mu, np.array(kappa)).item()
+            spread = [face.get("precision", face["kappa_raw"]) for face in faces]
+            mu, pair = np.stack([face["mu"] for face in faces]), all_pairs(np.zeros(2))
+            both = FaceEmbedding(mu, None if spread[0] is None else np.array(spread))
+            cosine, score = (own.pairs(pair, both).item() for own in (Cosine(), self.scorer))
         decision, reason = self._decide(faces, score)
         scored, rule = cosine is not None, self._rule
         return dict(

@@ -8,9 +8,8 @@ from typing import Any
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint
 from mmhyperface.io.text import read_json
-from mmhyperface.structures.calibration import Calibration, Rule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VIEWS = {True: "with_mirror", False: "without_mirror"}
 
 
@@ -34,18 +33,16 @@ def check_model(
         )
 
 
-def rule_of(calibration: Mapping[str, Any], flip: bool) -> Rule:
-    return Rule(*(calibration[VIEWS[flip]][field] for field in Rule._fields))
-
-
-def checked(calibration: Any, source: Any) -> Calibration:
+def checked(calibration: Any, source: Any) -> dict[str, Any]:
     """Return a calibration, if it is whole and this release can read it."""
     try:
         if calibration["format_version"] > FORMAT_VERSION:
             raise InputError(f"{source} has a newer calibration than this release reads. Upgrade.")
         numbers = [calibration["far"], *(calibration["tempering"][k] for k in ("scale", "power"))]
-        for rule in (rule_of(calibration, flip) for flip in VIEWS):
-            numbers += [*rule[:-1], rule.kappa_floor or 0]
+        for own in (calibration[view] for view in VIEWS.values()):
+            numbers += [own["threshold"], own["slope"], own["intercept"], own["kappa_floor"] or 0]
+        if "scorer" not in calibration:  # Version 1 has only its name.
+            calibration["scorer"] = dict(type=calibration["similarity"])
         if all(map(math.isfinite, numbers)) and calibration["space_id"] and calibration["weights"]:
             return calibration
     except (KeyError, TypeError):
@@ -53,7 +50,7 @@ def checked(calibration: Any, source: Any) -> Calibration:
     raise InputError(f"{source} holds no whole calibration. Run 'mmhyperface calibrate'.")
 
 
-def read_calibration(path: str | Path) -> Calibration:
+def read_calibration(path: str | Path) -> dict[str, Any]:
     """Read a ``.json``, or a calibrated checkpoint."""
     path = Path(path).expanduser()
     if path.suffix.lower() != ".json":

@@ -1,5 +1,6 @@
 """Stored embeddings: a NumPy ``.npz`` that opens without pickle."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
 from mmhyperface.progress import tracked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROWS_A_BLOCK = 1 << 13
 _VECTORS = ("mu", "raw_image", "raw_mirror", "precision")
 _NUMBERS = ("kappa", "kappa_image", "norm")
@@ -80,6 +81,13 @@ class Embeddings:
         array = self._arrays.get(key)
         return array.load() if isinstance(array, StoredArray) else array
 
+    def scoring(self) -> dict[str, Any]:
+        """Return the ``scorer`` and the ``tempering`` of their model, if they name those."""
+        try:
+            return dict(json.loads(str(self.get("scorer")))) if "scorer" in self else {}
+        except (ValueError, TypeError):
+            raise InputError(f"{self.source} has a damaged scorer. Embed it again.") from None
+
     def people(self) -> list[str]:
         """Return each name's first folder, below those that all share; or else the name."""
         paths, depth = [re.split(r"[/\\]", name) for name in self.names], 0
@@ -112,9 +120,16 @@ class Embeddings:
             yield block
 
 
+class ScoredArrays(dict[str, np.ndarray]):
+    """Arrays with one row an image, which also know the ``scorer`` that a file would name."""
+
+    scorer: str
+
+
 def read_embeddings(path: str | Path | Mapping[str, Any]) -> Embeddings:
     """Open our file, or take any file or arrays with ``names``, ``mu`` and perhaps ``kappa``."""
     if isinstance(path, Mapping):
-        return Embeddings("the embeddings", {key: np.asarray(path[key]) for key in path})
+        arrays = dict(path, scorer=path.scorer) if isinstance(path, ScoredArrays) else path
+        return Embeddings("the embeddings", {key: np.asarray(arrays[key]) for key in arrays})
     remedy = "Write it with 'embed', or save it again with names as an array of str."
     return Embeddings(path, open_npz(path, remedy, FORMAT_VERSION))

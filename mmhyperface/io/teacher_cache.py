@@ -20,7 +20,7 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_bytes, write_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "cache.json"
 _ROUNDING = 0.005
 
@@ -28,6 +28,16 @@ _ROUNDING = 0.005
 def _checksums(rows: np.ndarray) -> np.ndarray:
     """Add up each row's 16-bit words. The sum cannot wrap, and is never 0."""
     return rows.view("<u2").reshape(len(rows), -1)[:, :-2].sum(axis=1, dtype="<u4") + 1
+
+
+def _upgrade(manifest: dict[str, Any]) -> None:
+    """Before version 3, the data's digest was kept in parts, and every teacher fused by BEA."""
+    if manifest["format_version"] < 3:
+        manifest["data"] += manifest.pop("index", "") + manifest.pop("content", "")
+        summed = dict(reduce="sum") if manifest["teacher"]["reduce"] == "sum" else {}
+        manifest["teacher"]["rule"] = dict(
+            type="BEATeacher", fusion=dict(type="BEAFusion", **summed)
+        )
 
 
 class _OpenFiles:
@@ -77,6 +87,7 @@ class TeacherCache:
             try:
                 self.manifest = json.loads((self.path / _MANIFEST).read_bytes())
                 newer = self.manifest["format_version"] > FORMAT_VERSION
+                _upgrade(self.manifest)
             except (ValueError, KeyError, TypeError):
                 raise InputError(f"{self.path / _MANIFEST} is damaged. Use a new folder.") from None
             if newer:

@@ -8,13 +8,16 @@ import torch
 from mmengine.dist import is_main_process
 
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.inference.views import shown
 from mmhyperface.kappa import heads
 from mmhyperface.kappa.gains import confidence_gains
 from mmhyperface.kappa.targets import Targets
-from mmhyperface.kappa.views import CLEAN, Views
+from mmhyperface.kappa.views import Views
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.people.pairs import mixed_pairs
+from mmhyperface.people.splitting import hold_out
 from mmhyperface.scoring.tempering import fit_tempering, presumed_tempering
+from mmhyperface.structures.embedding import FaceEmbedding
 
 EPOCHS = 3
 _HELD_OUT_SHARE = 0.2
@@ -28,16 +31,6 @@ def add_head(model: Recognizer, settings: dict[str, Any], seed: int = 0) -> None
         torch.manual_seed(seed)
         model.set_kappa_head(settings)
     model.kappa_head.to(model.device).eval()
-
-
-def split_people(targets: Targets, seed: int) -> tuple[Targets, Targets]:
-    """Return the images to fit on, and those of the people who are held out."""
-    people, counts = np.unique(targets.labels, return_counts=True)
-    order = np.random.default_rng(seed).permutation(len(people))
-    room = np.searchsorted(np.cumsum(counts[order]), _MOST_HELD_OUT)
-    count = max(2, min(room, round(_HELD_OUT_SHARE * len(people))))
-    held = np.isin(targets.labels, people[order[:count]])
-    return targets.select(~held), targets.select(held)
 
 
 def check_spread(kappa: np.ndarray, remedy: str) -> float:
@@ -54,34 +47,32 @@ def check_spread(kappa: np.ndarray, remedy: str) -> float:
 
 def temper_and_measure(model: Recognizer, views: Views, held: Targets) -> dict[str, Any]:
     """Set the model's tempering by people that its κ has not seen, and say what κ gains on them."""
-    shown = [0, *range(CLEAN, views.count)]
-    kappa = heads.predict(model.kappa_head, views, held.rows)[:, shown].numpy()
+    used = shown(views.count)
+    kappa = heads.predict(model.kappa_head, views, held.rows)[:, used].numpy()
     if not np.isfinite(kappa).all():
         raise InputError(f"κ did not come out finite. Are the weights of {model.source} sound?")
     variation = check_spread(kappa, "Give more images, of more varied quality.")
     median, eer = float(np.median(kappa[:, 0])), {}
     if held.centers == "views":
-        model.tempering = presumed_tempering(median)
+        tempering = presumed_tempering(median)
     else:
-        mu = views.gather(lambda block: block.mu[:, shown], held.rows).numpy()
-        norm = views.gather(lambda block: block.norm[:, shown], held.rows).numpy()
-        model.tempering = fit_tempering(mu, kappa, held.labels, cautious=True)
-        columns = (
-            mu.reshape(kappa.size, -1),
-            kappa.ravel(),
-            model.temper(kappa.ravel()),
-            norm.ravel(),
-        )
-        for name, pairs in mixed_pairs(held.labels, len(shown)).items():
-            eer[name] = confidence_gains(pairs, *columns)
-    return dict(median_kappa=median, log_kappa_spread=variation, tempering=model.tempering, eer=eer)
+        mu = views.gather(lambda block: block.mu[:, used], held.rows).numpy()
+        norm = views.gather(lambda block: block.norm[:, used], held.rows).numpy()
+        tempering = fit_tempering(mu, kappa, held.labels, cautious=True)
+        faces = FaceEmbedding(mu.reshape(kappa.size, -1), kappa.ravel(), norm.ravel())
+        for name, pairs in mixed_pairs(held.labels, len(used)).items():
+            eer[name] = confidence_gains(pairs, faces, tempering)
+    model.set_tempering(tempering)
+    found = dict(median_kappa=median, log_kappa_spread=variation)
+    return dict(found, tempering=tempering._asdict(), eer=eer)
 
 
 def fit_head(
     model: Recognizer, views: Views, targets: Targets, epochs: int = EPOCHS, seed: int = 0
 ) -> dict[str, Any]:
     """Fit and temper the model's κ head. Every process calls this, and the first gets figures."""
-    head, (fitted, held) = model.kappa_head, split_people(targets, seed)
+    out = hold_out(targets.labels, _HELD_OUT_SHARE, _MOST_HELD_OUT, seed=seed)
+    head, fitted, held = model.kappa_head, targets.select(~out), targets.select(out)
     if not (pooled := isinstance(head, heads.PooledRvMFHead)):
         heads.fit_by_gradient(head, views, fitted, epochs, seed)
     if not is_main_process():

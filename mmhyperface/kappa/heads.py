@@ -11,8 +11,9 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from mmhyperface.inference.views import CLEAN
 from mmhyperface.kappa.targets import Targets
-from mmhyperface.kappa.views import CLEAN, Block, Views
+from mmhyperface.kappa.views import Block, Views
 from mmhyperface.models import PooledRvMFHead, RvMFHead
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.losses import likeliest_kappa

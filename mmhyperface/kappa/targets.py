@@ -9,26 +9,22 @@ from torch.nn.functional import normalize
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.inference.embedding import image_batches
+from mmhyperface.inference.views import CLEAN
 from mmhyperface.kappa.centers import (
     PROBE_IMAGES,
     check_class_count,
     check_landing,
     own_center_rank,
 )
-from mmhyperface.kappa.views import CLEAN, Block, Views
+from mmhyperface.kappa.views import Block, Views
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.people.centers import center_rank, group_sums, leave_one_out_centers
+from mmhyperface.people.centers import USUAL_COSINE, center_rank, leave_one_out_centers
 from mmhyperface.people.grouping import find_people
 from mmhyperface.people.pairs import has_mate
+from mmhyperface.people.splitting import FEWEST_PEOPLE
 
-FEWEST_PEOPLE = 4
-# A good face's cosine to its centre with published models. Views of one image cannot show it.
-USUAL_COSINE = 0.8
 _HALF_TRUSTED = 3
 """A centre from this many other images counts half as much as a sure one."""
-# Shares of a cluster's own mean cosine, and how many views it takes to give it away.
-_ARRIVED, _APART = 0.8, 0.5
-_FEWEST_STRAYS, _STRAY_SHARE = 3, 1e-3
 
 
 class Targets(NamedTuple):
@@ -53,13 +49,13 @@ class Targets(NamedTuple):
         return Targets(self.centers, *columns)
 
 
-def check_classifier(model: Recognizer, faces: FaceSet, skip_damaged: bool) -> None:
+def check_classifier(model: Recognizer, faces: FaceSet) -> None:
     remedy, path = "pass --estimate-centers to fit κ on other people", str(model.source)
     check_class_count(
         path, model.num_classes, faces.source, faces.label(faces.highest_labelled()) + 1, remedy
     )
     probe = [i for i in spread(len(faces), PROBE_IMAGES) if faces.label(i) >= 0]
-    read = image_batches(faces, probe, "Checking the centres", None, skip_damaged, model)
+    read = image_batches(faces, probe, "Checking the centres", None, model)
     batches = (
         dict(inputs=images, data_samples=dict(label=torch.tensor([*map(faces.label, indices)])))
         for indices, images in read
@@ -109,24 +105,6 @@ def _of_views(views: Views) -> Targets:
     return Targets("views", rows, rows, cosines.clamp(max=0.99), torch.ones(len(rows)))
 
 
-def _recognisable(people: np.ndarray, views: Views, mu: Tensor) -> np.ndarray:
-    """Give -1 to the clusters into which damage moves other people's faces.
-
-    Those are nobody, but where the model puts what it cannot recognise. Their faces lie close
-    together, so they would teach a high κ for the worst images.
-    """
-    labels, group = torch.from_numpy(people).unique(return_inverse=True)
-    sums, sizes = group_sums(mu, group)
-    labels, sums, sizes = (column[(labels >= 0) & (sizes > 1)] for column in (labels, sums, sizes))
-    within = (sums.square().sum(dim=1) - sizes) / (sizes * (sizes - 1))
-    probes, strays = (sums / (sizes * within)[:, None]).T, torch.zeros_like(sizes)
-    for block in views.blocks():
-        apart = (mu[block.rows] @ probes < _APART)[:, None]
-        strays += (apart & (block.mu[:, CLEAN:] @ probes > _ARRIVED)).sum(dim=(0, 1))
-    most = max(_FEWEST_STRAYS, _STRAY_SHARE * len(views) * (views.count - CLEAN))
-    return np.where(np.isin(people, labels[strays >= most]), -1, people)
-
-
 def find_targets(kind: str, views: Views, model: Recognizer, faces: FaceSet) -> Targets:
     """Use the ``kind`` of centres or, if that gives too few people, the best that there is."""
     mu = views.gather(lambda block: normalize(block.mu[:, :CLEAN].sum(dim=1)))
@@ -134,7 +112,7 @@ def find_targets(kind: str, views: Views, model: Recognizer, faces: FaceSet) -> 
         labels = np.array([faces.label(index) for index in views.indices.tolist()])
         if found := _of_people(kind, views, mu, labels, model, faces):
             return found
-    if (people := find_people(mu, FEWEST_PEOPLE)) is None:
+    damaged = ((block.rows, block.mu[:, CLEAN:]) for block in views.blocks())
+    if (people := find_people(mu, FEWEST_PEOPLE, damaged=damaged)) is None:
         return _of_views(views)
-    people = _recognisable(people, views, mu)
     return _of_people("clusters", views, mu, people, model, faces) or _of_views(views)

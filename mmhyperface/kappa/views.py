@@ -13,16 +13,13 @@ from torch import Tensor
 
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.distributed import meet
-from mmhyperface.datasets.dataset import own_random_state
-from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, shard_rows
 from mmhyperface.errors import InputError
 from mmhyperface.inference.embedding import image_batches, nothing_read
+from mmhyperface.inference.views import views_of
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.recognizer import Recognizer
 
-CLEAN = 2
-"""The first views are the image and its mirror. The others are damaged."""
 _MANY_IMAGES = 2000
 _BYTES_AT_ONCE = 1 << 24
 
@@ -34,16 +31,6 @@ class Block(NamedTuple):
     features: Tensor
     mu: Tensor
     norm: Tensor
-
-
-def views_of(images: Tensor, indices: list[int], count: int, seed: int) -> Tensor:
-    views, damaged = [], RandomDegrade().apply
-    with own_random_state():
-        for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
-            np.random.seed([index, seed])
-            sides = [image, np.ascontiguousarray(image[:, ::-1])]
-            views += [*sides, *(damaged(sides[(index + n) % 2]) for n in range(count - CLEAN))]
-    return torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2)
 
 
 class Views:
@@ -105,7 +92,6 @@ def stored_views(
     indices: np.ndarray,
     folder: Path,
     reduce: Callable[[Tensor, Tensor], Tensor] | None,
-    skip_damaged: bool = False,
     seed: int = 0,
 ) -> Iterator[Views]:
     """Run the model on some faces. Processes share the work, and ``folder`` until the block ends.
@@ -120,9 +106,7 @@ def stored_views(
 
     def parts() -> Iterator[Any]:
         size = max(1, usual_batch_size() // count)
-        for read, images in image_batches(
-            faces, own, "Running the model", size, skip_damaged, model
-        ):
+        for read, images in image_batches(faces, own, "Running the model", size, model):
             with evaluating(model):
                 ran = model.run(views_of(images, read, count, seed).to(model.device))
                 mu, kappa, norm = ran.embedding

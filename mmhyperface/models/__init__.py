@@ -18,7 +18,12 @@ from mmhyperface.models.losses import KLDiracLoss, VMFKLLoss
 from mmhyperface.models.necks import FCNeck, FlattenNeck, GDCNeck, PooledNeck, TokenNeck
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import BEATeacher
+from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorers import SCORERS
 from mmhyperface.structures.embedding import FaceEmbedding
+
+for _name, _scorer in SCORERS.items():
+    MODELS.register_module(_name, module=_scorer)
 
 __all__ = [
     "BEATeacher",

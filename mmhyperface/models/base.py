@@ -1,7 +1,9 @@
 """What a recogniser and an ensemble have in common: they turn faces into (μ, κ)."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,12 @@ from mmengine.model import BaseModel
 from torch import Tensor, nn
 
 from mmhyperface.errors import InputError
+from mmhyperface.fusion.pooling import averaged
 from mmhyperface.models.data_preprocessor import FaceDataPreprocessor, samples_of
+from mmhyperface.scoring.scorer import Scorer, Tempering
 from mmhyperface.structures.batch import Samples
-from mmhyperface.structures.calibration import Calibration
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.identity import Identity
-from mmhyperface.structures.tempering import tempered, untempered
 
 
 def at_least_float32(x: Tensor) -> Tensor:
@@ -41,17 +44,17 @@ class FaceModel(BaseModel):
 
     Attributes:
         keep_raw: When tested, also give the embeddings of image and mirror apart.
-        tempering: The ``scale`` and ``power`` that turn raw κ into the one for MLS.
+        scorer: What compares its faces. The model itself gives raw κ.
         calibration: The one that its checkpoint holds. Nothing made from the model inherits it.
     """
 
     dim: int
+    scorer: Scorer
 
     def __init__(self, flip_test: bool = True, init_cfg: Any = None) -> None:
         super().__init__(FaceDataPreprocessor(), init_cfg)
         self.flip_test, self.keep_raw = flip_test, False
-        self.tempering = untempered()
-        self.calibration: Calibration | None = None
+        self.calibration: dict[str, Any] | None = None
 
     @property
     def device(self) -> torch.device:
@@ -75,20 +78,16 @@ class FaceModel(BaseModel):
 
     def embed_once(self, images: Tensor) -> Any:
         """Return the ``FaceEmbedding`` of the images as they are."""
-        raise NotImplementedError
+        return self.embed_batch(images, {})
 
     def embed_batch(self, images: Tensor, samples: Samples) -> Any:
         """The same for a dataloader's images, which a pipeline may have cut and resized already."""
-        return self.embed_once(images)
+        raise NotImplementedError
 
     def embed(self, images: Tensor, flip: bool = False) -> Any:
-        """Embed the images and, with ``flip``, fuse each with its mirror by the mean."""
+        """Embed the images and, with ``flip``, average each with its mirror."""
         first = self.embed_once(images)
-        return first.fuse([first, self.embed_once(images.flip(-1))]) if flip else first
-
-    def temper(self, kappa: Any) -> Any:
-        """Turn raw κ into the one that MLS should read."""
-        return tempered(kappa, self.tempering)
+        return averaged([first, self.embed_once(images.flip(-1))]) if flip else first
 
     def embed_arrays(
         self, images: Tensor, flip: bool, keep_raw: bool = False, samples: Samples | None = None
@@ -96,15 +95,23 @@ class FaceModel(BaseModel):
         """Return the arrays of an embeddings file, on the host."""
         sides = [images, images.flip(-1)] if flip or keep_raw else [images]
         views = [self.embed_batch(side, samples or {}) for side in sides]
-        fused = views[0].fuse(views) if flip else views[0]
-        columns = {key: value for key, value in fused._asdict().items() if value is not None}
-        if fused.kappa is not None:
-            columns.update(kappa=self.temper(fused.kappa), kappa_raw=fused.kappa)
-        if keep_raw:
+        return self.as_arrays(averaged(views) if flip else views[0], views if keep_raw else ())
+
+    def as_arrays(self, faces: FaceEmbedding, views: Sequence[Any] = ()) -> dict[str, np.ndarray]:
+        """The same for faces that are embedded already, and perhaps their two ``views`` apart."""
+        columns = dict(mu=faces.mu, norm=faces.norm)
+        if self.has_kappa:
+            columns.update(kappa=self.scorer.tempering(faces.kappa), kappa_raw=faces.kappa)
+        elif faces.kappa is not None:
+            columns["precision"] = faces.kappa
+        if views:
             columns["raw_image"], columns["raw_mirror"] = (v.mu * v.norm[:, None] for v in views)
-            if fused.kappa is not None:
-                columns["kappa_image"] = self.temper(views[0].kappa)
+            if self.has_kappa:
+                columns["kappa_image"] = self.scorer.tempering(views[0].kappa)
         return {key: column.detach().cpu().numpy() for key, column in columns.items()}
+
+    def set_tempering(self, tempering: Tempering) -> None:
+        self.scorer = replace(self.scorer, tempering=tempering)
 
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         """Return the named losses of a batch."""
@@ -118,13 +125,16 @@ class FaceModel(BaseModel):
         """Return one record an image for the metrics: a ``DataSample`` if the batch had those."""
         self.notice_collapse(images, samples)
         arrays = self.embed_arrays(images, self.flip_test, self.keep_raw, samples)
+        scorer = json.dumps(self.scorer.stored())
         if "stock" in samples:
             for row, sample in enumerate(found := self.classify(images, samples)):
                 sample.set_data({key: torch.as_tensor(array[row]) for key, array in arrays.items()})
+                sample.set_field(scorer, "scorer")
             return found
         known: Any = samples
         arrays.update({key: value.cpu().numpy() for key, value in known.items()})
-        return [{key: array[row] for key, array in arrays.items()} for row in range(len(images))]
+        rows = ({key: array[row] for key, array in arrays.items()} for row in range(len(images)))
+        return [dict(row, scorer=scorer) for row in rows]
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
         if isinstance(data_samples, list):  # As mmpretrain's models are called.

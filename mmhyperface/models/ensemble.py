@@ -5,31 +5,40 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
+from mmhyperface.fusion.rules import USUAL_FUSION, fusion_config, stacked, try_rule
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.models.recognizer import Part, Pass, Recognizer, State
 from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorers import Choice
+from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.identity import Identity
+
+_ROWS_AT_ONCE = 1 << 10
 
 
 @MODELS.register_module()
 class FaceEnsemble(Recognizer):
-    """What ``mmhyperface ensemble`` saves: the mean of ``wᵢ κᵢ μᵢ`` over members in one space.
+    """Members in one space, and the rule that fuses them. ``mmhyperface ensemble`` saves one.
 
     Args:
-        members: Recognisers that have a κ, or their stored settings.
+        members: Recognisers, or their stored settings.
         names: What each is called in tables and messages.
+        fusion: The rule's name or config; ``BEAFusion`` by default.
         kappa_head: Replaces the fused κ, and reads the first member's features.
+        scorer: As for ``FaceRecognizer``.
         preprocess: Unused, as each member has its own.
 
     Attributes:
-        weights: What each member's κ is multiplied by.
+        weights: What each member's κ is multiplied by, before the rule gets it.
+        rule_outputs: What the rule gives for fixed inputs, which shows if its code has changed.
     """
 
-    mu_parts = "members", "weights"
+    mu_parts = "members", "weights", "fusion"
     classifier_path = None
     members: Any
     weights: Tensor
@@ -38,7 +47,9 @@ class FaceEnsemble(Recognizer):
         self,
         members: Sequence[Recognizer | Part],
         names: Sequence[str],
+        fusion: Choice | None = None,
         kappa_head: Part | None = None,
+        scorer: Choice | None = None,
         preprocess: Part | None = None,
     ) -> None:
         super().__init__(False, True, None)
@@ -54,11 +65,15 @@ class FaceEnsemble(Recognizer):
         self.register_buffer("weights", torch.ones(len(members)))
         self.preprocess, self.head = Preprocess(), None
         self.dim, self.feature_shape = self.members[0].dim, self.members[0].feature_shape
-        self._add_kappa_head(kappa_head)
+        if (rule := fusion_config(fusion)) != USUAL_FUSION:
+            self.parts["fusion"] = rule
+        self.fusion = build_part(rule)
+        self.rule_outputs = try_rule(self.fusion, len(members), self.dim)
+        self._finish(kappa_head, scorer)
 
     @property
     def has_kappa(self) -> bool:
-        return True
+        return self.kappa_head is not None or any(member.has_kappa for member in self.members)
 
     @property
     def is_plain(self) -> bool:
@@ -67,8 +82,9 @@ class FaceEnsemble(Recognizer):
 
     def identity(self) -> Identity:
         own = super().identity()
-        inputs = [member.preprocess.settings for member in self.members]
-        return Identity(**{**own, "weights": digest_weights({}, [own["weights"], inputs])})
+        settings = [own["weights"], [member.preprocess.settings for member in self.members]]
+        settings += [self.parts["fusion"]] if "fusion" in self.parts else []
+        return Identity(**{**own, "weights": digest_weights({}, settings)})
 
     def make_room(self, state: State, prefix: str = "") -> None:
         for number, member in enumerate(self.members):
@@ -80,12 +96,35 @@ class FaceEnsemble(Recognizer):
     def set_classifier(self, state: State) -> None:
         """It has none."""
 
+    def run_members(self, images: Tensor, piped: bool = False) -> list[Pass]:
+        return [member.run(images, piped) for member in self.members]
+
+    def embed_members(self, images: Tensor, samples: Samples | None = None) -> list[FaceEmbedding]:
+        """Return each member's own embedding."""
+        return [ran.embedding for ran in self.run_members(images, "stock" in (samples or {}))]
+
+    def fuse(self, members: Sequence[FaceEmbedding]) -> FaceEmbedding:
+        """Apply the weights and the rule to the members' embeddings."""
+        mu, kappa = stacked(members)
+        mu, kappa = self.fusion(mu, kappa * self.weights)
+        norm = torch.stack([own.norm for own in members]).mean(dim=0)
+        return FaceEmbedding(normalize(mu, dim=-1), kappa if self.has_kappa else None, norm)
+
+    @torch.no_grad()
+    def apply_rule(self, mu: Tensor, kappa: Tensor) -> tuple[Tensor, Tensor]:
+        """Fuse any rows on the CPU: ``(..., n, d)`` and ``(..., n)``, weighted already."""
+        runs = zip(*(own.flatten(0, kappa.ndim - 2).split(_ROWS_AT_ONCE) for own in (mu, kappa)))  # noqa: B905
+        parts = [FaceEmbedding(*self.fusion(a.to(self.device), b.to(self.device))) for a, b in runs]
+        fused = FaceEmbedding.join(parts).map(lambda own: own.unflatten(0, kappa.shape[:-1]))
+        return normalize(fused.mu, dim=-1), fused.kappa
+
     def run(self, images: Tensor, piped: bool = False) -> Pass:
-        passes = [member.run(images, piped) for member in self.members]
+        passes = self.run_members(images, piped)
         return self.run_from(passes[0].features, [ran.embedding for ran in passes])
 
     def run_from(self, features: Tensor, members: Sequence[FaceEmbedding]) -> Pass:
         """Go on from the first member's features and every member's embedding."""
-        fused = FaceEmbedding.fuse(members, weights=self.weights)
-        own = self._embedding(features, raw := fused.mu * fused.norm[:, None])
+        fused = self.fuse(members)
+        raw = fused.mu * fused.norm[:, None]
+        own = fused if self.is_plain else self._embedding(features, raw)
         return Pass(features, raw, own if self.kappa_head else own._replace(kappa=fused.kappa))

@@ -16,6 +16,7 @@ from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map,
 from mmhyperface.models.stock_preprocess import normalisation
 from mmhyperface.parts import build_part, is_stock
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorers import Choice
 
 
 @MODELS.register_module()
@@ -39,6 +40,8 @@ class FaceRecognizer(Recognizer):
         init_cfg: MMEngine's initialisation.
         data_preprocessor: An mmpretrain config's, which the Runner passes. If it normalises,
             that is the default of ``preprocess``.
+        scorer: The name or the config of what the model decides by; by default MLS, given a κ,
+            or else the cosine.
     """
 
     mu_parts = "backbone", "neck"
@@ -55,6 +58,7 @@ class FaceRecognizer(Recognizer):
         flip_test: bool = True,
         init_cfg: Any = None,
         data_preprocessor: Part | None = None,
+        scorer: Choice | None = None,
     ) -> None:
         super().__init__(joint, flip_test, init_cfg)
         neck = neck or dict(type="FCNeck")
@@ -78,14 +82,14 @@ class FaceRecognizer(Recognizer):
         if self._tapped:  # The neck gets the graph's embedding, and κ the map that made it.
             self.feature_shape = self.backbone.tap_shape
         self.head = build_part(head, in_channels=self.dim) if head else None
-        self._add_kappa_head(kappa_head)
+        self._finish(kappa_head, scorer)
 
     _gives_vectors = False
 
     def _probe_backbone(self) -> tuple[int, ...]:
         with evaluating(self.backbone):
             self._gives_vectors = last_of(self.backbone(self.preprocess(self._blank()))).ndim == 2
-            return tuple(self.extract_features(self._blank()).shape[1:])
+            return tuple(self.features_of(self._blank()).shape[1:])
 
     def project(self, features: Tensor) -> Tensor:
         if not self._stock_neck:
@@ -93,32 +97,17 @@ class FaceRecognizer(Recognizer):
         given = features.flatten(1) if self._gives_vectors else features.contiguous()
         return at_least_float32(last_of(self.neck((given,))).flatten(1))
 
-    def extract_features(self, images: Tensor) -> Tensor:
+    def features_of(self, images: Tensor, piped: bool = False) -> Tensor:
         """Return the last feature map, ``(b, c, h, w)``; tokens count as a map one high."""
-        return as_map(self.backbone(self.preprocess(images)))
-
-    def embed_features(self, features: Tensor) -> Any:
-        """Go on from ``extract_features``."""
-        return self._embedding(features, self.project(features))
-
-    def features_of(self, images: Tensor, piped: bool) -> Tensor:
-        return (
-            as_map(self.backbone(self.preprocess(images, True)))
-            if piped
-            else self.extract_features(images)
-        )
+        return as_map(self.backbone(self.preprocess(images, piped)))
 
     def run(self, images: Tensor, piped: bool = False) -> Pass:
-        if self._tapped:
-            return self.run_from(self.backbone(self.preprocess(images, piped)))
-        return self.run_from(self.features_of(images, piped))
+        return self.run_from(self.backbone(self.preprocess(images, piped)))
 
     def run_from(self, outputs: Any) -> Pass:
         """Go on from the backbone's outputs."""
-        raw, features = (
-            self.project(as_map(outputs)),
-            as_map(outputs[0] if self._tapped else outputs),
-        )
+        raw = self.project(as_map(outputs))
+        features = as_map(outputs[0] if self._tapped else outputs)
         return Pass(features, raw, self._embedding(features, raw))
 
     def classify(self, images: Tensor, samples: Any) -> list[Any]:

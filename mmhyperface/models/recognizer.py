@@ -19,13 +19,19 @@ from mmhyperface.models.base import FaceModel, at_least_float32, evaluating
 from mmhyperface.models.collapse import warn_if_collapsed
 from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.heads import MarginHead
-from mmhyperface.models.heads.access import center_layer, head_loss, look_up_centers
-from mmhyperface.models.part_configs import storable
+from mmhyperface.models.heads.access import (
+    build_kappa_head,
+    center_layer,
+    head_loss,
+    look_up_centers,
+)
 from mmhyperface.models.preprocess import Preprocess
-from mmhyperface.parts import build_part, is_stock
+from mmhyperface.parts import is_stock
+from mmhyperface.parts.contracts import loss_terms
+from mmhyperface.parts.stored import storable
+from mmhyperface.scoring.scorers import Choice, build_scorer, chosen
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
-from mmhyperface.structures.gaussian import GaussianEmbedding
 from mmhyperface.structures.identity import Identity, Record
 
 Part = dict[str, Any]
@@ -99,13 +105,23 @@ class Recognizer(FaceModel):
     def set_kappa_head(self, settings: Part | None) -> None:
         """Build a new κ head, in place of any that it has."""
         self.parts["kappa_head"] = copy.deepcopy(settings)
-        self.kappa_head = settings and build_part(settings, in_shape=self.feature_shape)
+        self.kappa_head = settings and build_kappa_head(settings, self.feature_shape, self.dim)
+        self.scorer = build_scorer(self.parts.get("scorer") or self._usual_scorer)
 
-    def _add_kappa_head(self, kappa_head: Part | None) -> None:
-        """Finish building, and freeze all that is not to be trained."""
+    @property
+    def _usual_scorer(self) -> str:
+        return "mls" if self.has_kappa else "cosine"
+
+    def set_scorer(self, choice: Choice | None) -> None:
+        """Name the scorer that its checkpoints keep. ``None`` leaves it as it is."""
+        if choice is not None:
+            self.scorer = chosen(self.scorer, storable(choice))
+            self.parts["scorer"] = self.scorer.config
+
+    def _finish(self, kappa_head: Part | None, scorer: Choice | None) -> None:
+        """Add the last parts, and freeze all that is not to be trained."""
         self.set_kappa_head(kappa_head)
-        if self.is_gaussian and self.kappa_head.log_kappa.out_features != self.dim:
-            raise InputError(f"Set the PFEGHead's out_channels to the embedding's {self.dim}.")
+        self.set_scorer(scorer)
         for part in () if self.trains_mu else self._network():
             part.freeze() if isinstance(part, MarginHead) else part.requires_grad_(False)
         self.train()
@@ -164,7 +180,7 @@ class Recognizer(FaceModel):
             written_by=mmhyperface.__version__,
             model=storable(dict(self.parts, preprocess=self.preprocess.settings)),
             space_id=self._kept_space,
-            tempering=self.tempering.copy(),
+            tempering=self.scorer.tempering._asdict(),
         )
 
     def split(self, state: State) -> dict[str, dict[str, Tensor]]:
@@ -246,14 +262,10 @@ class Recognizer(FaceModel):
             with torch.autocast(raw.device.type, enabled=False):
                 raw = raw @ self.rotation
         spread = None if self.kappa_head is None else self.kappa_head(features, norm)
-        kind: Any = GaussianEmbedding if self.is_gaussian else FaceEmbedding
-        return kind(normalize(raw, dim=-1), spread, norm)
-
-    def embed_once(self, images: Tensor) -> Any:
-        return self.run(images).embedding
+        return FaceEmbedding(normalize(raw, dim=-1), spread, norm)
 
     def embed_batch(self, images: Tensor, samples: Samples) -> Any:
-        return self.run(images, True).embedding if "stock" in samples else self.embed_once(images)
+        return self.run(images, "stock" in samples).embedding
 
     def notice_collapse(self, images: Tensor, samples: Samples | None = None) -> None:
         if self.source and not self._seen_faces:
@@ -294,10 +306,9 @@ class Recognizer(FaceModel):
             name, target = "loss_kl_dirac", (shares[..., None] * centers).sum(dim=0)
         else:
             name, target = "loss_kl_dirac", self.centers_of(labels, mu)
-        return {
-            name: self.kappa_loss_scale * loss(mu, spread, target),
-            "kappa": spread.detach().mean(),
-        }
+        terms = loss_terms(loss, name, loss(mu, spread, target))
+        scaled = {key: self.kappa_loss_scale * term for key, term in terms.items()}
+        return dict(scaled, kappa=spread.detach().mean())
 
     def require_head(self) -> None:
         if self.head is None:

@@ -16,6 +16,7 @@ from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map,
 from mmhyperface.models.stock_preprocess import MIXING, StockPreprocess, framing, normalisation
 from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorers import Choice
 from mmhyperface.structures.batch import Samples
 
 # These serve only the config's own runs, or name other files.
@@ -64,6 +65,7 @@ class StockRecognizer(Recognizer):
         preprocess: Replaces what is read from ``base``: see ``StockPreprocess``.
         out_channels: Map the embedding linearly to this size. A distiller sets its teachers'.
         data_preprocessor: The config's, which the Runner passes.
+        scorer: As for ``FaceRecognizer``.
 
     Attributes:
         stock: mmpretrain's model. Its parts are this module's children, and it is not.
@@ -80,16 +82,15 @@ class StockRecognizer(Recognizer):
         preprocess: Part | None = None,
         out_channels: int | None = None,
         data_preprocessor: Part | None = None,
+        scorer: Choice | None = None,
     ) -> None:
         super().__init__(joint, flip_test, None)
         if not isinstance(base, Mapping) or not isinstance(base.get("model"), Mapping):
             raise InputError(
                 "StockRecognizer needs a whole mmpretrain config. Give it base=_base_."
             )
-        model, preprocessor = (
-            copy.deepcopy(dict(base["model"])),
-            preprocessor_of(base, data_preprocessor),
-        )
+        model = copy.deepcopy(dict(base["model"]))
+        preprocessor = preprocessor_of(base, data_preprocessor)
         stored = dict(model=network_of(model))
         self.parts = dict(type="StockRecognizer", base=stored)
         self.preprocess = own = StockPreprocess(
@@ -111,7 +112,7 @@ class StockRecognizer(Recognizer):
         if out_channels not in (None, self.dim):
             self.resize_embedding(out_channels)
         self.kappa_loss_scale = 1 / self.dim
-        self._add_kappa_head(kappa_head)
+        self._finish(kappa_head, scorer)
 
     def _adopt(self, model: Part) -> None:
         if "image_encoder" in model:

@@ -11,9 +11,10 @@ from mmhyperface.io.calibration import checked
 from mmhyperface.io.checkpoints import RECORD, write_checkpoint
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.face_recognizer import FaceRecognizer
-from mmhyperface.models.part_configs import check_stored
 from mmhyperface.models.recognizer import Recognizer, State
 from mmhyperface.models.stock_recognizer import StockRecognizer
+from mmhyperface.parts.stored import check_stored
+from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.structures.identity import Record
 
 _KINDS = dict(StockRecognizer=StockRecognizer, FaceEnsemble=FaceEnsemble)
@@ -67,7 +68,7 @@ def rebuild(
 def take_record(model: Recognizer, record: Record) -> None:
     """Take over what a checkpoint says of its weights."""
     model.join_space(record["space_id"])
-    model.tempering = record["tempering"].copy()
+    model.set_tempering(Tempering(**record["tempering"]))
 
 
 def build_recognizer(

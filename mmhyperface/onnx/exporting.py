@@ -173,7 +173,7 @@ def as_onnx(model: Recognizer) -> Any:
 
     def ending(ran: Pass) -> tuple[Tensor, ...]:
         mu, kappa, _ = ran.embedding
-        return (mu, model.temper(kappa)) if model.has_kappa else (mu,)
+        return (mu, model.scorer.tempering(kappa)) if model.has_kappa else (mu,)
 
     for part in model.modules():
         if type(part).__name__ == "ShiftWindowMSA":

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmhyperface.datasets.sources.face_set import FaceSet, sample_people, spread
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.rotation import degrees_between
@@ -21,8 +21,10 @@ from mmhyperface.onnx.exporting import HALF_RANGE
 from mmhyperface.onnx.graphs import image_path, library, silence
 from mmhyperface.onnx.networks import Network
 from mmhyperface.people.pairs import all_pairs
+from mmhyperface.people.splitting import sample_people
 from mmhyperface.progress import tracked
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.scoring.scorers import build_scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _FEWEST_IMAGES, _CALIBRATED, _PROBED, _MEASURED, _BATCH = 16, 128, 32, 2000, 8
 _WEIGHING = ["Conv", "MatMul", "Gemm"]
@@ -150,8 +152,9 @@ def _measure(models: dict[str, Any], faces: FaceSet, used: Sequence[int]) -> dic
         speed = faces_a_second(partial(_run, network), images[:_BATCH])
         found[name] = dict(bytes=model.ByteSize(), faces_a_second=speed, eer=None)
         if len(people) > 1:
+            scorer = build_scorer("mls" if len(own) > 1 else "cosine")
             pairs = all_pairs(np.array([faces.label(index) for index in indices.tolist()]))
-            found[name]["eer"] = Roc(score_pairs(pairs, *own), pairs.same).eer()
+            found[name]["eer"] = Roc(scorer.pairs(pairs, FaceEmbedding(*own)), pairs.same).eer()
     before, after = outputs
     kappa = float(np.abs(after[1] / before[1] - 1).mean()) if len(before) > 1 else None
     degrees = _mean_degrees(before[0], after[0])

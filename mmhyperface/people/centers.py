@@ -10,6 +10,8 @@ from torch.nn.functional import normalize
 
 from mmhyperface.progress import tracked
 
+# A good face's cosine to its centre with published models.
+USUAL_COSINE = 0.8
 _COSINES_AT_ONCE = 1 << 25
 
 

@@ -4,6 +4,7 @@ Every threshold is a number of deviations above the typical cosine of two strang
 from the model and from the kind of face.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ _WRONG_JOINS = 0.75
 _LOWEST_SHARE = 0.25
 _TOO_ALIKE = 5.0
 """How many times the cosine that their κ predicts. A new camera alone can give one person 3."""
+# A face is inside a cluster, or outside it, at these shares of the cluster's own mean cosine.
+_INSIDE, _OUTSIDE = 0.8, 0.5
+# A cluster is nobody once damage moves this many outside faces into it, and this share of all.
+_FEWEST_STRAYS, _STRAY_SHARE = 3, 1e-3
+Damaged = Iterable[tuple[np.ndarray, Tensor]]
+"""In blocks: some faces' rows, and the μ of their damaged copies, ``(rows, copies, d)``."""
 
 
 def _strangers(mu: Tensor) -> tuple[float, float]:
@@ -88,12 +95,7 @@ def _joined(mu: Tensor, group: Tensor, for_groups: float, for_faces: float) -> T
     return target[group].unique(return_inverse=True)[1]
 
 
-def find_people(mu: Tensor, fewest: int) -> np.ndarray | None:
-    """Number the person in each of some unit embeddings, ``(n, d)``. A copy of a face gets -1.
-
-    Returns:
-        ``None`` unless a quarter of the faces, and ``fewest`` people, clearly occur more than once.
-    """
+def _clusters(mu: Tensor, fewest: int) -> np.ndarray | None:
     place = torch.arange(len(mu))
     distinct = _nearest(mu, mu, place, place.ge)[0] < _COPY
     if len(mu := mu[distinct]) < 2 * fewest:
@@ -104,17 +106,13 @@ def find_people(mu: Tensor, fewest: int) -> np.ndarray | None:
     sizes = (group := _linked(mu, sure)).bincount()
     if (sizes > 1).sum() < fewest or sizes[sizes > 1].sum() < _LOWEST_SHARE * len(mu):
         return None
-    sizes = (group := _joined(mu, group, for_groups, for_faces)).bincount()
     people = np.full(len(place), -1)
-    people[distinct] = group
-    return people if (sizes > 1).sum() >= fewest else None
+    people[distinct] = _joined(mu, group, for_groups, for_faces)
+    return people
 
 
-def part_lookalikes(people: np.ndarray, mu: Tensor, kappa: Tensor) -> np.ndarray:
-    """Break up clusters that are far more alike than their raw κ lets one person's faces be.
-
-    A model can put all the faces that it cannot recognise in one place, whoever they show.
-    """
+def _part_lookalikes(people: np.ndarray, mu: Tensor, kappa: Tensor) -> np.ndarray:
+    """Break up clusters that are far more alike than their raw κ lets one person's faces be."""
     own = np.flatnonzero(people >= 0)
     group = torch.from_numpy(people[own])
 
@@ -127,3 +125,38 @@ def part_lookalikes(people: np.ndarray, mu: Tensor, kappa: Tensor) -> np.ndarray
     parted, people = own[alike[group].numpy()], people.copy()
     people[parted] = people.max() + 1 + np.arange(len(parted))
     return people
+
+
+def _drop_sinks(people: np.ndarray, mu: Tensor, damaged: Damaged) -> np.ndarray:
+    """Give -1 to the clusters into which damage moves other people's faces."""
+    labels, group = torch.from_numpy(people).unique(return_inverse=True)
+    sums, sizes = group_sums(mu, group)
+    labels, sums, sizes = (column[(labels >= 0) & (sizes > 1)] for column in (labels, sums, sizes))
+    within = (sums.square().sum(dim=1) - sizes) / (sizes * (sizes - 1))
+    probes, strays, seen = (sums / (sizes * within)[:, None]).T, torch.zeros_like(sizes), 0
+    for rows, copies in damaged:
+        outside = (mu[rows] @ probes < _OUTSIDE)[:, None]
+        strays += (outside & (copies @ probes > _INSIDE)).sum(dim=(0, 1))
+        seen += copies.shape[:2].numel()
+    sinks = labels[strays >= max(_FEWEST_STRAYS, _STRAY_SHARE * seen)]
+    return np.where(np.isin(people, sinks), -1, people)
+
+
+def find_people(
+    mu: Tensor, fewest: int, kappa: Tensor | None = None, damaged: Damaged | None = None
+) -> np.ndarray | None:
+    """Number the person in each of some unit embeddings, ``(n, d)``. A copy of a face gets -1.
+
+    Faces that a model cannot recognise resemble each other, whoever they show. Their raw ``kappa``
+    and the ``damaged`` copies each give such a cluster away, and it is then no person.
+
+    Returns:
+        ``None`` unless a quarter of the faces, and ``fewest`` people, clearly occur more than once.
+    """
+    if (people := _clusters(mu, fewest)) is None:
+        return None
+    if kappa is not None:
+        people = _part_lookalikes(people, mu, kappa)
+    if damaged is not None:
+        people = _drop_sinks(people, mu, damaged)
+    return people if (np.bincount(people[people >= 0]) > 1).sum() >= fewest else None

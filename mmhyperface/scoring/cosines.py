@@ -1,36 +1,24 @@
-"""Scoring faces or templates against each other: by MLS if they have a κ, otherwise by cosine."""
+"""The cosines of listed pairs, by whichever way is faster for so many."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface import vmf
 from mmhyperface.people.pairs import Pairs
 
 _PAIRS_AT_ONCE = 1 << 10
 _SCORES_AT_ONCE = 1 << 15
-_COSINES_AT_ONCE = 1 << 23
 _LARGEST_PRODUCT = 80_000_000  # IJB-C's gallery by its probes fits.
 # A matrix product gives about this many cosines in the time that fetching one pair takes.
 _PRODUCT_GAIN = 100
 _MOST_COSINES_IN_FLOAT64 = 1 << 24
 
 
-class Vectors(NamedTuple):
-    """Directions of any length, ``(n, d)``, and for MLS their concentrations, ``(n,)``."""
-
-    mu: np.ndarray
-    kappa: np.ndarray | None = None
-
-    def select(self, which: Any) -> "Vectors":
-        return Vectors(self.mu[which], None if self.kappa is None else self.kappa[which])
-
-
-def _unit(mu: np.ndarray, dtype: Any = np.float64) -> Tensor:
+def unit_rows(mu: np.ndarray, dtype: Any = np.float64) -> Tensor:
     return normalize(torch.from_numpy(mu.astype(dtype)), dim=-1)
 
 
@@ -38,7 +26,7 @@ def _fetched_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
     cosines = np.empty(len(pairs.same))
     for start in range(0, len(cosines), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
-        sides = (_unit(mu[side[part]]) for side in (pairs.first, pairs.second))
+        sides = (unit_rows(mu[side[part]]) for side in (pairs.first, pairs.second))
         cosines[part] = torch.linalg.vecdot(*sides).numpy()
     return cosines
 
@@ -68,7 +56,7 @@ def pair_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
     if height * width >= _PRODUCT_GAIN * len(pairs.same):
         return _fetched_cosines(pairs, mu)
     dtype = np.float64 if height * width <= _MOST_COSINES_IN_FLOAT64 else np.float32
-    left, right = (_unit(mu[side], dtype).numpy() for side in used)
+    left, right = (unit_rows(mu[side], dtype).numpy() for side in used)
     row, column = ((np.cumsum(side) - 1).clip(0) for side in used)
     step, cosines = max(1, _LARGEST_PRODUCT // width), np.empty(len(pairs.same))
     # NumPy's, as it asks for huge pages, which make a large table faster to fill and to look up.
@@ -79,37 +67,3 @@ def pair_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
         for own in runs:
             cosines[own] = product.take(start[pairs.first[own]] + column[pairs.second[own]])
     return cosines
-
-
-def pair_likelihoods(pairs: Pairs, cosines: Any, kappa: Tensor, dim: int) -> Tensor:
-    """Return the MLS of pairs whose cosines are known, with a gradient in ``kappa``."""
-    log_c, parts = vmf.log_normalizer(kappa, dim), []
-    columns = (
-        torch.as_tensor(c).split(_SCORES_AT_ONCE) for c in (pairs.first, pairs.second, cosines)
-    )
-    for first, second, cosine in zip(*columns, strict=True):
-        a, b = kappa[first], kappa[second]
-        fused = (a**2 + b**2 + 2 * a * b * cosine).clamp(min=1e-12).sqrt()
-        parts.append(log_c[first] + log_c[second] - vmf.log_normalizer(fused, dim))
-    return torch.cat(parts)
-
-
-def score_pairs(pairs: Pairs, mu: np.ndarray, kappa: np.ndarray | None = None) -> np.ndarray:
-    """Score each pair, ``(p,)``."""
-    cosines = pair_cosines(pairs, mu)
-    if kappa is None:
-        return cosines
-    wide = torch.from_numpy(kappa.astype(np.float64))
-    return pair_likelihoods(pairs, cosines, wide, mu.shape[1]).numpy()
-
-
-def best_matches(probes: Vectors, gallery: Vectors, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each probe's ``k`` best scores, falling, and their entries: both ``(n, k)``."""
-    queries, entries, k = _unit(probes.mu), _unit(gallery.mu), min(k, len(gallery.mu))
-    if probes.kappa is None or gallery.kappa is None:
-        batches = queries.split(max(1, _COSINES_AT_ONCE // len(entries)))
-        found = [(batch @ entries.T).topk(k) for batch in batches]
-        scores, indices = (torch.cat(column) for column in zip(*found, strict=True))
-    else:
-        scores, indices = vmf.topk(queries, torch.tensor(probes.kappa), entries, gallery.kappa, k)
-    return scores.numpy(), indices.numpy()

@@ -5,60 +5,53 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
+import torch
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES, Measured, Rate, person_counts
 from mmhyperface.evaluation.stats.verification import Roc, allowed_errors
 from mmhyperface.people.pairs import Pairs, all_pairs, enough_pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
-from mmhyperface.structures.calibration import Rule
+from mmhyperface.scoring.logistic import fit_logistic
+from mmhyperface.scoring.scorer import Decision, Scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _FEW_ERRORS = 10
 _MOST_PAIRS_OF_A_KIND = 200_000
 _BINS = 10
 
 
-def _logistic(genuine: np.ndarray, impostor: np.ndarray) -> tuple[float, float]:
-    """Fit a slope and an intercept, both kinds of pair counting equally."""
+def _log_odds(genuine: np.ndarray, impostor: np.ndarray) -> tuple[float, float]:
+    """Fit a slope and an intercept, on a sample if the pairs are many."""
     rng = np.random.default_rng(0)
     kinds = [rng.permutation(kind)[:_MOST_PAIRS_OF_A_KIND] for kind in (genuine, impostor)]
-    sizes, scores = [len(kind) for kind in kinds], np.concatenate(kinds)
-    weights = np.repeat([0.5 / size for size in sizes], sizes)
+    sizes, scores = [len(kind) for kind in kinds], torch.from_numpy(np.concatenate(kinds))
     # Platt's targets stop short of 0 and 1, so that pairs that separate give a finite slope.
-    doubt = 1 / (min(sizes) + 2)
-    targets = np.repeat([1 - doubt, 1 / (sizes[1] + 2)], sizes)
-    middle, spread = weights @ scores, scores.std() or 1.0
-    columns = np.stack([(scores - middle) / spread, np.ones_like(scores)])
-
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logit = values @ columns
-        value = weights @ (np.logaddexp(0, logit) - targets * logit)
-        return value, columns @ (weights * (expit(logit) - targets))
-
-    slope, intercept = minimize(loss, [1.0, 0.0], jac=True).x
-    return float(slope / spread), float(intercept - slope * middle / spread)
+    doubts, same = (1 / (min(sizes) + 2), 1 / (sizes[1] + 2)), np.repeat([True, False], sizes)
+    return fit_logistic(lambda _: scores, same, doubts=doubts, steepest=math.inf)[1:]
 
 
-def _scored(vectors: Vectors, labels: np.ndarray, far: float) -> tuple[Pairs, np.ndarray]:
+def _scored(
+    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray, far: float
+) -> tuple[Pairs, np.ndarray]:
     """Score all pairs or, if they are more than enough, those within some groups of people."""
     count = math.ceil(len(labels) ** 2 / 2 / enough_pairs(far))
     group, parts, scores = np.unique(labels, return_inverse=True)[1] % count, [], []
     for rows in (np.flatnonzero(group == number) for number in range(count)):
         pairs = all_pairs(labels[rows])
-        scores.append(score_pairs(pairs, *vectors.select(rows)) if len(rows) > 1 else np.zeros(0))
+        scores.append(scorer.pairs(pairs, faces.select(rows)) if len(rows) > 1 else np.zeros(0))
         parts.append(Pairs(rows[pairs.first], rows[pairs.second], pairs.same))
     return Pairs.join(parts), np.concatenate(scores)
 
 
-def fit_rule(vectors: Vectors, labels: np.ndarray, far: float, reject: float) -> Rule:
+def fit_decision(
+    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray, far: float, reject: float
+) -> Decision:
     """Set the floor, then the threshold and the probability on the pairs that pass it."""
     floor = None
-    if vectors.kappa is not None and reject:
-        floor = float(np.sort(vectors.kappa)[int(reject * len(labels))])
-        vectors, labels = vectors.select(kept := vectors.kappa >= floor), labels[kept]
-    pairs, scores = _scored(vectors, labels, far)
+    if np.ndim(faces.kappa) == 1 and reject:
+        floor = float(np.sort(kappa := scorer.tempering(faces.kappa))[int(reject * len(labels))])
+        faces, labels = faces.select(kappa >= floor), labels[kappa >= floor]
+    pairs, scores = _scored(scorer, faces, labels, far)
     roc = Roc(scores, pairs.same)
     if (point := roc.at_far(far)) is None:
         raise InputError(
@@ -70,7 +63,7 @@ def fit_rule(vectors: Vectors, labels: np.ndarray, far: float, reject: float) ->
             f"The threshold rests on {errors} false accepts, so it is rough. Give more people."
         )
         warnings.warn(message, InputWarning, stacklevel=1)
-    return Rule(point.threshold, *_logistic(scores[pairs.same], scores[~pairs.same]), floor)
+    return Decision(point.threshold, *_log_odds(scores[pairs.same], scores[~pairs.same]), floor)
 
 
 def calibration_error(probability: np.ndarray, same: np.ndarray) -> float:
@@ -80,18 +73,19 @@ def calibration_error(probability: np.ndarray, same: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, weights * (probability - same))).sum())
 
 
-def check_rule(rule: Rule, vectors: Vectors, labels: np.ndarray) -> dict[str, Any]:
-    """Measure a rule on other people. Rates of pairs are among those that pass the floor."""
+def check_decision(
+    scorer: Scorer, rule: Decision, faces: FaceEmbedding, labels: np.ndarray
+) -> dict[str, Any]:
+    """Measure a decision on other people. Rates of pairs are among those that pass the floor."""
     people = np.unique(labels, return_inverse=True)[1]
     count = int(people.max()) + 1
-    kept = np.broadcast_to(rule.accepts(vectors.kappa), len(people))
+    kappa = None if rule.kappa_floor is None else scorer.tempering(faces.kappa)
+    kept = np.broadcast_to(rule.accepts(kappa), len(people))
     pairs = all_pairs(people[kept])
     if pairs.same.all() or not pairs.same.any():
         raise InputError("too few of the held-out faces pass the κ floor. Give more people.")
-    scores, sides = (
-        score_pairs(pairs, *vectors.select(kept)),
-        people[kept][[pairs.first, pairs.second]],
-    )
+    scores = scorer.pairs(pairs, faces.select(kept))
+    sides = people[kept][[pairs.first, pairs.second]]
     matched, probability = scores > rule.threshold, rule.probability(scores)
     same, unsure = pairs.same, ~matched & (probability >= 0.5)
     rates = dict(

@@ -2,27 +2,12 @@
 
 from typing import Any, TypedDict
 
-from mmhyperface.structures.tempering import Tempering
-
 
 class Identity(TypedDict):
     """Models with one ``space_id`` can be mixed; with the same ``weights`` too, they are equal."""
 
     space_id: str
     weights: str
-    dim: int
-
-
-class _Weighted(TypedDict, total=False):
-    weights: list[Any]
-
-
-class Origin(_Weighted):
-    """Everything that decides an ensemble's output. ``members`` are their ``weights``."""
-
-    members: list[str]
-    reduce: str | None
-    space_id: str
     dim: int
 
 
@@ -36,4 +21,4 @@ class Record(TypedDict):
     written_by: str
     model: dict[str, Any]
     space_id: str
-    tempering: Tempering
+    tempering: dict[str, float]

@@ -26,7 +26,7 @@ class FoundFace(Face):
 
 
 class Match(TypedDict):
-    """An enrolled person, and how like a query they are: by MLS, and by the cosine."""
+    """An enrolled person, and how like a query they are: by the scorer, and by the cosine."""
 
     person: str
     score: float

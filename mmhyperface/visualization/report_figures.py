@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.apis.disagreement import member_uncertainty
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.fusion.disagreement import member_uncertainty
 from mmhyperface.fusion.rotation import degrees_between
-from mmhyperface.inference.embedding import image_batches
+from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.checkpoints import RECORD, find_record
 from mmhyperface.kappa.centers import check_class_count
 from mmhyperface.models import BEATeacher, load_recognizer
@@ -83,13 +83,6 @@ def disagreements(
     return contact_sheet(rows)
 
 
-@torch.no_grad()
-def _embed_members(teacher: BEATeacher, faces: FaceSet, indices: Any) -> list[FaceEmbedding]:
-    batches = image_batches(faces, indices, "Members")
-    parts = [teacher.embed_members(images.to(teacher.device)) for _, images in batches]
-    return [FaceEmbedding.join(member) for member in zip(*parts, strict=True)]
-
-
 def _classifier(path: str | None) -> tuple[Tensor | None, float]:
     """A member's class centres, if it kept them, and the scale of its logits."""
     if path is None:  # It came inside a saved ensemble.
@@ -108,7 +101,7 @@ def _softmax(
 ) -> Figure:
     """Classify by each member's classifier for ``own``, or else by the people's other images."""
     panels = []
-    members = zip(teacher.paths, teacher.recognizers, mus, strict=True)
+    members = zip(teacher.names, teacher.members, mus, strict=True)
     for number, (path, member, mu) in enumerate(members, 1):
         centers, scale = _classifier(member.source)
         if own is None:
@@ -139,26 +132,34 @@ def _softmax(
 
 
 def ensemble_figures(
-    teacher: BEATeacher, faces: FaceSet, people: np.ndarray, training: FaceSet | None
+    teacher: BEATeacher,
+    fused: FaceEmbedding,
+    members: Sequence[FaceEmbedding],
+    people: np.ndarray,
+    training: FaceSet | None,
 ) -> dict[str, Figure]:
     """Draw the members' softmax, their angles and their uncertainty, on some whole people."""
     images = _with_company(people)
     images = images[np.argsort(people[images], kind="stable")][:_ENSEMBLE_IMAGES]
     images = images[_with_company(people[images])]
-    members, figures = _embed_members(teacher, faces, images), {}
+    members, figures = [own.select(images) for own in members], {}
     if len(members) > 1:
         mu = torch.stack([member.mu for member in members], dim=1)
         figures["angles"] = diagnostics.member_angles(
             degrees_between(mu[:, :, None], mu[:, None]).numpy()
         )
         if teacher.has_kappa:
-            columns = member_uncertainty(members, _SAMPLES, teacher.weights.cpu())
+            columns = member_uncertainty(members, fused.select(images), _SAMPLES)
             figures["uncertainty"] = diagnostics.uncertainties(columns)
     labels = torch.from_numpy(np.unique(people[images], return_inverse=True)[1])
+    mus = [member.mu for member in members]
     if training is not None:
         training.require_labels()
         probe = spread(len(training), _ENSEMBLE_IMAGES)
-        members = _embed_members(teacher, training, probe)
-        labels = torch.tensor([training.label(index) for index in probe])
-    figures["softmax"] = _softmax(teacher, [member.mu for member in members], labels, training)
+        found = [
+            join(embed_faces(own, training, probe, False), training) for own in teacher.members
+        ]
+        mus = [torch.from_numpy(own["mu"]) for own in found]
+        labels = torch.tensor([*map(training.label, found[0]["index"].tolist())])
+    figures["softmax"] = _softmax(teacher, mus, labels, training)
     return figures

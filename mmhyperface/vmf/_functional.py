@@ -115,11 +115,15 @@ def mutual_likelihood(
     return (value - _radius_term(radius, dim)).to(result_dtype(mu1, kappa1, mu2, kappa2))
 
 
+def fused_log_c(cosine: Tensor, kappa1: Tensor, kappa2: Tensor, dim: int) -> Tensor:
+    """Return ``log C(‖κ₁ μ₁ + κ₂ μ₂‖)`` for unit vectors whose cosine is known. All are widened."""
+    return log_c((kappa1.square() + kappa2.square() + 2 * kappa1 * kappa2 * cosine).clamp(0), dim)
+
+
 def likelihood_of_cosine(cosine: Tensor, kappa1: Tensor, kappa2: Tensor, dim: int) -> Tensor:
-    """Return the MLS of unit vectors whose cosine is known. All are widened already."""
-    s1, s2 = kappa1.square(), kappa2.square()
-    fused = (s1 + s2 + 2 * kappa1 * kappa2 * cosine).clamp(min=0)
-    return log_c(s1, dim) + log_c(s2, dim) - log_c(fused, dim)
+    """Return their MLS."""
+    own = log_c(kappa1.square(), dim) + log_c(kappa2.square(), dim)
+    return own - fused_log_c(cosine, kappa1, kappa2, dim)
 
 
 def fuse(

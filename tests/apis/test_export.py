@@ -14,6 +14,7 @@ from mmhyperface.apis import FaceInferencer, embed, load_model
 from mmhyperface.models import FaceRecognizer
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.registry import MODELS
+from mmhyperface.scoring.scorer import Tempering
 
 GDC = dict(type="GDCNeck", out_channels=16)
 
@@ -70,7 +71,8 @@ def check_export(model, data, out):
 def test_each_backbone_exports_as_it_embeds(parts, data, tmp_path):
     settings = tiny_model(**{"head": None, "kappa_head": KAPPA, **parts})
     model = MODELS.build(settings)
-    model.tempering, model.rotation = dict(scale=3.0, power=0.6), torch.eye(16).roll(1, 0)
+    model.set_tempering(Tempering(3.0, 0.6))
+    model.rotation = torch.eye(16).roll(1, 0)
     save_recognizer(tmp_path / "m.pth", model)
     check_export(tmp_path / "m.pth", data, tmp_path / "m.onnx")
 

@@ -10,14 +10,15 @@ from references import similarity, unit
 
 from mmhyperface.apis import FaceInferencer, Gallery, build_index
 from mmhyperface.errors import InputError
-from mmhyperface.inference import indexing
-from mmhyperface.io import gallery as stored
+from mmhyperface.inference import gallery_file as stored, indexing
+from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.scoring.scorers import build_scorer
 
 
 @pytest.fixture(scope="module")
 def inferencer(trained):
     inferencer = FaceInferencer(trained.student, "cpu")
-    inferencer.model.tempering = dict(scale=4.0, power=0.7)
+    inferencer.scorer = inferencer.model.scorer = build_scorer("mls", Tempering(4.0, 0.7))
     return inferencer
 
 
@@ -51,7 +52,7 @@ def test_any_run_of_changes_equals_fusing_what_is_left(inferencer, tmp_path, mon
             scores = {}
             for person, images in own.items():
                 length = np.linalg.norm(total := kappa[images] @ mu[images])
-                template = total / length * inferencer.model.temper(length)
+                template = total / length * 4 * length**0.7
                 scores[person] = similarity(weight * probe.astype(float), template, mls=True)
             best = sorted(scores, key=scores.get, reverse=True)[:3]
             assert [match["person"] for match in found] == best

@@ -14,7 +14,7 @@ from references import POINTS, save
 from mmhyperface.apis import FaceInferencer, embed, load_model
 from mmhyperface.datasets.sources import detection
 from mmhyperface.datasets.sources.landmarks import align_face
-from mmhyperface.datasets.sources.photos import crop_photos, list_photos
+from mmhyperface.datasets.sources.photos import Photos
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.registry import INFERENCERS
 
@@ -70,10 +70,10 @@ def test_every_kind_of_image_comes_out_right():
         (np.dstack([FACE, GREY]), FACE, 0),
         (GREY.astype(int), GREY[..., None], 0),
     ]
-    crops = crop_photos(list_photos([image for image, *_ in forms]))
-    for crop, (_, wanted, near) in zip(crops, forms, strict=True):
-        assert crop.image.shape == FACE.shape, crop.photo.name
-        assert np.abs(crop.image.astype(int) - wanted).max() <= near, crop.photo.name
+    photos = Photos([image for image, *_ in forms])
+    for index, (_, wanted, near) in enumerate(forms):
+        assert photos.read(index).shape == FACE.shape, photos.name(index)
+        assert np.abs(photos.read(index).astype(int) - wanted).max() <= near, photos.name(index)
 
 
 def test_a_face_is_the_same_by_every_route(trained, tmp_path):

@@ -161,7 +161,7 @@ def test_an_edit_beyond_the_sample_is_seen_and_a_copy_is_none(tmp_path, monkeypa
     def marks(root):
         dataset = dict(type="FaceDataset", ann_file=str(root / form), data_root=str(root))
         stamp = Stamper()(dict(train_dataloader=dict(dataset=dataset)))
-        return open_faces(root / form).source_digest(), stamp
+        return open_faces(root / form).digest, stamp
 
     before = marks(new)
     assert before[0] == marks(old)[0]
@@ -171,7 +171,7 @@ def test_an_edit_beyond_the_sample_is_seen_and_a_copy_is_none(tmp_path, monkeypa
     path.write_bytes(content)
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert all(a != b for a, b in zip(marks(new), before, strict=True))
-    assert open_faces(new / form).outline_digest() == open_faces(old / form).outline_digest()
+    assert open_faces(new / form).digest[:32] == open_faces(old / form).digest[:32]
 
 
 def test_an_open_gallery_survives_its_file_being_moved_or_written_over(

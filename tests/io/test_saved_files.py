@@ -12,9 +12,9 @@ from mmhyperface.datasets.sources.landmarks import read_landmarks
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.evaluation.benchmarks.ijb import lists as ijb
-from mmhyperface.evaluation.benchmarks.ijb.templates import Templates
 from mmhyperface.evaluation.benchmarks.megaface.files import read_noise
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
+from mmhyperface.fusion.pooling import Templates
 from mmhyperface.io import columns
 from mmhyperface.io.names import Finder
 

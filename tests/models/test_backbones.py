@@ -31,7 +31,7 @@ def test_iresnet_is_as_deep_as_its_name(depth):
     model = FaceRecognizer(dict(type="IResNet", depth=depth, width=2))
     convolutions = [m for m in model.modules() if getattr(m, "kernel_size", 0) == (3, 3)]
     assert len(convolutions) + 1 == depth
-    assert model.extract_features(random_images(2)).shape == (2, 16, 7, 7)
+    assert model.features_of(random_images(2)).shape == (2, 16, 7, 7)
 
 
 @pytest.mark.parametrize(

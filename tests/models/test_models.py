@@ -83,7 +83,7 @@ def test_losses_keep_float32_under_autocast(trained):
     joint = MODELS.build(tiny_model(kappa_head=KAPPA, joint=True))
     mu = normalize(torch.randn(6, 16))
     with torch.autocast("cpu"):
-        assert joint.extract_features(random_images(6)).dtype == torch.bfloat16
+        assert joint.features_of(random_images(6)).dtype == torch.bfloat16
         for model in (joint, MODELS.build(tiny_distiller(trained.members))):
             losses = model(random_images(6), SAMPLES, mode="loss")
             assert {loss.dtype for loss in losses.values()} == {torch.float32}

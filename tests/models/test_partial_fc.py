@@ -67,12 +67,13 @@ def test_the_rows_gradient_is_handed_over_even_if_the_embeddings_need_none(rate,
         wanted[rows] += torch.autograd.grad(
             dense(mu, torch.searchsorted(rows, labels)), dense.weight
         )[0]
-    rows, gradient = head.take_gradient()
-    assert rows is None if rate == 1 else torch.equal(rows, torch.cat(samples).unique())
-    torch.testing.assert_close(
-        gradient, wanted if rows is None else wanted[rows], rtol=1e-4, atol=1e-4
-    )
-    assert head.take_gradient() is None
+    found, taken = torch.zeros_like(wanted), head.take_row_gradient()
+    for where, _, gradient in taken.blocks(head.weight):
+        found[where] = gradient
+    if taken.touched is not None and rate < 1:
+        assert torch.equal(taken.touched.nonzero()[:, 0], torch.cat(samples).unique())
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+    assert not head.take_row_gradient()
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A new score, benchmark or family of weights is one module, and no line elsewhere."""
+"""A new benchmark or family of weights is one module, and no line elsewhere."""
 
 import sys
 from importlib import import_module
@@ -43,26 +43,6 @@ def test_python_scores_files_and_arrays_as_the_command_does(embedded, data, trai
         assert (found["eer"], found["accuracy"]) == (wanted["eer"], wanted["accuracy"])
     with pytest.raises(InputError, match="Did you mean pairs"):
         apis.score(file, pair=pairs)
-
-
-SCORE = """
-from mmhyperface.evaluation.scores import Score, cosine
-SCORE = Score(lambda pairs, features: -cosine.compare(pairs, features))
-"""
-
-
-def test_a_score_reaches_the_command_and_the_metric(add_module, embedded, trained):
-    add_module("evaluation.scores", "backwards", SCORE)
-    eers = [
-        result("score", embedded[0], "--pairs", embedded[1], "--similarity", name)["eer"]
-        for name in ("cosine", "backwards")
-    ]
-    assert sum(eers) == pytest.approx(1, abs=0.03)
-    config = trained.student.parent.with_suffix(".py")
-    assert (
-        result("test", config, trained.student, "--work-dir", embedded[0].parent)["backwards/eer"]
-        > 0.5
-    )
 
 
 BENCHMARK = """

@@ -5,16 +5,17 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
-from helpers import refusal, result, run
+from helpers import refusal, result, run, score_pairs
 from references import similarity
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from mmhyperface.apis import FaceInferencer, load_model
-from mmhyperface.apis.calibrating import _hold_out
 from mmhyperface.people.pairs import all_pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
-from mmhyperface.scoring.decisions import calibration_error, check_rule, fit_rule
+from mmhyperface.people.splitting import hold_out
+from mmhyperface.scoring.decisions import calibration_error, check_decision, fit_decision
+from mmhyperface.scoring.scorers import MLS
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 def test_a_rule_holds_on_new_people_and_equals_logistic_regression():
@@ -22,16 +23,16 @@ def test_a_rule_holds_on_new_people_and_equals_logistic_regression():
         rng, labels = np.random.default_rng(seed), np.arange(800) // 4
         kappa = 16 * rng.lognormal(0, 0.4, 800)
         noise = rng.normal(size=(800, 16)) * (12 / kappa[:, None]) ** 0.5
-        return Vectors(rng.normal(size=(200, 16))[labels] + noise, kappa), labels
+        return FaceEmbedding(rng.normal(size=(200, 16))[labels] + noise, kappa), labels
 
-    rule = fit_rule(*people(0), far=0.01, reject=0.1)
-    found = check_rule(rule, *people(1))
+    rule = fit_decision(MLS(), *people(0), far=0.01, reject=0.1)
+    found = check_decision(MLS(), rule, *people(1))
     for key, asked in dict(far=0.01, rejected=0.1).items():
         assert found["intervals"][key][0] < asked < found["intervals"][key][1]
     assert found["calibration_error"] < 0.03
     vectors, labels = people(0)
     pairs = all_pairs(labels[kept := vectors.kappa >= rule.kappa_floor])
-    scores = score_pairs(pairs, *vectors.select(kept))
+    scores = score_pairs(pairs, *vectors.select(kept)[:2])
     assert kept.sum() == 720 and (scores[~pairs.same] > rule.threshold).mean() == pytest.approx(
         0.01, 1e-3
     )
@@ -55,7 +56,7 @@ def test_verify_decides_as_the_calibration_reported(calibrated, flip):
         sorted(calibrated.faces.glob("*/*")),
     )
     rule = calibrated.calibration["with_mirror" if flip else "without_mirror"]
-    held = np.array(files)[_hold_out(np.arange(120) // 4)]
+    held = np.array(files)[hold_out(np.arange(120) // 4, 1 / 3)]
     faces = dict(zip(files, inferencer(files), strict=True))
     poorest = min(files, key=lambda path: faces[path]["kappa"])
     usable = [

@@ -13,7 +13,7 @@ from mmhyperface.apis import embed, load_config, load_model, open_faces
 from mmhyperface.baselines import AdaDistillLoss
 from mmhyperface.datasets import UnsureSampler
 from mmhyperface.distillation import caching
-from mmhyperface.engine import AnchorHook, FaceTrainLoop, caching
+from mmhyperface.engine import AnchorHook, FaceTrainLoop
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.losses import DirectionLoss, VMFKLLoss
 from mmhyperface.registry import MODELS

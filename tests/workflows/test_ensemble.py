@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import procrustes
-from mmhyperface.fusion.weighting import Fusion
+from mmhyperface.fusion.weighting import best_weights
 from mmhyperface.models import BEATeacher, load_recognizer
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.people.pairs import sample_pairs
@@ -39,15 +39,9 @@ def test_a_rotation_into_more_dimensions_is_found_and_keeps_every_angle():
     torch.testing.assert_close(procrustes(points @ turn, points), turn.T)
 
 
-def test_the_cosines_for_any_weights_are_those_of_the_fused_faces():
-    pairs, vectors = noisy_members(1, 2, 3)
-    fused = normalize((vectors * (weights := torch.rand(3))[:, None]).sum(dim=1))
-    wanted = (fused[pairs.first] * fused[pairs.second]).sum(dim=1)
-    torch.testing.assert_close(Fusion(pairs, vectors).cosines(weights).float(), wanted)
-
-
 def test_members_with_independent_noise_are_weighed_by_the_inverse_of_its_variance():
-    weights = Fusion(*noisy_members(1.5, 2.1, 3, 30)).best_weights()
+    pairs, vectors = noisy_members(1.5, 2.1, 3, 30)
+    weights = best_weights(pairs, normalize(vectors, dim=-1), vectors.norm(dim=-1))
     wanted = torch.tensor([1.5, 2.1, 3, 30]) ** -2
     torch.testing.assert_close(weights / weights.sum(), wanted / wanted.sum(), atol=0.05, rtol=0)
 
@@ -63,7 +57,7 @@ def test_a_saved_ensemble_is_the_weighted_sum_of_its_unchanged_members(strangers
         total = total + weight * now.kappa[:, None] * now.mu / 3
     mu, kappa, _ = ensemble(images)
     torch.testing.assert_close(mu * kappa[:, None], total)
-    assert ensemble.tempering == joined["tempering"] != dict(scale=1, power=1)
+    assert ensemble.scorer.tempering._asdict() == joined["tempering"] != dict(scale=1, power=1)
 
 
 def test_a_weak_member_does_not_drag_it_down_and_a_small_space_can_be_kept(

@@ -135,7 +135,7 @@ def test_a_change_beyond_the_sample_is_noticed_and_another_spelling_is_none(larg
     def digests():
         shutil.rmtree(large / "pack", ignore_errors=True)
         result("pack", large / "train", "--out", large / "pack")
-        return np.array([open_faces(large / n).source_digest() for n in ("train", "pack", listed)])
+        return np.array([open_faces(large / n).digest for n in ("train", "pack", listed)])
 
     before = (listed := large / "list.txt").read_text()
     first = digests()
@@ -181,7 +181,7 @@ def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, da
         result(*command)
     assert "finished earlier" in run(*command)[2]
     if not stamped_by_the_sample:
-        before = load_model(tmp_path / "out/s.pth").tempering
+        before = load_model(tmp_path / "out/s.pth").scorer.tempering
         Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
         result(*command)
-        assert load_model(tmp_path / "out/s.pth").tempering != before
+        assert load_model(tmp_path / "out/s.pth").scorer.tempering != before

@@ -9,10 +9,10 @@ from processes import distributed
 
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model
-from mmhyperface.datasets.sources.face_set import sample_people
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.people.centers import leave_one_out_centers
 from mmhyperface.people.pairs import sample_pairs
+from mmhyperface.people.splitting import sample_people
 from mmhyperface.scoring.tempering import fit_tempering
 
 
@@ -100,7 +100,7 @@ def test_tempering_undoes_a_known_distortion():
     assert (pairs.first != pairs.second).all()
     distorted = (kappa**2 / 7).numpy()
     fit = fit_tempering(mu.numpy()[:, None], distorted[:, None], labels)
-    assert np.abs(np.log(fit["scale"] * distorted ** fit["power"] / kappa.numpy())).max() < 0.25
+    assert np.abs(np.log(fit(distorted) / kappa.numpy())).max() < 0.25
 
 
 @pytest.mark.slow

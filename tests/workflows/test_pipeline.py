@@ -73,7 +73,7 @@ def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
     assert skipped(*flags) == ["mu", "other"] and skipped(*flags) == ["mu", "kappa", "other"]
     torch.testing.assert_close(weights("work_dirs/plan/kappa.pth"), before, rtol=0, atol=0)
     model = load_model("work_dirs/plan/kappa.pth")
-    assert model.tempering == temper(model, FaceDataset("data/test")) != dict(scale=1, power=1)
+    assert model.scorer.tempering == temper(model, FaceDataset("data/test")) != (1, 1)
     tempered = result("pipeline", *flags)["models"]
     for label in ("sure", "both"):
         was, now = (models[label]["figures"]["test"] for models in (raw, tempered))
@@ -112,4 +112,4 @@ def test_without_people_for_it_the_stages_tempering_serves_unless_it_is_turned_o
     hook = "default_hooks.tempering.type=TemperingHook"
     for folder, power, options in (("on", 0.15, []), ("off", 1, ["tempering=None"])):
         result("pipeline", plan, "--work-dir", folder, "--cfg-options", hook, *options)
-        assert load_model(f"{folder}/kappa.pth").tempering["power"] == power
+        assert load_model(f"{folder}/kappa.pth").scorer.tempering.power == power

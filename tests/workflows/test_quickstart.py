@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, refusal, result, run, script, write_people
 
 from mmhyperface.apis import load_model
-from mmhyperface.apis.starting import hold_out
 from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.people.splitting import hold_out
 
 SHORT = ["train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"]
 

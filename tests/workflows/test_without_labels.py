@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import KAPPA, refusal, result, run, tiny_model, train, write_people
+from helpers import KAPPA, refusal, result, run, score_pairs, tiny_model, train, write_people
 from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
@@ -14,7 +14,6 @@ from sklearn.metrics import adjusted_rand_score
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model, open_faces
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
-from mmhyperface.datasets.sources.face_set import sample_runs
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.kappa.heads import Regression
 from mmhyperface.kappa.targets import find_targets
@@ -22,9 +21,8 @@ from mmhyperface.kappa.views import Views
 from mmhyperface.models import PooledRvMFHead
 from mmhyperface.people import grouping as clusters
 from mmhyperface.people.pairs import sample_pairs
-from mmhyperface.scoring.cosines import score_pairs
+from mmhyperface.people.splitting import sample_runs
 from mmhyperface.scoring.tempering import fit_tempering
-from mmhyperface.structures.tempering import tempered
 
 
 def faces_of(labels, dim, cosine, shared=0.0):
@@ -45,7 +43,7 @@ def test_strangers_whom_the_model_cannot_tell_apart_are_not_one_person():
     mu, kappa = torch.cat([mu, mu[:1]]), 128 * cosine / (1 - cosine**2)
     found = clusters.find_people(mu, 4)
     assert adjusted_rand_score(labels, found[:-1]) < 0.5
-    parted = clusters.part_lookalikes(found, mu, torch.cat([kappa, kappa[:1]]))
+    parted = clusters.find_people(mu, 4, torch.cat([kappa, kappa[:1]]))
     assert adjusted_rand_score(labels[~poor], parted[:450]) == 1
     assert len(set(parted[450:600]) - set(parted[:450])) == 150 and parted[-1] == -1
 
@@ -145,7 +143,7 @@ def test_cautious_tempering_is_safe_where_all_faces_are_shifted_and_keeps_most_o
         return eer[0] - eer[1], eer[0] - eer[2]
 
     def fits(kappa):
-        return (tempered(kappa, tempering) for tempering in temperings)
+        return (tempering(kappa) for tempering in temperings)
 
     labels = np.arange(1500) // 5
     pairs, (mu, kappa) = sample_pairs(labels, 8000, np.random.default_rng(0)), drawn(0.9, 0)
@@ -169,7 +167,7 @@ def test_strangers_are_fitted_by_views_and_quality_writes_their_kappa(trained, d
     assert (
         status == 0
         and "by views of each image" in text
-        and load_model(model).tempering["power"] < 0.3
+        and load_model(model).scorer.tempering.power < 0.3
     )
     assert not [*tmp_path.glob(".*")]
     (photos / "0.png").rename(photos / "=0.png")

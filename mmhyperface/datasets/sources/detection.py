@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from mmhyperface.datasets.sources.face_set import CroppedPhotos, FaceSet
-from mmhyperface.datasets.sources.landmarks import align_face
 from mmhyperface.datasets.sources.scrfd import Scrfd
-from mmhyperface.errors import InputError, located
+from mmhyperface.errors import InputError
 from mmhyperface.io.hub import local_file
-from mmhyperface.io.images import CROP_SIZE
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
@@ -68,39 +65,15 @@ class Detector:
     """``source`` is YuNet's or SCRFD's ``.onnx``, its folder, or ``"yunet"`` to fetch that once."""
 
     def __init__(self, source: str | Path) -> None:
-        path = self._path = _weights(source)
+        path = self.path = _weights(source)
         yunet = "yunet" in path.name or b"obj_32" in path.read_bytes()  # One of its outputs.
         self._rows = _YuNet(path) if yunet else Scrfd(path)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return Detector, (self._path,)  # For a loader's workers.
+        return Detector, (self.path,)  # For a loader's workers.
 
     def find(self, image: np.ndarray) -> Found:
         """Find every face in an RGB photo."""
         rows = self._rows(image)
         rows = rows[np.argsort(-(rows[:, 2:4] - rows[:, :2]).prod(axis=1))]
         return Found(rows[:, :4], rows[:, 4:14].reshape(-1, 5, 2), rows[:, 14])
-
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Return each face's five points, ``(faces, 5, 2)``, the largest first."""
-        return self.find(image).points
-
-
-class NoFaceError(InputError):
-    """A sound photo that shows nobody. Whoever reads a whole set leaves it out."""
-
-
-class DetectedFaces(CroppedPhotos):
-    """The largest face in each of another set's photos. A 112×112 crop stays as it is."""
-
-    def __init__(self, photos: FaceSet, detector: str | Path) -> None:
-        super().__init__(photos)
-        self._detect = Detector(detector)
-
-    def decode(self, index: int) -> np.ndarray:
-        if (photo := self._photos.decode(index)).shape[:2] == (CROP_SIZE, CROP_SIZE):
-            return photo
-        if not len(found := self._detect(photo)):
-            raise NoFaceError(f"No face was found in {self.place(index)}.")
-        with located(self.place(index)):
-            return align_face(photo, found[0])

@@ -1,11 +1,11 @@
 """What folders, list files and packs have in common."""
 
 import hashlib
-import math
 import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,11 @@ import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.digests import remembered_digest
-from mmhyperface.io.images import CROP_SIZE, decode_image, encode_image, fit_crop, read_image_file
+from mmhyperface.io.images import CROP_SIZE, decode_image, fit_crop, read_image_file
 from mmhyperface.io.limits import MOST_UNUSED_LABELS
 from mmhyperface.progress import tracked
 
 UNLABELLED = -1
-_MOST_IMAGES_A_PERSON = 30
-_RUN = 100
 CHECKED_ON_OPENING = 20_000
 """Of a larger set, this many spread images are checked up front, and the rest as they are read."""
 
@@ -37,6 +35,10 @@ def shard_rows(size: int, rank: int, world_size: int) -> range:
     return range(start, start + share + (rank < extra))
 
 
+class NoFaceError(InputError):
+    """A sound photo that shows nobody. Whoever reads a whole set leaves it out."""
+
+
 class FaceSet(ABC):
     """Images with their labels.
 
@@ -44,12 +46,13 @@ class FaceSet(ABC):
         source: The folder, list file or pack.
         labels: Each image's person, from 0, or ``UNLABELLED``. A pack has to be read through
             for this; ``label`` and ``num_classes`` avoid that.
+        skip_damaged: Whoever reads the whole set leaves out the images that cannot be read.
     """
 
     source: Path
     labels: np.ndarray
     decoder = staticmethod(decode_image)
-    _warned_of_size = False
+    skip_damaged = _warned_of_size = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -111,64 +114,75 @@ class FaceSet(ABC):
             )
         return image
 
-    def read(self, index: int) -> np.ndarray:
-        """Decode one image as a 112×112 RGB crop."""
+    def crop(self, index: int) -> tuple[np.ndarray, int | None]:
+        """Return one image as a 112×112 RGB crop, and how many faces any detector found in it."""
         image = self.decode(index)
         if image.shape[:2] == (CROP_SIZE, CROP_SIZE):
-            return image
+            return image, None
         if not self._warned_of_size:
             self._warned_of_size = True
             warnings.warn(
-                f"{self.source} holds images that are not {CROP_SIZE}×{CROP_SIZE} crops. They "
-                "are scaled and padded, not aligned. For the best accuracy pass --landmarks, or "
-                "run 'mmhyperface crop'.",
+                f"Images that are not {CROP_SIZE}×{CROP_SIZE} crops are scaled and padded, but not "
+                f"aligned. The first is {self.place(index)} ({image.shape[1]}×{image.shape[0]}). "
+                "Give --landmarks or a --detector.",
                 InputWarning,
                 stacklevel=1,
             )
-        return fit_crop(image)
+        return fit_crop(image), None
 
-    def digest(self) -> str:
-        """Fingerprint the size of the set, and the labels and content of its checked images."""
-        digest = hashlib.sha256(str(len(self)).encode())
-        for index in tracked(spread(len(self), CHECKED_ON_OPENING), "Comparing the data"):
-            digest.update(
-                f" {self.label(index)} ".encode() + os.fsencode(Path(self.name(index)).name)
-            )
+    def read(self, index: int) -> np.ndarray:
+        return self.crop(index)[0]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some images may be left out."""
+        return self.skip_damaged
+
+    def leaves_out(self, error: InputError) -> bool:
+        return self.skip_damaged or isinstance(error, NoFaceError)
+
+    def readable(self, indices: Any) -> np.ndarray:
+        """Return those of some indices that are not left out."""
+
+        def kept(index: int) -> bool:
             try:
-                digest.update(self.encoded(index))
-            except InputError:  # It is reported when it is used, or skipped on request.
-                continue
-        return digest.hexdigest()[:16]
+                return self.read(index) is not None
+            except InputError as error:
+                if not self.leaves_out(error):
+                    raise
+                return False
+
+        indices = np.asarray(indices, dtype=np.int64)
+        if not self.has_gaps:
+            return indices
+        return indices[[*map(kept, tracked(indices.tolist(), "Checking images"))]]
 
     def index_bytes(self) -> Iterator[Any]:
         """Yield what is known of every image without reading it, as buffers."""
         yield self.labels
-
-    def index_digest(self) -> str:
-        """Fingerprint the rest of a set that ``digest`` only samples; empty for a smaller one."""
-        if len(self) <= CHECKED_ON_OPENING:
-            return ""
-        digest = hashlib.sha256()
-        for part in self.index_bytes():
-            digest.update(part)
-        return digest.hexdigest()[:16]
 
     def stored_in(self) -> Iterator[Path]:
         """Yield the files that hold the images."""
         yield self.source
 
     @cached_property
-    def content_digest(self) -> str:
-        """Fingerprint every byte of a set that ``digest`` only samples; empty for a smaller one."""
-        return remembered_digest(self.stored_in)[:16] if len(self) > CHECKED_ON_OPENING else ""
+    def digest(self) -> str:
+        """Fingerprint all that the faces are made from, in parts of 16 digits.
 
-    def outline_digest(self) -> str:
-        """Fingerprint a sample and the index of what the faces are made from."""
-        return self.digest() + self.index_digest()
-
-    def source_digest(self) -> str:
-        """Fingerprint all that the faces are made from. Some stored work has only its outline."""
-        return self.outline_digest() + self.content_digest
+        The first is of a sample's labels and content. A set larger than that sample has two more:
+        one of its index, and one of all its bytes. Files of the first release hold fewer parts.
+        """
+        sample, index = hashlib.sha256(str(len(self)).encode()), hashlib.sha256()
+        for n in tracked(spread(len(self), CHECKED_ON_OPENING), "Comparing the data"):
+            sample.update(f" {self.label(n)} ".encode() + os.fsencode(Path(self.name(n)).name))
+            with suppress(InputError):  # It is reported when it is used, or skipped on request.
+                sample.update(self.encoded(n))
+        if len(self) <= CHECKED_ON_OPENING:
+            return sample.hexdigest()[:16]
+        for part in self.index_bytes():
+            index.update(part)
+        parts = sample.hexdigest(), index.hexdigest(), remembered_digest(self.stored_in)
+        return "".join(part[:16] for part in parts)
 
     def require_labels(self) -> None:
         """Stop if an image belongs to nobody."""
@@ -204,52 +218,3 @@ class ImageFiles(FaceSet):
             return read_image_file(self.path(index))
         except OSError as error:
             raise InputError(f"Cannot read {self.place(index)}: {error.strerror}.") from None
-
-
-class CroppedPhotos(FaceSet):
-    """Another set's photos, each of which ``decode`` turns into a crop."""
-
-    def __init__(self, photos: FaceSet) -> None:
-        self._photos, self.source, self.labels = photos, photos.source, photos.labels
-
-    def __len__(self) -> int:
-        return len(self._photos)
-
-    def name(self, index: int) -> str:
-        return self._photos.name(index)
-
-    def person(self, index: int) -> str | None:
-        return self._photos.person(index)
-
-    def place(self, index: int) -> str:
-        return self._photos.place(index)
-
-    def stored_in(self) -> Iterator[Path]:
-        return self._photos.stored_in()
-
-    def encoded(self, index: int) -> bytes:
-        return encode_image(self.decode(index), ".png")
-
-
-def sample_runs(size: int, count: int) -> np.ndarray:
-    """Pick up to ``count`` indices in spread runs, as a person's images tend to lie together."""
-    runs = np.array_split(np.arange(count := min(size, count)), math.ceil(count / _RUN))
-    gaps = np.linspace(0, size - count, len(runs)).astype(np.int64)
-    return np.concatenate([run + gap for run, gap in zip(runs, gaps, strict=True)])
-
-
-def sample_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
-    """Draw people with two images or more, in random order, up to ``max_images`` in all."""
-    rng, chosen, room = np.random.default_rng(0), [], max_images
-    people = [images for images in faces.people() if len(images) > 1]
-    most = (
-        len(faces)
-        if len(faces) <= max_images
-        else min(_MOST_IMAGES_A_PERSON, max(2, max_images // 20))
-    )
-    for person in rng.permutation(len(people)):
-        if room < 2:
-            break
-        chosen.append(np.sort(rng.permutation(people[person])[: min(most, room)]))
-        room -= len(chosen[-1])
-    return chosen

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.bins import FaceBin
-from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, spread
+from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, NoFaceError, spread
 from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.packs import FacePack
@@ -18,6 +18,7 @@ from mmhyperface.progress import tracked
 _EXAMPLES = 3
 _PROBLEMS = dict(
     damaged="images are missing or damaged. Replace them, or pass --skip-damaged",
+    no_face="photos show no face that the detector finds, and will be left out",
     wrong_size=f"images are not {CROP_SIZE}×{CROP_SIZE}, and will be scaled and padded. Align them",
     duplicate="images repeat an earlier one of the same person. Remove them",
     conflicting="images repeat one that has another label. Correct the labels",
@@ -33,8 +34,8 @@ def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
     for index in tracked(indices, "Checking images"):
         try:
             size = faces.decode(index).shape[:2]
-        except InputError:
-            found["damaged"].append(index)
+        except InputError as error:
+            found["no_face" if isinstance(error, NoFaceError) else "damaged"].append(index)
             continue
         if size != (CROP_SIZE, CROP_SIZE):
             found["wrong_size"].append(index)

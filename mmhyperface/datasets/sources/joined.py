@@ -26,7 +26,9 @@ class Part(NamedTuple):
         return (self.start <= indices) & (indices < self.stop)
 
 
-class _Borrowed(FaceSet):
+class Borrowed(FaceSet):
+    """A set whose every image is one of another set."""
+
     @abstractmethod
     def _locate(self, index: int) -> tuple[FaceSet, int]: ...
 
@@ -49,15 +51,20 @@ class _Borrowed(FaceSet):
         faces, index = self._locate(index)
         return faces.encoded(index)
 
-    def read(self, index: int) -> np.ndarray:
+    def decode(self, index: int) -> np.ndarray:
         faces, index = self._locate(index)
-        return faces.read(index)
+        return faces.decode(index)
+
+    def crop(self, index: int) -> tuple[np.ndarray, int | None]:
+        faces, index = self._locate(index)
+        return faces.crop(index)
 
 
-class Subset(_Borrowed):
+class Subset(Borrowed):
     def __init__(self, faces: FaceSet, indices: np.ndarray) -> None:
         self._faces, self._indices = faces, indices
         self.source, self.labels = faces.source, faces.labels[indices]
+        self.skip_damaged = faces.skip_damaged
 
     def _locate(self, index: int) -> tuple[FaceSet, int]:
         return self._faces, int(self._indices[index])
@@ -66,15 +73,15 @@ class Subset(_Borrowed):
         return self._faces.stored_in()
 
 
-class JoinedFaces(_Borrowed):
+class JoinedFaces(Borrowed):
     """Each set keeps its own labels, so this is for testing and not for training."""
 
     def __init__(self, sets: Mapping[str, FaceSet]) -> None:
         self._sets = list(sets.values())
         self._starts = [0, *accumulate(map(len, self._sets))]
         self.parts = dict(zip(sets, map(Part, self._starts, self._sets), strict=True))
-        self.source = self._sets[0].source
-        self.labels = np.concatenate([faces.labels for faces in self._sets])
+        self.source = self._sets[0].source if sets else Path()
+        self.labels = np.concatenate([np.zeros(0, int), *(faces.labels for faces in self._sets)])
 
     def _locate(self, index: int) -> tuple[FaceSet, int]:
         number = bisect_right(self._starts, index) - 1
@@ -86,3 +93,8 @@ class JoinedFaces(_Borrowed):
 
     def stored_in(self) -> Iterator[Path]:
         return (path for faces in self._sets for path in faces.stored_in())
+
+
+def readable_part(faces: FaceSet) -> FaceSet:
+    """Return a set without the images that it would leave out."""
+    return Subset(faces, faces.readable(range(len(faces)))) if faces.has_gaps else faces

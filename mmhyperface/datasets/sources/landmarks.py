@@ -1,15 +1,12 @@
 """Five-point alignment, as insightface's, and the files that hold the points."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
-from mmhyperface.datasets.sources.face_set import CroppedPhotos, FaceSet
-from mmhyperface.errors import InputError, located
+from mmhyperface.errors import InputError
 from mmhyperface.io.columns import column_names, read_image_table
 from mmhyperface.io.images import CROP_SIZE
 
@@ -61,8 +58,8 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
     A label may come before them, or a score after them: whichever makes the points more like faces.
     """
     table = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
-    heading = [name.casefold() for name in column_names(path, names, 10) or ()]
-    if sorted(heading) == sorted(_HEADING):
+    found = column_names(path, names, 11) or column_names(path, names, 10) or ()
+    if {*(heading := [name.casefold() for name in found])} >= {*_HEADING}:
         return np.ascontiguousarray(table[:, [heading.index(name) for name in _HEADING]])
     readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
     if not (listed := ~np.isnan(table[:, 0])).any():
@@ -75,35 +72,3 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
             "y5' on each line."
         )
     return np.ascontiguousarray(readings[int(misfits[1] < misfits[0] / 2)])
-
-
-def no_landmarks(place: str, path: str | Path) -> InputError:
-    return InputError(f"{place} has no landmarks in {path}. Add its line, or leave the image out.")
-
-
-class AlignedFaces(CroppedPhotos):
-    """Another set's photos, each aligned by its landmarks as it is read."""
-
-    def __init__(self, photos: FaceSet, path: Path, check: bool) -> None:
-        super().__init__(photos)
-        self._path, self._points = path, read_landmarks(path, photos.names)
-        if check and (missing := np.isnan(self._points[:, 0])).any():
-            raise no_landmarks(self.place(int(missing.argmax())), path)
-
-    @property
-    def files(self) -> list[Path]:
-        return [*self._photos.files, self._path]
-
-    def index_bytes(self) -> Iterator[Any]:
-        yield from self._photos.index_bytes()
-        yield self._points
-
-    def outline_digest(self) -> str:
-        return self._photos.outline_digest() + hashlib.sha256(self._points.data).hexdigest()[:16]
-
-    def decode(self, index: int) -> np.ndarray:
-        if np.isnan(self._points[index, 0]):
-            raise no_landmarks(self.place(index), self._path)
-        photo = self._photos.decode(index)
-        with located(f"{self._path}, for {self.name(index)}"):
-            return align_face(photo, self._points[index])

@@ -1,11 +1,14 @@
 """Opening a set of faces, whatever form it has."""
 
+import copy
 from pathlib import Path
+from typing import Any
 
+from mmhyperface.datasets.sources.aligned import AlignedFaces
 from mmhyperface.datasets.sources.bins import FaceBin, is_bin
+from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.folders import FaceFolder
-from mmhyperface.datasets.sources.landmarks import AlignedFaces
 from mmhyperface.datasets.sources.lists import FaceList
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.errors import InputError
@@ -20,10 +23,14 @@ def open_faces(
     source: Data,
     root: str | Path | None = None,
     check: bool = True,
-    landmarks: str | Path | None = None,
+    landmarks: Any = None,
     columns: Columns = None,
+    detector: str | Path | Detector | None = None,
+    skip_damaged: bool = False,
 ) -> FaceSet:
     """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
+
+    Every function that takes faces takes the result.
 
     Args:
         source: What to open.
@@ -31,12 +38,23 @@ def open_faces(
         check: Stop at once if a listed image is missing, not only when it is read.
         landmarks: A file of five points for each image, by which it is aligned as it is read.
         columns: A list's columns of images and of labels, by heading or by number from 1.
+        detector: Align other photos by the largest face that this finds, as for
+            ``FaceInferencer``. A photo without a face is left out.
+        skip_damaged: Leave out the images that cannot be read.
     """
-    if landmarks is not None:
-        photos = open_faces(source, root, check, None, columns)
-        return AlignedFaces(photos, Path(landmarks).expanduser(), check)
-    if isinstance(source, FaceSet):
-        return source
+    check = check and not skip_damaged
+    faces = source if isinstance(source, FaceSet) else _open(source, root, check, columns)
+    if skip_damaged and not faces.skip_damaged:
+        faces = copy.copy(faces) if faces is source else faces  # The caller's stays as it is.
+        faces.skip_damaged = True
+    if detector and not isinstance(detector, Detector):
+        detector = Detector(detector)
+    if landmarks is None and not detector:
+        return faces
+    return AlignedFaces(faces, landmarks, detector or None, check)  # type: ignore[arg-type]
+
+
+def _open(source: str | Path, root: str | Path | None, check: bool, columns: Columns) -> FaceSet:
     source = Path(source).expanduser()
     if (source / "train.rec").is_file():
         source /= "train.rec"

@@ -19,7 +19,7 @@ def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, A
     path = Path(out) if Path(out).suffix == ".rec" else Path(out) / "train.rec"
     if path.with_suffix(".idx").exists():
         raise InputError(f"{path} exists already. Remove it and its index, or name another --out.")
-    faces = open_faces(data, check=not skip_damaged)
+    faces = open_faces(data, skip_damaged=skip_damaged)
     faces.require_labels()
     faces.num_classes  # noqa: B018  # Each label up to the highest gets a record, so it has a limit.
     for doubt in faces.doubts().values():
@@ -29,8 +29,8 @@ def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, A
         for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
             try:
                 image, stored = faces.decode(index), faces.encoded(index)
-            except InputError:
-                if skip_damaged:
+            except InputError as error:
+                if faces.leaves_out(error):
                     continue
                 raise
             usual = stored.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in stored[:256]

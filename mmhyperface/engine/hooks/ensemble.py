@@ -12,9 +12,9 @@ from mmhyperface.datasets.access import probe
 from mmhyperface.distillation.distiller import Distiller
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import degrees_between
+from mmhyperface.fusion.rules import stacked
 from mmhyperface.models.base import unwrap
 from mmhyperface.registry import HOOKS
-from mmhyperface.structures.embedding import fusion_weights
 
 _IDENTICAL_DEGREES = 0.05
 
@@ -58,18 +58,19 @@ class EnsembleHook(Hook):
         batches = probe(runner.train_dataloader.dataset, self.images)
         for batch in map(model.data_preprocessor, batches):
             members = teacher.embed_members(batch["inputs"], batch["data_samples"])
-            mus.append(torch.stack([member.mu for member in members], dim=1))
-            kappas.append(fusion_weights(members, teacher.weights))
-        for path, member in zip(teacher.paths, members, strict=True):
+            mu, kappa = stacked(members)
+            mus.append(mu)
+            kappas.append(kappa * teacher.weights)
+        for path, member in zip(teacher.names, members, strict=True):
             if member.kappa is None:
                 runner.logger.warning(f"{path} has no κ; 'mmhyperface fit-kappa' gives it one.")
         angles, kappa = pairwise_degrees(torch.cat(mus)).tolist(), torch.cat(kappas)
         shares = (kappa / kappa.sum(dim=1, keepdim=True)).mean(dim=0).tolist()
         runner.message_hub.update_info("ensemble", dict(degrees=angles, kappa_shares=shares))
-        for path, share in zip(teacher.paths, shares, strict=True):
+        for path, share in zip(teacher.names, shares, strict=True):
             runner.logger.info(f"{path} holds {share:.1%} of the ensemble's κ.")
         for i, j in combinations(range(len(shares)), 2):
-            apart = f"{teacher.paths[i]} and {teacher.paths[j]} are {angles[i][j]:.1f}° apart"
+            apart = f"{teacher.names[i]} and {teacher.names[j]} are {angles[i][j]:.1f}° apart"
             if not angles[i][j] <= self.max_degrees:
                 raise InputError(
                     f"{apart}, so they are not aligned. Run 'mmhyperface align', or train for "

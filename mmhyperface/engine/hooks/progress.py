@@ -48,7 +48,7 @@ class ProgressHook(Hook):
     @master_only
     def after_train_iter(self, runner: Runner, batch_idx: int, **_: Any) -> None:
         if self.every_n_train_iters(runner, 20) or self.is_last_train_iter(runner):
-            loss = runner.message_hub.get_scalar("train/loss").mean(20)  # It waits for the device.
+            loss = runner.message_hub.get_scalar("train/loss").mean(20)
             self.bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
         self.bar.update()
 

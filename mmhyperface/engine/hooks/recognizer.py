@@ -37,11 +37,11 @@ from mmhyperface.kappa.centers import (
 from mmhyperface.models import PartialFCHead, StockRecognizer
 from mmhyperface.models.base import FaceModel, recognizer_of, unwrap
 from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.models.part_configs import check_stored
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import take_record
+from mmhyperface.parts.stored import check_stored
 from mmhyperface.registry import HOOKS
-from mmhyperface.structures.tempering import untempered
+from mmhyperface.scoring.scorer import Tempering
 
 
 def metric_details(evaluator: Any) -> dict[str, dict[str, Any]]:
@@ -112,8 +112,11 @@ class RecognizerHook(Hook):
         # Only the loops that this run uses have been built.
         for loop in (runner._val_loop, runner._test_loop):
             for metric in loop.evaluator.metrics if isinstance(loop, BaseLoop) else ():
-                if getattr(dataset := loop.dataloader.dataset, "skip_damaged", False):
-                    raise InputError("A test set cannot skip images. Remove its skip_damaged.")
+                if getattr(dataset := loop.dataloader.dataset, "has_gaps", False):
+                    raise InputError(
+                        "A test set cannot skip images. Remove its skip_damaged; and in place of "
+                        "a detector, run 'mmhyperface crop'."
+                    )
                 if hasattr(metric, "bind") and hasattr(dataset, "faces"):
                     metric.bind(dataset.faces)
                 if getattr(metric, "needs_raw", False):
@@ -169,9 +172,9 @@ class RecognizerHook(Hook):
             dataset.cache, model.teacher = pulled(model.cache), None
         if isinstance(model, Distiller) and model.student_unaligned and not self._loaded:
             teaching.align_student(model, dataset)
-        if recognizer.kappa_head is not None and "kappa_head" not in self._loaded:
+        if hasattr(recognizer.kappa_head, "start_at") and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {_start_kappa(model, dataset):.1f}.")
-        recognizer.tempering = untempered()  # Training outdates a fitted one.
+        recognizer.set_tempering(Tempering())  # Training outdates a fitted one.
 
     def _prepare_classifier(self, runner: Runner, model: Recognizer, dataset: Any) -> None:
         owner, source = model, runner._load_from
@@ -207,7 +210,7 @@ class RecognizerHook(Hook):
     def _data(self, runner: Runner) -> str | None:
         """Name the training faces by their content, as it was when first asked."""
         if self._digest is None and hasattr(dataset := runner.train_dataloader.dataset, "faces"):
-            self._digest = dataset.faces.source_digest()
+            self._digest = dataset.faces.digest
         return self._digest
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
@@ -241,7 +244,7 @@ class RecognizerHook(Hook):
                 "with load_from, without --resume."
             )
         before = checkpoint["meta"].get("data") if runner._resume and self.same_data else None
-        if before and not (self._data(runner) or "").startswith(before):  # It may be an outline.
+        if before and not (self._data(runner) or "").startswith(before):  # See FaceSet.digest.
             raise InputError(
                 f"{source_of(runner.train_dataloader.dataset)} has other images or labels than it "
                 "was trained on; was a folder renamed? Restore the data or, if its people keep "

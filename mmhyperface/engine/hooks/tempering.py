@@ -36,7 +36,7 @@ class TemperingHook(Hook):
         with evaluating(model := recognizer_of(runner.model)):
             batches = map(model.data_preprocessor, probe(self._dataset, _IMAGES, clean=True))
             kappas = [model.embed_batch(b["inputs"], b["data_samples"]).kappa for b in batches]
-        model.tempering = presumed_tempering(float(torch.cat(kappas).median()))
+        model.set_tempering(presumed_tempering(float(torch.cat(kappas).median())))
 
     def before_val_epoch(self, runner: Runner) -> None:
         self._temper(runner)

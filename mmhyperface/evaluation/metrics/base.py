@@ -1,4 +1,4 @@
-"""What the metrics share: collecting embeddings, and reporting by cosine and by MLS."""
+"""What the metrics share: collecting embeddings, and reporting by each scorer."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,18 +16,21 @@ from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces, Part
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.features import Settings
-from mmhyperface.evaluation.scores import scores_of
+from mmhyperface.evaluation.features import Settings, similarities_of
 from mmhyperface.io.embeddings import ARRAYS, Embeddings
 from mmhyperface.io.images import read_image_file
+from mmhyperface.parts.stored import storable
+from mmhyperface.scoring.scorers import build_scorer, chosen
 
 Columns = dict[str, np.ndarray]
 
 
-def stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
+def _stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
     """Turn one record an image into columns, be they ours or mmpretrain's ``DataSample``s."""
     if "index" in (first := samples[0]):
-        return {key: np.stack([sample[key] for sample in samples]) for key in first}
+        return {
+            key: np.stack([sample[key] for sample in samples]) for key in first if key != "scorer"
+        }
     keys = {key: key for key in ARRAYS if key in first}
     if "mu" not in keys:
         if "pred_score" not in first:
@@ -98,8 +101,11 @@ class FaceMetric(BaseMetric):
     default_prefix = ""
     pools = True
 
-    def __init__(self, settings: Settings, prefix: str | None) -> None:
+    def __init__(self, settings: Settings, prefix: str | None, similarity: Any) -> None:
         super().__init__(prefix=prefix)
+        asked = similarity if isinstance(similarity, list | tuple) else [similarity]
+        self._asked = [chosen(build_scorer("cosine"), storable(own)).config for own in asked if own]
+        self._scorer: str | None = None
         self.settings, self.details = settings, dict[str, dict[str, Any]]()
 
     @property
@@ -142,21 +148,29 @@ class FaceMetric(BaseMetric):
         if last - first != len(part.faces):
             raise self.incomplete(last - first, part)
         arrays = select(columns, slice(first, last))
-        return Embeddings(part.faces.source, dict(arrays, names=np.array(part.faces.names)))
+        return self.as_embeddings(part.faces.source, arrays, np.array(part.faces.names))
+
+    def as_embeddings(self, source: str | Path, arrays: Columns, names: np.ndarray) -> Embeddings:
+        scorer = dict(scorer=np.array(self._scorer)) if self._scorer else {}
+        return Embeddings(source, dict(arrays, names=names, **scorer))
+
+    def stack(self, samples: Sequence[Mapping[str, Any]]) -> Columns:
+        """Turn predictions into columns, and note their model's scorer."""
+        self._scorer = samples[0].get("scorer")
+        return _stack(samples)
 
     def by_each_score(
         self, name: str, embeddings: Embeddings, score: Callable[[Settings], dict[str, Any]]
     ) -> dict[str, dict[str, Any]]:
         results = {}
-        for similarity in (
-            k for k, own in scores_of(embeddings).items() if own.pools or not self.pools
-        ):
-            key = "/".join(filter(None, (self.prefix, name, similarity)))
-            results[key] = score(replace(self.settings, similarity=similarity))
+        for title, similarity in similarities_of(embeddings, *self._asked).items():
+            if not (self.pools and title == "pfe"):
+                settings = replace(self.settings, similarity=similarity).settled(embeddings)
+                results["/".join(filter(None, (self.prefix, name, title)))] = score(settings)
         return results
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
-        self.results.append(stack(data_samples))
+        self.results.append(self.stack(data_samples))
 
     def evaluate(self, size: int) -> dict[str, float]:
         meet()
@@ -175,7 +189,7 @@ class FaceMetric(BaseMetric):
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
         """Return the figures of one record an image, without the prefix."""
-        figures = self._report({"index": np.arange(len(results)), **stack(results)})
+        figures = self._report({"index": np.arange(len(results)), **self.stack(results)})
         return {key.removeprefix(f"{self.prefix}/"): value for key, value in figures.items()}
 
     def _report(self, columns: Columns, size: float = np.inf) -> dict[str, float]:

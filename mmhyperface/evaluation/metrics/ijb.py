@@ -31,7 +31,7 @@ class IJBMetric(FaceMetric):
         detector_scores: Weigh images by the last number of their line in this file.
         mirror: As for ``MLSMetric``.
         use_norm: Weigh images by their embedding's norm. MLS then pools by the mean too.
-        pooling: ``"mean"`` or ``"fusion"``; by default the former for cosine, the latter for MLS.
+        pooling: ``"mean"`` or ``"fusion"``; by default the former for cosine, and else the latter.
         reduce: A template's κ is the ``"sum"`` or the ``"mean"`` over its media.
         fars: Where to read the TAR; by default every power of ten down to 1e-6.
         far_rule: As for ``MLSMetric``.
@@ -39,6 +39,7 @@ class IJBMetric(FaceMetric):
         analysis: As for ``MLSMetric``, on single images of the paired templates.
         sets: Which set of a ``FaceSets`` holds the images.
         prefix: Put before every key.
+        similarity: As for ``MLSMetric``.
     """
 
     def __init__(
@@ -59,10 +60,13 @@ class IJBMetric(FaceMetric):
         analysis: dict[str, Any] | None = None,
         sets: Sequence[str] | None = None,
         prefix: str | None = None,
+        similarity: Any = None,
     ) -> None:
         settings = Settings(None, mirror, use_norm, pooling, reduce, fars, far_rule, resamples)
         super().__init__(
-            replace(settings, pooling=pooling or "mean") if use_norm else settings, prefix
+            replace(settings, pooling=pooling or "mean") if use_norm else settings,
+            prefix,
+            similarity,
         )
         self._read: Callable[[Sequence[str]], IJB | IJBA]
         if templates and not splits:

@@ -13,7 +13,7 @@ from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.megaface.protocol import MegaFace
 from mmhyperface.evaluation.features import Features, Settings
-from mmhyperface.evaluation.metrics.base import Columns, FaceMetric, select, stack
+from mmhyperface.evaluation.metrics.base import Columns, FaceMetric, select
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.registry import METRICS
@@ -40,6 +40,7 @@ class MegaFaceMetric(FaceMetric):
         far_rule: As for ``MLSMetric``.
         resamples: As for ``MLSMetric``.
         prefix: Put before every key.
+        similarity: As for ``MLSMetric``.
     """
 
     def __init__(
@@ -55,9 +56,10 @@ class MegaFaceMetric(FaceMetric):
         far_rule: str = "below",
         resamples: int = RESAMPLES,
         prefix: str | None = None,
+        similarity: Any = None,
     ) -> None:
         settings = Settings(mirror=mirror, fars=fars, far_rule=far_rule, resamples=resamples)
-        super().__init__(settings, prefix)
+        super().__init__(settings, prefix, similarity)
         if probes == distractors:
             raise InputError(f"probes and distractors must be two sets, not both {probes!r}.")
         self._sets = probes, distractors
@@ -75,7 +77,7 @@ class MegaFaceMetric(FaceMetric):
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         if self._protocol is None:
             raise self.unbound()
-        columns = stack(data_samples)
+        columns = self.stack(data_samples)
         self.results.append(select(columns, self._probes.holds(columns["index"])))
         own = select(columns, self._distractors.holds(columns["index"]))
         self._record = np.dtype([(key, array.dtype, array.shape[1:]) for key, array in own.items()])
@@ -103,7 +105,7 @@ class MegaFaceMetric(FaceMetric):
             if len(block := np.frombuffer(data, self._record)[rows[start : start + _ROWS_AT_ONCE]]):
                 arrays = {key: block[key] for key in self._record.names or ()}
                 names = np.array([faces.names[index - offset] for index in arrays["index"]])
-                yield Embeddings(faces.source, dict(arrays, names=names))
+                yield self.as_embeddings(faces.source, arrays, names)
 
     def _score(self, probes: Embeddings, rows: np.ndarray, settings: Settings) -> dict[str, Any]:
         assert self._protocol is not None
@@ -111,10 +113,10 @@ class MegaFaceMetric(FaceMetric):
         for block in self._stored(rows):
             scan.add(Features(block, settings).vectors())
         meet()
-        first, *others = all_gather_object(scan)
-        for other in others:
-            first.merge(other)
-        return self._protocol.finish(first, probes, settings)
+        for rank, other in enumerate(all_gather_object(scan)):
+            if rank != get_rank():
+                scan.merge(other)
+        return self._protocol.finish(scan, probes, settings)
 
     def measure(self, columns: Columns) -> dict[str, dict[str, Any]]:
         if self._file is None:

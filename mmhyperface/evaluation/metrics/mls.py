@@ -44,6 +44,8 @@ class MLSMetric(FaceMetric):
         resamples: Of people, for the intervals; 0 for none.
         analysis: Any of ``rejection``, ``outside_scores``, ``groups``, ``at_far``,
             ``reject_share``, ``edc``, ``fmr``, ``starting_error`` and ``limit``, as in ``score``.
+        similarity: A registered scorer's name or config, or a list of them, to report as well.
+            The model's own scorer is always reported.
     """
 
     pools = False
@@ -60,13 +62,14 @@ class MLSMetric(FaceMetric):
         grid: bool = False,
         resamples: int = RESAMPLES,
         analysis: dict[str, Any] | None = None,
+        similarity: Any = None,
     ) -> None:
         if not all(0 < rate < 1 for rate in (*fars, *reject)):
             raise InputError(f"fars and reject must lie between 0 and 1, not {fars} and {reject}.")
         settings = Settings(
             mirror=mirror, fars=fars, far_rule=far_rule, resamples=resamples, grid=grid
         )
-        super().__init__(settings, prefix)
+        super().__init__(settings, prefix, similarity)
         self.pair_file, self.fars, self.reject = pairs, fars, reject
         self.sets = [sets] if isinstance(sets, str) else sets
         self.analysis = Analysis(**(analysis or {}))
@@ -81,7 +84,7 @@ class MLSMetric(FaceMetric):
         if not sets:
             if self.pair_file is not None or self.sets:
                 raise self.unbound()
-            sets[""] = Embeddings("the test set", dict(columns, names=columns["index"])), None
+            sets[""] = self.as_embeddings("the test set", columns, columns["index"]), None
         results = {}
         for name, (embeddings, pairs) in sets.items():
             labels: Any = embeddings.get("label") if pairs is None else None

@@ -9,16 +9,17 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import Measured, person_counts, share
 from mmhyperface.evaluation.stats.summary import far_label
 from mmhyperface.evaluation.stats.verification import allowed_errors
-from mmhyperface.scoring.cosines import Vectors, best_matches
+from mmhyperface.structures.embedding import FaceEmbedding
 
 RANKS = (1, 5, 10)
 FPIRS = (1e-1, 1e-2, 1e-3)
 
 
 def identify(
-    probes: Vectors,
+    scorer: Any,
+    probes: FaceEmbedding,
     probe_people: np.ndarray,
-    gallery: Vectors,
+    gallery: FaceEmbedding,
     gallery_people: np.ndarray,
     resamples: int,
     population: int,
@@ -29,7 +30,7 @@ def identify(
     As in insightface's ``ijb_evals.py``, the threshold is the ``⌊n · FPIR⌋``-th highest best score
     of the ``n`` probes that are not enrolled, and a probe is found at rank 1 strictly above it.
     """
-    scores, entries = best_matches(probes, gallery, max(RANKS))
+    scores, entries = scorer.best(probes, [gallery], min(max(RANKS), len(gallery_people)))
     enrolled = np.isin(probe_people, gallery_people)
     if not enrolled.any():
         raise InputError("no probe's subject is in the gallery. Give lists of the same benchmark.")

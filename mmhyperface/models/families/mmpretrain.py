@@ -7,9 +7,9 @@ from typing import Any
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.config_text import read_config_text
 from mmhyperface.models.families import Family, Weights
-from mmhyperface.models.part_configs import storable
 from mmhyperface.models.stock_preprocess import bare_name
 from mmhyperface.models.stock_recognizer import network_of, preprocess_of, preprocessor_of
+from mmhyperface.parts.stored import storable
 
 
 def _config_text(weights: Weights) -> Any:

@@ -22,7 +22,7 @@ from mmhyperface.onnx.graphs import (
     waists,
 )
 from mmhyperface.onnx.networks import Network
-from mmhyperface.structures.tempering import Tempering
+from mmhyperface.scoring.scorer import Tempering
 
 _LAST_WAISTS = 24
 
@@ -79,19 +79,17 @@ def tapped(model: Recognizer) -> Recognizer:
 
 
 def _own_export(graph: bytes, weights: Weights) -> tuple[bytes, dict[str, Any]]:
-    """If ``export`` wrote the graph, note its space and tempering, and have it give κ μ."""
+    """If ``export`` wrote the graph, note its space and scorer, and have it give κ μ."""
     model = parse(graph, weights.path)
     said = {entry.key: entry.value for entry in model.metadata_props}
     apart = [output.name for output in model.graph.output] == ["mu", "kappa"]
     if "written_by" not in said or not (apart or "length" in said):
         return graph, {}
     try:
-        newer, tempering = (
-            int(said["format_version"]) > EXPORT_VERSION,
-            json.loads(said["tempering"]),
-        )
-        tempering = Tempering(scale=float(tempering["scale"]), power=float(tempering["power"]))
+        newer = int(said["format_version"]) > EXPORT_VERSION
+        tempering = {key: float(json.loads(said["tempering"])[key]) for key in Tempering._fields}
         weights.record = dict(space_id=said["space_id"], tempering=tempering)
+        parts = dict(scorer=json.loads(said["scorer"])) if "scorer" in said else {}
     except (KeyError, TypeError, ValueError):
         raise InputError(f"The metadata of {weights.path} is damaged. Export it again.") from None
     if newer:
@@ -99,13 +97,13 @@ def _own_export(graph: bytes, weights: Weights) -> tuple[bytes, dict[str, Any]]:
     if apart:
         merge_outputs(model.graph)
     elif said["length"] != "kappa":
-        return graph, {}
-    return model.SerializeToString(), dict(kappa_head=dict(type="LengthHead", **tempering))
+        return graph, parts
+    return model.SerializeToString(), dict(parts, kappa_head=dict(type="LengthHead", **tempering))
 
 
 def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Tensor]]:
     graph, size = read_graph(weights.source), weights.preprocess.get("size")
-    graph, kappa_head = _own_export(graph, weights)
+    graph, own_parts = _own_export(graph, weights)
     network = Network(graph, weights.path, (size, size) if isinstance(size, int) else size)
     backbone, scaling = look_inside(graph, network)
     scaling = {} if weights.record else scaling
@@ -115,7 +113,7 @@ def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Tensor]]:
         weights.notes.append(f"It scales its input, so it is fed 0 to {255 / scaling['std']:g}.")
     preprocess = scaling | weights.framing(network.size)
     parts = dict(backbone=backbone, neck=dict(type="FlattenNeck"), preprocess=preprocess)
-    parts.update(kappa_head)
+    parts.update(own_parts)
     return parts, {"backbone.graph": torch.frombuffer(bytearray(graph), dtype=torch.uint8)}
 
 

@@ -1,4 +1,4 @@
-"""Using any module as a classifier: ours, mmpretrain's or a user's."""
+"""Using any module as a classifier or as a κ head: ours, mmpretrain's or a user's."""
 
 from typing import Any
 
@@ -6,8 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from mmhyperface.errors import InputError
+from mmhyperface.models.base import evaluating
 from mmhyperface.models.data_preprocessor import labels_of, stock_samples
-from mmhyperface.parts import is_stock, takes
+from mmhyperface.models.losses import KLDiracLoss
+from mmhyperface.parts import build_part, is_stock, takes
+from mmhyperface.parts.contracts import broken, require_forward, require_shape
 from mmhyperface.structures.batch import Samples
 
 
@@ -42,3 +46,21 @@ def head_loss(head: Any, outputs: Any, mu: Tensor, samples: Samples) -> Tensor:
         return torch.stack([value for name, value in losses.items() if "loss" in name]).sum()
     more = dict(norm=outputs.norm(dim=-1)) if takes(head.forward, "norm") else {}
     return head(mu, labels_of(samples), **more)
+
+
+def build_kappa_head(settings: dict[str, Any], in_shape: tuple[int, ...], dim: int) -> Any:
+    """Build any κ head, hold it to its contract, and give it the parts that it may leave out."""
+    head = build_part(settings, in_shape=in_shape)
+    require_forward(head, role := "κ head", "features", "norm")
+    features = torch.randn(4, *in_shape, generator=torch.Generator().manual_seed(0))
+    with evaluating(head):
+        found = head(features, torch.ones(4))
+    if getattr(head, "gives_kappa", True):
+        require_shape(head, role, "one κ a face", found, (4,))
+    elif found.shape != (4, dim):
+        raise InputError(f"Set the PFEGHead's out_channels to the embedding's {dim}.")
+    if (found < 0).any():
+        raise broken(head, role, "must give a positive κ, as by exp or softplus")
+    if not hasattr(head, "loss"):
+        head.loss = KLDiracLoss()
+    return head

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from mmhyperface.registry import MODELS
-from mmhyperface.structures.tempering import Tempering, raw_of
+from mmhyperface.scoring.scorer import Tempering
 
 
 @MODELS.register_module()
@@ -17,4 +17,4 @@ class LengthHead(nn.Module):
         self.tempering = Tempering(scale=scale, power=power)
 
     def forward(self, features: Tensor, norm: Tensor) -> Tensor:
-        return raw_of(norm, self.tempering)
+        return self.tempering.raw(norm)

@@ -164,14 +164,3 @@ class PartialFCHead(MarginHead):
         taken = copy.copy(self._gradient)
         self._gradient.clear()
         return taken
-
-    def take_gradient(self) -> tuple[Tensor | None, Tensor] | None:
-        """The same, multiplied out: the rows that were used (``None`` for all), and its values."""
-        if not (taken := self.take_row_gradient()):
-            return None
-        every = torch.arange(len(self.rows), device=self.weight.device)
-        parts = ((every[where], values) for where, _, values in taken.blocks(self.weight))
-        rows, values = (torch.cat(column) for column in zip(*parts, strict=True))
-        if taken.touched is not None:
-            rows, values = rows[taken.touched[:, 0]], values[taken.touched[:, 0]]
-        return None if len(rows) == len(every) else rows, values

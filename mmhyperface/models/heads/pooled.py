@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from mmhyperface.models.base import at_least_float32
-from mmhyperface.models.losses import KLDiracLoss
 from mmhyperface.registry import MODELS
 
 _BANDS = 3
@@ -40,7 +39,6 @@ class PooledRvMFHead(nn.Module):
         floor: The prediction that the best faces level off at, so that κ stays finite.
     """
 
-    gives_kappa = True
     bands: Tensor
     floor: Tensor
 
@@ -53,7 +51,6 @@ class PooledRvMFHead(nn.Module):
         read = math.ceil(channels / self.step)
         self.linear = nn.Linear((2 * _BANDS + 2) * read + height * width + 1, 1)
         nn.init.zeros_(self.linear.weight)
-        self.loss = KLDiracLoss()
 
     def start_at(self, kappa: float) -> None:
         """Make an untrained head predict about ``kappa`` for every face."""

@@ -72,8 +72,6 @@ class RvMFHead(nn.Module):
         loss: What trains κ against the class centres; ``KLDiracLoss`` by default.
     """
 
-    gives_kappa = True
-
     def __init__(
         self,
         in_shape: Sequence[int],

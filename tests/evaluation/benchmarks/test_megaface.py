@@ -3,7 +3,7 @@ import struct
 
 import numpy as np
 import pytest
-from helpers import benchmark, refusal, result
+from helpers import benchmark, refusal, result, score_pairs
 from processes import distributed
 from references import save, similarity, some_faces, tar_at, unit
 
@@ -12,7 +12,8 @@ from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan
 from mmhyperface.evaluation.stats.summary import Reading
 from mmhyperface.io import embeddings
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
+from mmhyperface.scoring.scorers import MLS, Cosine
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 def test_megaface_from_crops_equals_a_plain_loop(real, trained, tmp_path, monkeypatch):
@@ -114,14 +115,19 @@ def test_a_scan_that_keeps_few_scores_equals_scoring_all(mls):
     rng, people = np.random.default_rng(0), np.arange(40) // 4
     mu = rng.normal(size=(6040, 16))
     mu[:40] += 1.2 * rng.normal(size=(10, 16))[people]
-    everyone = Vectors(mu, 30 * rng.lognormal(0, 0.1, 6040) if mls else None)
-    scans = [DistractorScan(everyone.select(slice(40)), Reading([1e-3, 1e-4]), 6000) for _ in "ab"]
+    everyone = FaceEmbedding(mu, 30 * rng.lognormal(0, 0.1, 6040) if mls else None)
+    scans = [
+        DistractorScan(
+            MLS() if mls else Cosine(), everyone.select(slice(40)), Reading([1e-3, 1e-4]), 6000
+        )
+        for _ in "ab"
+    ]
     for scan, part in zip(scans, (slice(40, 2500), slice(2500, None)), strict=True):
         scan.add(everyone.select(part))
     scans[0].merge(scans[1])
     found = scans[0].measure(people).result()
     first, second = np.indices((40, 6040)).reshape(2, -1)
-    scores = score_pairs(Pairs(first, second, first < 0), *everyone).reshape(40, 6040)
+    scores = score_pairs(Pairs(first, second, first < 0), *everyone[:2]).reshape(40, 6040)
     mates = (people[:, None] == people) & ~np.eye(40, dtype=bool)
     hits = scores[:, :40] >= scores[:, 40:].max(axis=1, keepdims=True)
     assert 0 < found["rank"]["1"] == hits[mates].mean() < 1

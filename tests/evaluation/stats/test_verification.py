@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from helpers import score_pairs
 from scipy.optimize import brentq
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_curve
 from sklearn.model_selection import KFold
@@ -15,7 +16,8 @@ from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
 from mmhyperface.people.pairs import Pairs, all_pairs
 from mmhyperface.scoring import cosines as similarity, decisions as calibration
-from mmhyperface.scoring.cosines import Vectors, score_pairs
+from mmhyperface.scoring.scorers import MLS
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 def fold_accuracy(*args, **kwargs):
@@ -198,14 +200,14 @@ def test_beyond_enough_pairs_a_part_gives_nearly_the_same_figures(monkeypatch):
     kappa = rng.uniform(20, 60, 800)
     mu = rng.normal(size=(200, 32))[labels] + rng.normal(size=(800, 32)) * (30 / kappa)[:, None]
     vectors, pairs = (
-        Vectors(mu / np.linalg.norm(mu, axis=1, keepdims=True), kappa),
+        FaceEmbedding(mu / np.linalg.norm(mu, axis=1, keepdims=True), kappa),
         all_pairs(labels),
     )
-    scores = score_pairs(pairs, *vectors)
+    scores = score_pairs(pairs, *vectors[:2])
 
     def figures():
         curves = rejection.rejection_curves(pairs, scores, dict(kappa=kappa), labels)
-        rule = calibration.fit_rule(vectors, labels, 0.01, 0)
+        rule = calibration.fit_decision(MLS(), vectors, labels, 0.01, 0)
         return (scores[~pairs.same] > rule.threshold).mean(), curves["ranked_by"]["kappa"]["area"]
 
     exact = figures()

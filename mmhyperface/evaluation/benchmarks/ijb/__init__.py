@@ -35,7 +35,9 @@ _LISTS = [
     Option("ijb_probes", "1N_probe_mixed.csv, for 1:N", dict(metavar="CSV")),
 ]
 _POOLING = [
-    Option("pooling", "default: mean for cosine, fusion for MLS", dict(choices=["mean", "fusion"])),
+    Option(
+        "pooling", "default: mean for the cosine, else fusion", dict(choices=["mean", "fusion"])
+    ),
     Option("reduce", "a template's κ over its media (default: sum)", dict(choices=["sum", "mean"])),
     Option("use_norm", "weigh images by their embedding's norm", dict(action="store_true")),
     Option("detector_scores", "weigh them by name_5pts_score.txt"),

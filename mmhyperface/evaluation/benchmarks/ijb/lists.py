@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.benchmarks.ijb.templates import Templates
+from mmhyperface.fusion.pooling import Templates
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import (

@@ -9,16 +9,17 @@ import numpy as np
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.ijb import lists as ijb
-from mmhyperface.evaluation.benchmarks.ijb.templates import Templates, pool, single_image_pairs
 from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.evaluation.stats.bootstrap import Measured, average
 from mmhyperface.evaluation.stats.identification import identify
 from mmhyperface.evaluation.stats.summary import verify_pairs
+from mmhyperface.fusion.pooling import Templates, pool
 from mmhyperface.io.columns import read_scores
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.names import Finder
-from mmhyperface.people.pairs import Pairs, people_of
-from mmhyperface.scoring.cosines import Vectors, score_pairs
+from mmhyperface.people.pairs import Pairs, distinct_draws, people_of
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _SINGLE_PAIRS_OF_A_KIND = 500_000
 _VERIFIED = "eer", "tar_at_far", "far_reached"
@@ -46,29 +47,38 @@ class _Benchmark:
                     "image. Give scores of 0 or more."
                 )
 
-    def _pool(self, embeddings: Embeddings, settings: Settings, templates: Templates) -> Vectors:
-        blocks, fusion = Features(embeddings, settings).blocks(), settings.pooling == "fusion"
-        pooled = pool(templates, blocks, self._weights, fusion, settings.reduce)
-        return pooled if settings.similarity == "mls" else Vectors(pooled.mu)
+    def _pool(self, features: Features, templates: Templates) -> FaceEmbedding:
+        fusion, reduce = features.settings.pooling == "fusion", features.settings.reduce
+        return pool(templates, features.blocks(), self._weights, fusion, reduce)
 
     def _result(self, embeddings: Embeddings, settings: Settings, figures: Any) -> dict[str, Any]:
         pooling = {key: getattr(settings, key) for key in ("pooling", "reduce", "use_norm")}
         return settings.result(embeddings, figures, **pooling, **self._files)
 
 
+def single_image_pairs(templates: Templates, pairs: Pairs, most: int) -> Pairs:
+    """Pair the images of paired templates: all of them, or a seeded ``most`` of each kind."""
+    sizes = np.bincount(templates.template)
+    starts, rng, parts = np.cumsum(sizes) - sizes, np.random.default_rng(0), []
+    images = templates.image[np.argsort(templates.template, kind="stable")]
+    for kind in (pairs.select(pairs.same), pairs.select(~pairs.same)):
+        pair, place = distinct_draws(sizes[kind.first] * sizes[kind.second], most, rng)
+        left, right = np.divmod(place, sizes[kind.second[pair]])
+        first, second = starts[kind.first[pair]] + left, starts[kind.second[pair]] + right
+        parts.append(Pairs(images[first], images[second], kind.same[pair]))
+    drawn = Pairs.join(parts)
+    return drawn.select(drawn.first != drawn.second)
+
+
 def _analyse(
-    embeddings: Embeddings,
-    settings: Settings,
-    analysis: Analysis,
-    parts: Sequence[tuple[Templates, Pairs, np.ndarray]],
+    features: Features, analysis: Analysis, parts: Sequence[tuple[Templates, Pairs, np.ndarray]]
 ) -> dict[str, Any]:
     """Analyse single images, as HypersFace's risk-controlled test does, templates aside."""
-    people, drawn = np.zeros(len(embeddings), dtype=np.int64), []
+    people, drawn = np.zeros(len(features.embeddings), dtype=np.int64), []
     for templates, pairs, subjects in parts:
         people[templates.image] = subjects[templates.template]
         drawn.append(single_image_pairs(templates, pairs, _SINGLE_PAIRS_OF_A_KIND // len(parts)))
     singles = Pairs.join(drawn)
-    features = Features(embeddings, settings)
     return analysis.run(features, singles, features.compare(singles), people)
 
 
@@ -116,36 +126,43 @@ class IJB(_Benchmark):
     def score(
         self, embeddings: Embeddings, settings: Settings, analysis: Analysis
     ) -> dict[str, Any]:
-        settings = settings.settled(embeddings)
+        features = Features(embeddings, settings)
+        settings, scorer = features.settings, features.scorer
         if analysis and self._pairs is None:
             raise InputError("Rejection and groups are measured on pairs. Give IJB's pair list.")
-        pooled = self._pool(embeddings, settings, self._templates)
+        pooled = self._pool(features, self._templates)
         figures: dict[str, Any] = dict(templates=len(pooled.mu))
         if self._probes is not None:
-            figures["identification"] = self._search(pooled, self._probes, settings.resamples)
+            figures["identification"] = self._search(
+                scorer, pooled, self._probes, settings.resamples
+            )
         if (pairs := self._pairs) is not None:
-            people, scores = people_of(pairs, len(pooled.mu)), score_pairs(pairs, *pooled)
+            people, scores = people_of(pairs, len(pooled.mu)), scorer.pairs(pairs, pooled)
             with located(self._files["pair_list"]):
                 measured = verify_pairs(pairs, scores, people, settings.reading, folds=False)
             figures.update(measured.result(), people=int(people.max()) + 1)
             del scores, pooled
             if analysis:
                 parts = [(self._templates, pairs, people)]
-                figures.update(_analyse(embeddings, settings, analysis, parts))
+                figures.update(_analyse(features, analysis, parts))
         return self._result(embeddings, settings, figures)
 
-    def _search(self, pooled: Vectors, probes: ijb.Subjects, resamples: int) -> dict[str, Any]:
+    def _search(
+        self, scorer: Scorer, pooled: FaceEmbedding, probes: ijb.Subjects, resamples: int
+    ) -> dict[str, Any]:
         everyone = np.unique(
             np.concatenate([s.subjects for s in (probes, *self._galleries.values())])
         )
 
-        def side(listed: ijb.Subjects) -> tuple[Vectors, np.ndarray]:
+        def side(listed: ijb.Subjects) -> tuple[FaceEmbedding, np.ndarray]:
             return pooled.select(listed.templates), np.searchsorted(everyone, listed.subjects)
 
         parts = {}
         for path, gallery in self._galleries.items():
             with located(path):
-                parts[str(path)] = identify(*side(probes), *side(gallery), resamples, len(everyone))
+                parts[str(path)] = identify(
+                    scorer, *side(probes), *side(gallery), resamples, len(everyone)
+                )
         each = {path: part.result() for path, part in parts.items()}
         return dict(_mean_search(list(parts.values())), galleries=each)
 
@@ -183,12 +200,13 @@ class IJBA(_Benchmark):
     def score(
         self, embeddings: Embeddings, settings: Settings, analysis: Analysis
     ) -> dict[str, Any]:
-        settings, population = settings.settled(embeddings), len(self._everyone)
+        features = Features(embeddings, settings)
+        settings, scorer, population = features.settings, features.scorer, len(self._everyone)
         if analysis and not self._verify:
             raise InputError("Rejection and groups are measured on pairs. Give IJB-A_11_sets.")
 
-        def side(templates: Templates, subjects: np.ndarray) -> tuple[Vectors, np.ndarray]:
-            pooled = self._pool(embeddings, settings, templates)
+        def side(templates: Templates, subjects: np.ndarray) -> tuple[FaceEmbedding, np.ndarray]:
+            pooled = self._pool(features, templates)
             return pooled, np.searchsorted(self._everyone, subjects)
 
         figures: dict[str, Any] = {}
@@ -198,7 +216,7 @@ class IJBA(_Benchmark):
             parts.append((templates, pairs, people))
             with located(path):
                 verified[str(path)] = verify_pairs(
-                    pairs, score_pairs(pairs, *pooled), people, settings.reading, False, population
+                    pairs, scorer.pairs(pairs, pooled), people, settings.reading, False, population
                 )
         if verified:
             figures.update(
@@ -210,12 +228,12 @@ class IJBA(_Benchmark):
         for path, (probes, gallery) in self._search.items():
             with located(path):
                 searched[str(path)] = identify(
-                    *side(*probes), *side(*gallery), settings.resamples, population
+                    scorer, *side(*probes), *side(*gallery), settings.resamples, population
                 )
         if searched:
             mean = average(list(searched.values()), ["rank", *_SEARCHED]).result()
             each = {name: part.result() for name, part in searched.items()}
             figures["identification"] = dict(mean, galleries=each)
         if analysis:
-            figures.update(_analyse(embeddings, settings, analysis, parts))
+            figures.update(_analyse(features, analysis, parts))
         return self._result(embeddings, settings, figures)

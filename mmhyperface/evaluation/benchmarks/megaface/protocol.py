@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from mmhyperface.evaluation.benchmarks.megaface.files import (
     write_features,
 )
 from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan, replace_noisy
-from mmhyperface.evaluation.features import Features, Settings
+from mmhyperface.evaluation.features import Features, Settings, scorer_of
 from mmhyperface.evaluation.stats.summary import FARS
 from mmhyperface.io.embeddings import Embeddings
-from mmhyperface.scoring.cosines import Vectors
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _USUAL_FALSE_ACCEPTS = 100_000
 _MOST_FALSE_ACCEPTS = 4_000_000
@@ -88,7 +89,7 @@ class MegaFace:
         self._noisy[listed] = _noisy(distractor_noise, paths, 3)
         self.counted = (self._paths != "") & ~self._noisy
 
-    def _clean_probes(self, probes: Embeddings, settings: Settings) -> Vectors:
+    def _clean_probes(self, probes: Embeddings, settings: Settings) -> FaceEmbedding:
         listed = Features(probes, settings).vectors().select(self._probes)
         return replace_noisy(listed, self._people, self._noisy_probes)
 
@@ -102,8 +103,11 @@ class MegaFace:
                 f"A FAR of {max(fars):g} among {pairs:,} pairs needs too many scores in memory. "
                 f"Ask for {_MOST_FALSE_ACCEPTS / pairs:.1e} or less."
             )
-        reading = settings.reading._replace(fars=fars)
-        return DistractorScan(self._clean_probes(probes, settings), reading, distractors)
+        reading, scorer = (
+            settings.reading._replace(fars=fars),
+            scorer_of(probes, settings.similarity),
+        )
+        return DistractorScan(scorer, self._clean_probes(probes, settings), reading, distractors)
 
     def finish(
         self, scan: DistractorScan, probes: Embeddings, settings: Settings
@@ -122,9 +126,12 @@ class MegaFace:
         """Stream the distractors past the probes."""
         settings = _settled(probes, distractors, settings)
         scan, start = self.start(probes, settings), 0
-        for block in Features(distractors, settings).blocks():
+        others, tempering = Features(distractors, settings), scorer_of(probes).tempering
+        if settings.name == "mls":  # Both files' kappa must end up as it is, under one tempering.
+            others.scorer = replace(others.scorer, tempering=tempering)
+        for block in others.blocks():
             own, start = self.counted[start : start + len(block.mu)], start + len(block.mu)
-            scan.add((block if settings.similarity == "mls" else Vectors(block.mu)).select(own))
+            scan.add(block.select(own))
         result = self.finish(scan, probes, settings)
         result["settings"]["distractors"] = str(distractors.source)
         return result
@@ -141,7 +148,7 @@ class MegaFace:
 
         mu, start = self._clean_probes(probes, settings).mu, 0
         write_features(out / "facescrub", self._probe_paths, marked(mu, np.zeros(len(mu))), name)
-        for mu, _ in Features(distractors, settings).blocks():
+        for mu, *_ in Features(distractors, settings).blocks():
             own, start = slice(start, start + len(mu)), start + len(mu)
             listed = self._paths[own] != ""
             features = marked(mu, self._noisy[own])[listed]

@@ -1,75 +1,62 @@
 """MegaFace's protocol: a few probes against a stream of distractors too long to hold."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts, share
 from mmhyperface.evaluation.stats.summary import Reading, read_roc, resampled_tars
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.cosines import Vectors, score_pairs
-from mmhyperface.vmf._search import candidates, growing_slices
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.structures.embedding import FaceEmbedding
+from mmhyperface.vmf._search import growing_slices
 
-_PROBES_AT_ONCE = 256
 
-
-def replace_noisy(probes: Vectors, people: np.ndarray, noisy: np.ndarray) -> Vectors:
+def replace_noisy(probes: FaceEmbedding, people: np.ndarray, noisy: np.ndarray) -> FaceEmbedding:
     """Give each noisy probe the mean of its person's clean ones, as insightface's cleaning does."""
-    mu, kappa = probes.select(np.arange(len(people)))
+    mu, kappa, _ = probes.select(np.arange(len(people)))
     for person in np.unique(people[noisy]):
         own = people == person
         total = mu[own & ~noisy].sum(axis=0)
         mu[own & noisy] = total / np.linalg.norm(total)
         if kappa is not None:
             kappa[own & noisy] = kappa[own & ~noisy].mean()
-    return Vectors(mu, kappa)
+    return FaceEmbedding(mu, kappa)
 
 
 class DistractorScan:
     """Each probe's best distractor, and the highest scores of all, as distractors stream past.
 
     Args:
+        scorer: What compares them.
         probes: Unit vectors.
         reading: Its highest FAR decides how many scores are kept.
         distractors: How many will come, over all scans that are to be merged.
     """
 
-    def __init__(self, probes: Vectors, reading: Reading, distractors: int) -> None:
+    def __init__(
+        self, scorer: Scorer, probes: FaceEmbedding, reading: Reading, distractors: int
+    ) -> None:
         self._probes, self._reading, self._seen = probes, reading, 0
-        self._mu, self._kappa = self._tensors(probes)
+        self._scorer = scorer
         # Twice the FAR, for the rule "nearest" and for resamples.
-        self._keep = int(2 * max(reading.fars) * distractors * len(self._mu)) + 1000
-        self._best = torch.full((len(self._mu),), -math.inf, dtype=torch.float64)
+        self._keep = int(2 * max(reading.fars) * distractors * len(probes.mu)) + 1000
+        self._best = torch.full((len(probes.mu),), -math.inf, dtype=torch.float64)
         self._scores, self._owners = self._best[:0], torch.zeros(0, dtype=torch.long)
         self._lowest_kept = -math.inf
 
-    @staticmethod
-    def _tensors(vectors: Vectors) -> tuple[Tensor, Any]:
-        kappa = None if vectors.kappa is None else torch.tensor(vectors.kappa, dtype=torch.float64)
-        return normalize(torch.tensor(vectors.mu, dtype=torch.float32), dim=-1), kappa
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self), _scorer=None)  # A user's module need not pickle.
 
-    def _above(self, part: Vectors, floor: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        mu, kappa = self._tensors(part)
-        if kappa is not None:
-            for owners, _, scores in candidates(self._mu, self._kappa, mu, kappa, floor):
-                yield owners, scores
-            return
-        for own in torch.arange(len(self._mu)).split(_PROBES_AT_ONCE):
-            cosine = self._mu[own] @ mu.T
-            rows, columns = (cosine >= floor[own, None].float()).nonzero().T
-            yield own[rows], cosine[rows, columns].double()
-
-    def add(self, distractors: Vectors) -> None:
+    def add(self, distractors: FaceEmbedding) -> None:
         for part in growing_slices(len(distractors.mu), self._seen):
             floor = self._best.clamp(max=self._lowest_kept)
-            self._take(list(self._above(distractors.select(part), floor)))
+            self._take(list(self._scorer.above(self._probes, distractors.select(part), floor)))
         self._seen += len(distractors.mu)
 
     def _take(self, found: list[tuple[Tensor, Tensor]]) -> None:
@@ -93,7 +80,7 @@ class DistractorScan:
                 f"There are {len(first)} same-person pairs of probes and {self._seen} distractors. "
                 "Give some person two probes, and at least one distractor."
             )
-        genuine = score_pairs(Pairs(first, second, first >= 0), *self._probes)
+        genuine = self._scorer.pairs(Pairs(first, second, first >= 0), self._probes)
         hits = genuine >= self._best.numpy()[first]
         scores = np.r_[genuine, self._scores.numpy()]
         same, owners = np.arange(len(scores)) < len(first), np.r_[first, self._owners.numpy()]

@@ -11,7 +11,7 @@ PAIR_LISTS = "'image image label' lines, a benchmark's own list, CFP's Split/FP 
 def _run(embeddings: Any, settings: Any, analysis: Any, pairs: str | None = None) -> dict[str, Any]:
     from mmhyperface.evaluation.benchmarks.pairs.protocol import pairs_of, score_pair_list
 
-    if settings.grid and settings.similarity != "cosine":
+    if settings.grid and settings.name != "cosine":
         raise InputError("--grid holds thresholds for cosines. Add --similarity cosine.")
     listed, source = pairs_of(embeddings, pairs), pairs or embeddings.source
     return score_pair_list(embeddings, listed, source, settings, analysis).result

@@ -1,13 +1,39 @@
-"""Templates: all the images of one person that are compared as a whole."""
+"""Several images of one person as one face: the direction and the length of their ``Σ κ μ``.
 
-from collections.abc import Iterable
+It is worked on raw κ, and the scorer comes after. Correlated evidence, such as an image and its
+mirror or the frames of a video, is averaged. Independent photos add up.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
+import torch
+from torch.nn.functional import normalize
 
-from mmhyperface.people.pairs import Pairs, distinct_draws
-from mmhyperface.scoring.cosines import Vectors
+from mmhyperface import vmf
+from mmhyperface.structures.embedding import FaceEmbedding
+
+
+def averaged(views: Sequence[FaceEmbedding]) -> FaceEmbedding:
+    """Pool correlated views of a batch, on their device."""
+    mu, kappa, norm = (
+        None if own[0] is None else torch.stack(own, dim=1) for own in zip(*views, strict=True)
+    )
+    assert mu is not None
+    norm = None if norm is None else norm.mean(dim=1)
+    if kappa is not None and kappa.ndim == 3:  # PFE-G's: each dimension goes by its precisions.
+        mean = (kappa * mu).sum(dim=1) / kappa.sum(dim=1)
+        return FaceEmbedding(normalize(mean, dim=-1), kappa.mean(dim=1), norm)
+    mu, length = vmf.fuse(mu, mu.new_ones(mu.shape[:2]) if kappa is None else kappa, "mean")
+    return FaceEmbedding(mu, None if kappa is None else length, norm)
+
+
+def pooled(sums: np.ndarray) -> FaceEmbedding:
+    """Turn sums of ``κ μ``, ``(n, d)``, into faces. They are normalised in place."""
+    kappa = np.sqrt(np.einsum("nd,nd->n", sums, sums))
+    return FaceEmbedding(np.divide(sums, kappa.clip(min=1e-30)[:, None], out=sums), kappa)
 
 
 class Templates(NamedTuple):
@@ -28,15 +54,12 @@ class Templates(NamedTuple):
 
 def pool(
     templates: Templates,
-    blocks: Iterable[Vectors],
+    blocks: Iterable[FaceEmbedding],
     weights: np.ndarray | None = None,
     fusion: bool = False,
     reduce: str = "sum",
-) -> Vectors:
+) -> FaceEmbedding:
     """Average within each medium and add the media, reading the images once, a block at a time.
-
-    A template's κ is the length of its pooled ``κ μ``. Frames of one video are no independent
-    evidence, which is why they are averaged.
 
     Args:
         templates: What to pool.
@@ -52,7 +75,7 @@ def pool(
     share = (1 if weights is None else weights[templates.image]) / frames[medium]
     by_image = np.argsort(templates.image, kind="stable")
     images, start, sums = templates.image[by_image], 0, dict[str, np.ndarray]()
-    for mu, kappa in blocks:
+    for mu, kappa, _ in blocks:
         rows = by_image[slice(*np.searchsorted(images, [start, start + len(mu)]))]
         touched, row = np.unique(templates.template[rows], return_inverse=True)
         column, start = templates.image[rows] - start, start + len(mu)
@@ -61,25 +84,14 @@ def pool(
             lengths = np.sqrt(np.einsum("nd,nd->n", mu, mu))
             terms["fused"] = share[rows] * (kappa / lengths)[column]
         for name, term in terms.items():
-            matrix = csr_array((term.astype(mu.dtype), (row, column)), (len(touched), len(mu)))
+            matrix = scipy.sparse.csr_array(
+                (term.astype(mu.dtype), (row, column)), (len(touched), len(mu))
+            )
             if name not in sums:
                 sums[name] = np.zeros((len(templates.ids), mu.shape[1]))
             sums[name][touched] += matrix @ mu
     if "fused" not in sums:
-        return Vectors(sums["plain"])
+        return FaceEmbedding(pooled(sums["plain"]).mu)
     media = np.bincount(templates.template[first]) if reduce == "mean" else 1
-    return Vectors(sums.get("plain", sums["fused"]), np.linalg.norm(sums["fused"], axis=1) / media)
-
-
-def single_image_pairs(templates: Templates, pairs: Pairs, most: int) -> Pairs:
-    """Pair the images of paired templates: all of them, or a seeded ``most`` of each kind."""
-    sizes = np.bincount(templates.template)
-    starts, rng, parts = np.cumsum(sizes) - sizes, np.random.default_rng(0), []
-    images = templates.image[np.argsort(templates.template, kind="stable")]
-    for kind in (pairs.select(pairs.same), pairs.select(~pairs.same)):
-        pair, place = distinct_draws(sizes[kind.first] * sizes[kind.second], most, rng)
-        left, right = np.divmod(place, sizes[kind.second[pair]])
-        first, second = starts[kind.first[pair]] + left, starts[kind.second[pair]] + right
-        parts.append(Pairs(images[first], images[second], kind.same[pair]))
-    drawn = Pairs.join(parts)
-    return drawn.select(drawn.first != drawn.second)
+    mu, kappa, _ = pooled(sums["fused"])
+    return FaceEmbedding(mu if fusion else pooled(sums["plain"]).mu, kappa / media)

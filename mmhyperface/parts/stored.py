@@ -78,7 +78,7 @@ def check_stored(cfg: Any, source: str | Path) -> None:
                     f"{source} was not opened: its model sets {key}, which could load other "
                     "files. mmhyperface never writes that; ask for the original checkpoint."
                 )
-            if key == "type" and not _is_model_part(item):
+            if key == "type" and not is_model_part(item):
                 raise InputError(
                     f"{source} is built from {item!r}, which is not a registered model part. "
                     "If it is yours, import its module first (--custom-imports MODULE)."
@@ -92,7 +92,7 @@ def _scope(name: Any) -> Registry | None:
     return ROOT_MODELS.children.get(name) if isinstance(name, str) else None
 
 
-def _is_model_part(name: Any) -> bool:
+def is_model_part(name: Any) -> bool:
     MODELS.import_from_location()
     if not isinstance(name, str):
         return False

@@ -1,7 +1,7 @@
 """A gallery's file, an ``.npz`` that is mapped into memory, and the changes not yet saved.
 
 Names are bytes of one width. From version 2 on, a long one is a digest there, which the header's
-``long_names`` spell out.
+``long_names`` spell out. From version 3 on, the header names its ``scorer``; before, that was MLS.
 """
 
 import hashlib
@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
+from mmhyperface.fusion.pooling import pooled
 from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
 from mmhyperface.progress import tracked
+from mmhyperface.structures.embedding import FaceEmbedding
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LONGEST_NAME = 48
 _ROWS_A_BLOCK = 1 << 14
 _ROWS_A_FETCH = 128
@@ -73,7 +75,7 @@ class _Names:
 
 
 class GalleryFile:
-    """People's templates. Each is the sum of its images' raw ``κ μ``, as a direction and a length.
+    """People's templates. Each is pooled from its images, as ``fusion.pooling`` says.
 
     A template's position counts the saved ones that are unchanged, and then the others.
 
@@ -107,6 +109,7 @@ class GalleryFile:
             header = json.loads(stored["gallery"].load().item())
             empty = _empty(header["dim"])
             arrays = {key: stored[key].map() for key in empty}
+            header.setdefault("scorer", dict(type="mls"))
             whole = header.keys() >= _HEADER_FIELDS and all(
                 (array.dtype.kind, array.shape[1:]) == (empty[key].dtype.kind, empty[key].shape[1:])
                 for key, array in arrays.items()
@@ -192,32 +195,25 @@ class GalleryFile:
             [self._names.decode(p) in self or bool(self.owner(i.decode())) for p, i in pairs], bool
         )
 
-    @staticmethod
-    def _split(sums: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        kappa = np.linalg.norm(stacked := np.stack(sums), axis=1)
-        return stacked / kappa.clip(min=1e-30)[:, None], kappa
-
-    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def blocks(self) -> Iterator[FaceEmbedding]:
         """Yield the templates' μ and raw κ in order, holding one block at a time."""
         for start in tracked(range(0, len(self._unchanged), _ROWS_A_BLOCK), "Gallery", "block"):
             mu, kappa = self._saved["mu"], self._saved["kappa"]
             part = slice(start, start + _ROWS_A_BLOCK)
             kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
-            yield np.asarray(mu[part][kept]), np.asarray(kappa[part][kept])
+            yield FaceEmbedding(np.asarray(mu[part][kept]), np.asarray(kappa[part][kept]))
             _release(mu.base)
         sums = iter(self._sums.values())
         while block := list(islice(sums, _ROWS_A_BLOCK)):
-            yield self._split(block)
+            yield pooled(np.stack(block))
 
-    def at(self, positions: np.ndarray) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """Return the people, μ and raw κ at some positions."""
+    def at(self, positions: np.ndarray) -> tuple[list[str], FaceEmbedding]:
+        """Return the people and the templates at some positions."""
         rows, changed = np.flatnonzero(self._unchanged), list(self._sums)
         saved = positions < len(rows)
         people = np.empty(len(positions), dtype=object)
-        mu, kappa = (
-            np.empty((len(positions), self.header["dim"]), "f4"),
-            np.empty(len(positions), "f4"),
-        )
+        mu = np.empty((len(positions), self.header["dim"]), "f4")
+        kappa = np.empty(len(positions), "f4")
         # In the file's order and a few at a time, as each row brings in many pages around it.
         order = np.flatnonzero(saved)[np.argsort(positions[saved])]
         for part in np.split(order, range(_ROWS_A_FETCH, len(order), _ROWS_A_FETCH)):
@@ -229,8 +225,8 @@ class GalleryFile:
             _release(self._saved["mu"].base)
         if not saved.all():
             people[~saved] = names = [changed[n] for n in positions[~saved] - len(rows)]
-            mu[~saved], kappa[~saved] = self._split([self._sums[name] for name in names])
-        return people.tolist(), mu, kappa
+            mu[~saved], kappa[~saved] = pooled(np.stack([self._sums[n] for n in names]))[:2]
+        return people.tolist(), FaceEmbedding(mu, kappa)
 
     def _index(self) -> dict[str, np.ndarray]:
         """Return ``people``, ``images`` and ``owners`` as they are now."""
@@ -258,8 +254,8 @@ class GalleryFile:
         header, size = dict(self.header, revision=uuid.uuid4().hex), len(self)
         arrays: dict[str, Any] = dict(
             self._index(),
-            mu=Column("<f4", (size, self.header["dim"]), (mu for mu, _ in self.blocks())),
-            kappa=Column("<f4", (size,), (kappa for _, kappa in self.blocks())),
+            mu=Column("<f4", (size, self.header["dim"]), (own.mu for own in self.blocks())),
+            kappa=Column("<f4", (size,), (own.kappa for own in self.blocks())),
             **{f"stranger_{key}": array for key, array in self.strangers.items()},
         )
         header["long_names"] = self._names.spelt_out(arrays["people"], self.strangers["people"])

@@ -1,0 +1,154 @@
+"""The scorers that come with the package, and finding any scorer by its name."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmhyperface import vmf
+from mmhyperface.errors import InputError
+from mmhyperface.people.pairs import Pairs
+from mmhyperface.scoring.cosines import pair_cosines, unit_rows
+from mmhyperface.scoring.scorer import Scorer, Tempering
+from mmhyperface.structures.embedding import FaceEmbedding
+from mmhyperface.vmf._functional import fused_log_c
+from mmhyperface.vmf._search import TopK, candidates
+
+Choice = str | Mapping[str, Any]
+"""A scorer or a fusion rule, by its name or by its config."""
+_SCORES_AT_ONCE = 1 << 15
+_QUERIES_AT_ONCE = 256
+
+
+class Cosine(Scorer):
+    """The cosine between two directions."""
+
+    _makes_vectors = False
+
+    def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        return torch.einsum("...d,...d->...", mu_a, mu_b)
+
+    def pairs(self, pairs: Pairs, faces: FaceEmbedding) -> np.ndarray:
+        return pair_cosines(pairs, faces.mu)
+
+    def above(
+        self, queries: FaceEmbedding, entries: FaceEmbedding, floor: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        mu, others = (unit_rows(own.mu, np.float32) for own in (queries, entries))
+        for own in torch.arange(len(mu)).split(_QUERIES_AT_ONCE):
+            cosine = mu[own] @ others.T
+            rows, columns = (cosine >= floor[own, None].float()).nonzero().T
+            yield own[rows], cosine[rows, columns].double()
+
+
+def pair_likelihoods(pairs: Pairs, cosines: Any, kappa: Tensor, dim: int) -> Tensor:
+    """Return the MLS of pairs whose cosines are known, with a gradient in ``kappa``."""
+    log_c = vmf.log_normalizer(kappa, dim)
+    columns = (pairs.first, pairs.second, cosines)
+    runs = zip(*(torch.as_tensor(own).split(_SCORES_AT_ONCE) for own in columns), strict=True)
+    return torch.cat(
+        [log_c[a] + log_c[b] - fused_log_c(cos, kappa[a], kappa[b], dim) for a, b, cos in runs]
+    )
+
+
+class MLS(Scorer):
+    """The mutual likelihood of two von Mises-Fisher distributions, by tempered κ."""
+
+    needs, _makes_vectors = "kappa", False
+
+    def _tempered(self, faces: FaceEmbedding) -> Tensor:
+        return torch.from_numpy(self.tempering(np.asarray(self._spread(faces), np.float64)))
+
+    def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        return vmf.mutual_likelihood(mu_a, self.tempering(kappa_a), mu_b, self.tempering(kappa_b))
+
+    def pairs(self, pairs: Pairs, faces: FaceEmbedding) -> np.ndarray:
+        kappa, dim = self._tempered(faces), faces.mu.shape[1]
+        return pair_likelihoods(pairs, pair_cosines(pairs, faces.mu), kappa, dim).numpy()
+
+    def above(
+        self, queries: FaceEmbedding, entries: FaceEmbedding, floor: Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        a, b = ((unit_rows(own.mu, np.float32), self._tempered(own)) for own in (queries, entries))
+        return ((rows, scores) for rows, _, scores in candidates(*a, *b, floor))
+
+    def best(
+        self, queries: FaceEmbedding, blocks: Iterable[FaceEmbedding], k: int, device: Any = "cpu"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        found = TopK(torch.tensor(queries.mu).to(device), self._tempered(queries).to(device), k)
+        for block in blocks:
+            found.add(block.mu, self._tempered(block))
+        return found.scores.cpu().numpy(), found.indices.cpu().numpy()
+
+
+def gaussian_likelihood(mu1: Tensor, precision1: Tensor, mu2: Tensor, precision2: Tensor) -> Tensor:
+    """Return PFE's mutual likelihood score, without its constant ``−(d / 2) log 2π``."""
+    variance = 1 / precision1 + 1 / precision2
+    return -((mu1 - mu2).square() / variance + variance.log()).sum(dim=-1) / 2
+
+
+class PFE(Scorer):
+    """The mutual likelihood of PFE-G's diagonal Gaussians. It takes precisions in place of κ."""
+
+    needs = "precision"
+
+    def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        return gaussian_likelihood(mu_a, kappa_a, mu_b, kappa_b)
+
+
+SCORERS: dict[str, type[Scorer]] = dict(cosine=Cosine, mls=MLS, pfe=PFE)
+
+
+class _Registered(Scorer):
+    """A user's module. It is built when it is first needed, as only that takes OpenMMLab."""
+
+    @cached_property
+    def module(self) -> nn.Module:
+        from mmhyperface.parts import build_part, contracts, stored
+
+        if not stored.is_model_part(self.name):
+            raise InputError(
+                f"There is no similarity {self.name!r}. Name one of {', '.join(SCORERS)}; or, if "
+                "it is yours, import its module first (--custom-imports MODULE)."
+            )
+        stored.check_stored(self.config, "The scorer")
+        module = build_part(self.config)
+        contracts.require_forward(module, "scorer", "mu_a", "kappa_a", "mu_b", "kappa_b")
+        return module.double().eval()
+
+    @torch.no_grad()
+    def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        from mmhyperface.parts.contracts import broken, require_shape
+
+        scores = self.module.to(mu_a.device)(mu_a, kappa_a, mu_b, kappa_b)
+        shape = np.broadcast_shapes(kappa_a.shape, kappa_b.shape)
+        require_shape(self.module, "scorer", "one score a pair, by broadcasting,", scores, shape)
+        if not scores.isfinite().all():
+            lacking = "reads a κ, which these faces lack" * bool(kappa_a.isnan().any())
+            raise broken(self.module, "scorer", lacking or "gave a score that is not finite")
+        return scores.double()
+
+
+def build_scorer(choice: Choice, tempering: Tempering = Tempering()) -> Scorer:  # noqa: B008
+    config = dict(type=choice) if isinstance(choice, str) else dict(choice)
+    if not isinstance(config.get("type"), str):
+        raise InputError(f"A scorer is a name, or dict(type=NAME), not {choice!r}.")
+    config["type"] = config["type"].removeprefix("mmhyperface.")
+    return SCORERS.get(config["type"], _Registered)(config, tempering)
+
+
+def stored_scorer(entries: Mapping[str, Any], usual: str = "mls") -> Scorer:
+    """Read what ``Scorer.stored`` wrote. Files of earlier formats name none, and mean ``usual``."""
+    return build_scorer(entries.get("scorer", usual), Tempering(**entries.get("tempering", {})))
+
+
+def chosen(own: Scorer, choice: Choice | None) -> Scorer:
+    """Return a model's ``own`` scorer or, if another is asked for, that one, checked at once."""
+    if choice in (None, own.name, own.config):
+        return own
+    scorer = build_scorer(choice, own.tempering)  # type: ignore[arg-type]
+    getattr(scorer, "module", None)
+    return scorer
