@@ -33,12 +33,12 @@ _GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name 
 
 
 def _image_column(row: Row) -> int:
-    """A row's number may come before the image, or all of the numbers."""
+    """Find the first field that is an image's name; without one, the image comes first."""
     return next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
 
 
 def _text_columns(first: Row) -> set[int]:
-    """Those beside the image that hold words, such as a person's name, and not a failed number."""
+    """Find the columns of words, such as a person's name. ``NaN`` and ``#N/A`` are not words."""
     beside = dict(enumerate(first.fields))
     del beside[_image_column(first)]
     words = {

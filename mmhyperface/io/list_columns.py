@@ -27,7 +27,7 @@ def _named(path: Path, column: int | str, heading: list[str], first: list[str]) 
 
 
 def _repeating(rows: list[list[str]], others: list[int]) -> list[int]:
-    """People change and recur, where flags stay the same and row numbers never do."""
+    """Find the columns that could be labels: neither constant nor different on every line."""
     return [n for n in others if 1 < len({row[n] for row in rows}) < len(rows)]
 
 

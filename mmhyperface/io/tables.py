@@ -1,4 +1,7 @@
-"""The one reader of tables: which lines are data, and what their fields are."""
+"""The one reader of tables: which lines are data, and what their fields are.
+
+A table has one delimiter, which ``delimiter_of`` chooses from its first lines.
+"""
 
 import csv
 import io
@@ -6,6 +9,7 @@ import math
 import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from functools import partial
 from itertools import chain, dropwhile, islice
@@ -15,27 +19,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.images import SUFFIXES
+from mmhyperface.io.images import SUFFIXES, is_image_name
 from mmhyperface.io.limits import LONGEST_LINE
 from mmhyperface.io.text import Block, read_blocks, too_long
 
+ANY_DELIMITER = re.compile(r"[\s;,|]+")
+_SAMPLED_LINES = 1000
 _SUFFIX = "(?i:" + "|".join(map(re.escape, SUFFIXES)) + ")"
-_MARK_AFTER_IMAGE = re.compile(_SUFFIX + r"""["']?[ ]*([\t,;|]|$|(?<= )(?=\S))""")
+_AFTER_IMAGE = re.compile(rf'{_SUFFIX}"? *([\t;,| ])')
+_FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
 # With only spaces between fields, a path may still hold spaces: it ends at its suffix.
 _SPACED_FIELD = re.compile(rf'"([^"]*)"|([^"\s][^"]*?{_SUFFIX})(?=\s|$)|(\S+)')
-_LEADING_NUMBER = re.compile(r'^"?[0-9]+(?:\.0+)?"?([\t,;])')
-_FILE_NAME = re.compile(rf"{_SUFFIX}\b|[/\\].*\.[A-Za-z]\w*$")
-# A name and numbers between single spaces, as scripts write them.
+# A name and then numbers, for which ``str.split`` does the same much faster.
 _PLAIN_LINE = re.compile(r"[\w./@-]+(?: [-+.0-9eE]+)*")
 _SPREADSHEET_ERROR = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
 _COMMENT = re.compile(f"(?!{_SPREADSHEET_ERROR})#")
 FAILED_WORD = re.compile(rf"^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
 _FAILED_NUMBER = re.compile(rf"\d|{FAILED_WORD.pattern}")
 _STARTS_WITH_A_NUMBER = re.compile(rb"(?:\xef\xbb\xbf|[\s\"',;|])*[-+]?[0-9]")
-_COMMAS_TO_SPACES = bytes.maketrans(b",;\t", b"   ")
 # Python hands on the bytes of a name that is not UTF-8 as surrogates, which nothing can write.
 _STRAY_BYTES = {0xDC00 + byte: byte for byte in range(128, 256)}
-Exists = Callable[[str], bool] | None
+IsName = Callable[[str], bool] | None
+"""Tells an image or a person whose name starts with ``#`` from a comment."""
 
 
 class Row(NamedTuple):
@@ -50,9 +55,13 @@ class Row(NamedTuple):
         return any(_FILE_NAME.search(field) for field in self.fields)
 
     def is_heading(self, numbers: int) -> bool:
-        """Tell a title from data that should start with this many whole numbers, even bad data."""
+        """Tell a title from a line that should start with this many whole numbers.
+
+        A line whose first number is spoilt, as ``NaN`` or ``about 100``, counts as data, so that it
+        is refused and not skipped.
+        """
         first, *rest = self.fields[:numbers]
-        if whole_number(first) is not None:
+        if whole_number(ANY_DELIMITER.split(first)[0]) is not None:
             return False
         sound = sum(whole_number(field) is not None for field in rest)
         return sound < numbers - 1 or not _FAILED_NUMBER.search(first)
@@ -62,44 +71,44 @@ class WithGap(list[str]):
     """Fields between which one was empty, and is left out."""
 
 
-def _separator(line: str) -> str:
-    """The mark that follows the image's name, or in a line without one, the surest mark.
-
-    ``csv.Sniffer`` cannot serve: it takes a comma in a path, or a decimal one, for the separator.
-    """
-    if not (found := _MARK_AFTER_IMAGE.search(line)):
-        return next((mark for mark in "\t;,|" if mark in line), "")
-    if found.end() == len(line) and not found[1] and "\t" in line:
-        return "\t"
-    return found[1] or "".join(_LEADING_NUMBER.findall(line))
-
-
-def _mark_before_image(line: str, exists: Exists) -> str:
-    """Only the images can tell ``Ada,a.jpg`` from a file of that name."""
-    for mark in (mark for mark in ",;|" if mark in line):
-        last = next(csv.reader([line], delimiter=mark, skipinitialspace=True))[-1]
-        if exists and exists(last.strip()) and not exists(line.strip('"')):
-            return mark
-    return ""
-
-
-def _split(line: str, exists: Exists) -> list[str]:
+def _split(line: str, delimiter: str) -> list[str]:
+    if delimiter != " ":
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     if _PLAIN_LINE.fullmatch(line):
-        return line.split(" ")
-    if separator := _separator(line) or _mark_before_image(line, exists):
-        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    else:
-        fields = ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
-    filled = [n for n, field in enumerate(fields) if field.strip()]
-    kept = [fields[n].strip() for n in filled]
-    return WithGap(kept) if filled and filled[-1] - filled[0] >= len(filled) else kept
+        return line.split()
+    return ["".join(groups) for groups in _SPACED_FIELD.findall(line)]
 
 
-def fields_of(raw: bytes, place: Callable[[], str], exists: Exists = None) -> list[str]:
-    """Split one line. A blank line or a ``#`` comment has no fields.
+def delimiter_of(start: Block) -> str:
+    """Choose a table's delimiter. A space stands for any run of spaces and tabs.
 
-    A line whose first field ``exists``, with its ``#``, is no comment.
+    It is the mark that most often follows an image's name. If nothing does, it is the one that
+    splits most lines, with ties going to tab, semicolon, comma and bar in turn. ``csv.Sniffer``
+    cannot serve: it takes a comma in a path, or a decimal one, for the delimiter.
     """
+    text = start.data.decode(errors="replace").replace("\0", "")  # ``fields_of`` reports both.
+    lines = [line[:LONGEST_LINE].strip() for line in text.split("\n")[:_SAMPLED_LINES]]
+    lines = [line for line in lines if line and not _COMMENT.match(line)] or lines
+    if marks := Counter(found[1] for line in lines if (found := _AFTER_IMAGE.search(line))):
+        return marks.most_common(1)[0][0]
+    if sample := [line for line in lines if _FILE_NAME.search(line)]:
+        needed = len(sample)  # A mark that only some lines have is part of their paths.
+    else:
+        sample = lines[len(lines) // 2 :]  # Titles come first.
+        needed = (len(sample) + 1) // 2
+    splits = {mark: sum(len(_split(line, mark)) > 1 for line in sample) for mark in "\t;,|"}
+    best = max(splits, key=splits.__getitem__)
+    return best if splits[best] >= needed else " "
+
+
+def other_delimiter(place: str) -> InputError:
+    return InputError(f"{place}: its delimiter is not that of the other lines. Use one throughout.")
+
+
+def fields_of(
+    raw: bytes, delimiter: str, place: Callable[[], str], is_name: IsName = None
+) -> list[str]:
+    """Split one line, leaving out empty fields. A blank line or a ``#`` comment has none."""
     if len(raw) > LONGEST_LINE:
         raise too_long(place())
     if b"\0" in raw:
@@ -111,34 +120,43 @@ def fields_of(raw: bytes, place: Callable[[], str], exists: Exists = None) -> li
     except UnicodeDecodeError:
         fault = "this is not UTF-8 or UTF-16 text. Save the list as UTF-8."
         raise InputError(f"{place()}: {fault}") from None
-    fields = _split(line, exists)
-    return [] if _COMMENT.match(line) and not (exists and exists(fields[0])) else fields
+    cells = list(map(str.strip, _split(line, delimiter)))
+    fields = list(filter(None, cells))
+    if not fields or (_COMMENT.match(line) and not (is_name and is_name(fields[0]))):
+        return []
+    if len(fields) == 1 and not is_image_name(fields[0]) and _AFTER_IMAGE.search(fields[0]):
+        raise other_delimiter(place())
+    first = cells.index(fields[0])
+    return WithGap(fields) if "" in cells[first : first + len(fields)] else fields
 
 
-def rows_of(path: Path, block: Block, exists: Exists = None) -> Iterator[Row]:
+def rows_of(path: Path, block: Block, delimiter: str, is_name: IsName = None) -> Iterator[Row]:
     for line, raw in enumerate(block.data.split(b"\n")[:-1], block.line):
-        if fields := fields_of(raw, partial("{}, line {}".format, path, line), exists):
+        if fields := fields_of(raw, delimiter, partial("{}, line {}".format, path, line), is_name):
             yield Row(line, fields)
 
 
-def iter_rows(path: Path, exists: Exists = None) -> Iterator[Row]:
+def iter_rows(path: Path, is_name: IsName = None) -> Iterator[Row]:
     """Split a file into fields, leaving out blank lines, ``#`` comments and empty fields."""
-    return (row for block in read_blocks(path) for row in rows_of(path, block, exists))
+    delimiter = ""
+    for block in read_blocks(path):
+        delimiter = delimiter or delimiter_of(block)
+        yield from rows_of(path, block, delimiter, is_name)
 
 
-def read_rows(path: Path, exists: Exists = None) -> list[Row]:
-    return list(iter_rows(path, exists))
+def read_rows(path: Path, is_name: IsName = None) -> list[Row]:
+    return list(iter_rows(path, is_name))
 
 
 def image_rows(
-    path: Path, form: str, known: Container[str] = (), exists: Exists = None
+    path: Path, form: str, known: Container[str] = (), is_name: IsName = None
 ) -> Iterator[Row]:
     """Yield the rows of a table whose lines each name an image, without its heading.
 
     ``known`` tells names that do not look like files, as those of a pack or a ``.bin``.
     """
     rows = dropwhile(
-        lambda r: not (r.names_a_file or r.fields[0] in known), iter_rows(path, exists)
+        lambda r: not (r.names_a_file or r.fields[0] in known), iter_rows(path, is_name)
     )
     if (first := next(rows, None)) is None:
         raise InputError(f"{path} names no images. Write '{form}' on each line.")
@@ -149,12 +167,13 @@ def unreadable(path: Path, row: Row, form: str) -> InputError:
     return InputError(f"{path}, line {row.line}: cannot read {row.fields}. Write '{form}'.")
 
 
-def _plain_numbers(block: bytes, columns: int) -> np.ndarray | None:
+def _plain_numbers(block: Block, delimiter: str, columns: int) -> np.ndarray | None:
     """Read a block at once if it holds only digits, as many numbers on every line."""
-    if block.translate(None, b"0123456789 ,;\t\n") or not block.strip(b" ,;\t\n"):
+    data = block.data.replace(delimiter.encode(), b" ")
+    if data.translate(None, b"0123456789 \t\n") or data.isspace():
         return None
     try:
-        table = np.loadtxt(io.BytesIO(block.translate(_COMMAS_TO_SPACES)), np.int64, ndmin=2)
+        table = np.loadtxt(io.BytesIO(data), np.int64, ndmin=2)
     except ValueError:
         return None
     return table if table.shape[1] == columns else None
@@ -162,11 +181,12 @@ def _plain_numbers(block: bytes, columns: int) -> np.ndarray | None:
 
 def read_numbers(path: Path, form: str) -> np.ndarray:
     """Read a table of whole numbers, one column for each word of ``form``, without its heading."""
-    columns, parts = len(form.split()), list[np.ndarray]()
+    columns, parts, delimiter = len(form.split()), list[np.ndarray](), ""
     for block in read_blocks(path):
-        if (table := _plain_numbers(block.data, columns)) is None:
+        delimiter = delimiter or delimiter_of(block)
+        if (table := _plain_numbers(block, delimiter, columns)) is None:
             found: list[Any] = []
-            for row in rows_of(path, block):
+            for row in rows_of(path, block, delimiter):
                 numbers = [whole_number(field) for field in row.fields]
                 if len(numbers) == columns and None not in numbers:
                     found.append(numbers)

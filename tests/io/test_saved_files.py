@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import unicodedata
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -181,6 +182,40 @@ def test_an_empty_cell_does_not_make_the_score_a_landmark(path, line):
     assert np.array_equal(read(-1), POINTS)
     with pytest.raises(InputError, match=f"line {line}: a cell is empty"):
         read(3)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "people's groups"])
+@pytest.mark.parametrize(("usual", "other"), [*permutations(" \t,;", 2)])
+def test_a_line_with_another_delimiter_is_read_or_refused_never_dropped(path, kind, usual, other):
+    _, rows, read, wanted = KINDS[kind]
+    for odd in (0, len(rows) - 1):
+        lines = [(other if n == odd else usual).join(map(str, row)) for n, row in enumerate(rows)]
+        path.write_text("\n".join(lines), "utf-8")
+        try:
+            assert np.array_equal(read(path), wanted), lines
+        except InputError as error:
+            assert "table.txt, line" in str(error), lines
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Lee, Al/1.jpg\nbo/1.jpg", ["Lee, Al/1.jpg", "bo/1.jpg"]),
+        ('"Lee, Al/1.jpg"\n"Wu; Bo/1.jpg"', ["Lee, Al/1.jpg", "Wu; Bo/1.jpg"]),
+        ("Lee, Al/1.jpg 0\nWu, Bo/1.jpg 1", ["Lee, Al/1.jpg", "Wu, Bo/1.jpg"]),
+        ("Lee, Al;a/1.jpg\nWu, Bo;b/1.jpg", ["a/1.jpg", "b/1.jpg"]),
+        ("Al,a/1.jpg\nBo,b/1.jpg", ["a/1.jpg", "b/1.jpg"]),
+    ],
+)
+def test_the_text_alone_tells_a_delimiter_from_a_comma_in_a_name(path, text, names):
+    path.write_text(text)
+    assert open_faces(path, check=False).names == names
+
+
+def test_unquoted_paths_that_all_hold_a_comma_get_a_remedy(path):
+    path.write_text("Lee, Al/1.jpg\nWu, Bo/1.jpg")
+    with pytest.raises(InputError, match=r"line 1: there is no image .* Quote a path"):
+        open_faces(path)
 
 
 def test_a_tab_sets_a_name_apart_from_the_image_after_it(path):

@@ -21,7 +21,7 @@ from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
 from mmhyperface.io.list_columns import Columns, list_columns
-from mmhyperface.io.tables import Exists, Row, clean_name, fields_of, whole_number
+from mmhyperface.io.tables import IsName, Row, clean_name, delimiter_of, fields_of, whole_number
 from mmhyperface.io.text import Block, read_blocks
 from mmhyperface.progress import tracked
 
@@ -30,10 +30,9 @@ _UNREAD = -2
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
 _PUNCTUATION = b' \t,;|"/\\\n'  # What changes when a list is saved in another way.
-_SEPARATORS = np.isin(np.arange(256), list(b" \t,;"))
 
 
-def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray, delimiter: str) -> np.ndarray:
     """Read the labels of all ``name.jpg 12`` and ``name.jpg`` lines at once; mark the others."""
     data = np.frombuffer(block, dtype=np.uint8)
     last = ends - 1
@@ -47,9 +46,8 @@ def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray) -> np.ndar
         digits += running
     labelled = digits > 0
     name_end = last - digits - labelled
-    plain = (name_end - starts > 3) & (
-        ~labelled | _SEPARATORS[data.take(name_end + 1, mode="wrap")]
-    )
+    delimited = data.take(name_end + 1, mode="wrap") == ord(delimiter)
+    plain = (name_end - starts > 3) & (~labelled | delimited)
     if len(data) > 3:
         words = np.ndarray(len(data) - 3, dtype="<u4", buffer=block, strides=(1,))
         # Setting bit 5 lowers a letter's case and leaves the dot as it is.
@@ -66,7 +64,9 @@ class _Lines:
         self._path, self._file = path, tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._starts, self._first_lines, self.count, self._checksum = [0], [], 0, 0
+        self.delimiter = ""
         for line, data in read_blocks(path):
+            self.delimiter = self.delimiter or delimiter_of(Block(line, data))
             self._starts.append(self._starts[-1] + self._file.write(data))
             self._first_lines.append(line)
             self.count += data.count(b"\n")
@@ -92,9 +92,9 @@ class _Lines:
         before = self._read(self._starts[number], offset).count(b"\n")
         return f"{self._path}, line {self._first_lines[number] + before}"
 
-    def fields_at(self, offset: int, exists: Exists = None) -> list[str]:
+    def fields_at(self, offset: int, is_name: IsName = None) -> list[str]:
         raw = self._read(offset, offset + LONGEST_LINE + 1).partition(b"\n")[0]
-        return fields_of(raw, lambda: self.place(offset), exists)
+        return fields_of(raw, self.delimiter, lambda: self.place(offset), is_name)
 
 
 class FaceList(ImageFiles):
@@ -120,13 +120,14 @@ class FaceList(ImageFiles):
             if not self.path(index).is_file():
                 raise InputError(
                     f"{self._line(self._offsets[index])}: there is no image {self.path(index)}. "
-                    "Correct the line, or the folder that the paths start from."
+                    "Correct the line, or the folder that the paths start from. Quote a path that "
+                    "holds a comma or a semicolon."
                 )
 
     def _scan(self, columns: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for base, block in tracked(self._text.blocks(), self.source.name, "block"):
             starts, ends = block.bounds()
-            labels = _plain_labels(block.data, starts, ends)
+            labels = _plain_labels(block.data, starts, ends, self._text.delimiter)
             if not base:
                 rows = (self._text.fields_at(int(start), self._exists) for start in starts)
                 self._columns = list_columns(self.source, filter(None, rows), columns)

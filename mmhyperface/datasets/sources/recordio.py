@@ -46,7 +46,7 @@ def _parse_index_block(path: Path, block: Block) -> np.ndarray:
         except (ValueError, DeprecationWarning):
             pass
     rows = []
-    for line, fields in rows_of(path, block):
+    for line, fields in rows_of(path, block, " "):
         row = [whole_number(field) for field in fields]
         if len(row) != 2 or any(number is None or number < 0 for number in row):
             raise InputError(

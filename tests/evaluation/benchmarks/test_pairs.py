@@ -39,7 +39,7 @@ def test_faults_in_either_file_are_named(stored):
     arrays, lines = dict(np.load(stored[0])), stored[2].read_text("utf-16").splitlines()
     stored[2].write_text("\n".join(lines[:-2]))
     assert "has 58 pairs, and its first line promises 60" in refusal("score", *stored)
-    stored[2].write_text("\n".join([*lines[:-1], "P_1 1 P_77 1"]))
+    stored[2].write_text("\n".join([*lines[:-1], "P_1\t1\tP_77\t1"]))
     assert "line 61: P_77/P_77_0001.jpg is not among" in refusal("score", *stored)
     np.savez(stored[0], names=arrays["names"], mu=arrays["mu"])
     assert "has no kappa" in refusal("score", *stored, "--similarity", "mls")
@@ -87,6 +87,13 @@ def test_flags_that_would_do_nothing_and_short_lists_are_refused(stored):
     assert "pairs.txt: 4 same-person and 4 different-person pairs are too few for 10 folds" in (
         refusal("score", *stored)
     )
+
+
+@pytest.mark.parametrize("first", ["P_1,1,#N/A", "P_1,,2", "2,1,P_1", "P_1 1 2"])
+def test_a_spoilt_first_pair_of_lfws_kind_is_no_title(stored, first):
+    stored[2].write_text(f"{first}\nP_2,1,2\nP_3,1,P_4,1\n")
+    with pytest.raises(InputError, match=r"line 1: (cannot read|its delimiter)"):
+        read_pairs(stored[2], np.load(stored[0])["names"])
 
 
 def test_two_line_lists_are_dealt_into_folds_and_agedbs_minus_one_is_read(tmp_path):

@@ -15,7 +15,14 @@ from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
-from mmhyperface.io.tables import Row, clean_name, read_rows, whole_number
+from mmhyperface.io.tables import (
+    ANY_DELIMITER,
+    Row,
+    clean_name,
+    other_delimiter,
+    read_rows,
+    whole_number,
+)
 from mmhyperface.people.pairs import FOLDS, Pairs
 
 _FLAGS = {"0", "1"}
@@ -61,10 +68,20 @@ def read_pairs(path: str | Path, names: Sequence[str]) -> Pairs:
     return pairs
 
 
+def _refuse_unsplit(path: Path, rows: list[Row], find: Finder) -> None:
+    """A pair with another delimiter stays in one piece, and would be skipped as a title."""
+    for line, fields in rows:
+        if len(fields) == 1 and len(words := ANY_DELIMITER.split(fields[0])) in (3, 4):
+            as_in_lfw = f"{words[0]}_{words[1]:0>4}"
+            if find.is_named(as_in_lfw) or (len(words) == 3 and find.is_named(words[1])):
+                raise other_delimiter(f"{path}, line {line}")
+
+
 def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
     every_row = read_rows(path, find.is_named)
+    _refuse_unsplit(path, every_row, find)
     if not any(row.names_a_file for row in every_row):
-        return _bare_pairs(path, every_row, find) or list(_lfw_pairs(path, every_row))
+        return _bare_pairs(path, every_row, find) or list(_lfw_pairs(path, every_row, find))
 
     def is_heading(row: Row) -> bool:
         return not row.names_a_file and sum(map(find.is_named, row.fields)) < 2
@@ -201,7 +218,7 @@ def _plain_pair(path: Path, row: Row, label_last: bool = False) -> _Listed:
     )
 
 
-def _lfw_pairs(path: Path, rows: list[Row]) -> Iterator[_Listed]:
+def _lfw_pairs(path: Path, rows: list[Row], find: Finder) -> Iterator[_Listed]:
     count, promised = 0, None
     for line, fields in rows:
         numbers = [whole_number(field) for field in fields]
@@ -212,7 +229,8 @@ def _lfw_pairs(path: Path, rows: list[Row]) -> Iterator[_Listed]:
             first, second = (f"{p}/{p}_{n:04}.jpg" for p, n in zip(people, shots, strict=True))
             count += 1
             yield _Listed(f"{path}, line {line}", first, second, len(shape) == 3)
-        elif count:
+        # A line that names one of the people is a spoilt pair, and no title.
+        elif count or (None in numbers and any(find.is_named(f"{p}_0001") for p in fields)):
             raise InputError(
                 f"{path}, line {line}: cannot read {fields}. LFW's lines are 'name 1 2' or "
                 "'name 1 other 2'."
