@@ -1,5 +1,4 @@
 """Whole tasks as functions and classes. Every subcommand is a call of one of these."""
 
-from mmhyperface.modules import lazy_names
-
-__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)
+# The names are listed in mmhyperface/__init__.pyi: lazy_loader reaches only into subpackages.
+from mmhyperface import __all__, __dir__, __getattr__  # noqa: F401

@@ -1,5 +1,5 @@
 """Registered datasets, samplers and transforms, and the ``sources`` that they read."""
 
-from mmhyperface.modules import lazy_names
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

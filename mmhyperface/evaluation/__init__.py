@@ -1,5 +1,5 @@
 """From embeddings to figures. Only ``metrics`` needs OpenMMLab."""
 
-from mmhyperface.modules import lazy_names
+import lazy_loader
 
-__all__, __getattr__, __dir__ = lazy_names(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,4 +1,4 @@
-from mmhyperface.evaluation.metrics import (
+from .metrics import (
     IJBMetric as IJBMetric,
     MegaFaceMetric as MegaFaceMetric,
     MLSMetric as MLSMetric,
