@@ -4,6 +4,8 @@ import html
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tabulate import tabulate
+
 
 class Table(NamedTuple):
     """Formatted cells. ``groups`` heads runs of ``columns``, as ``(title, width)``."""
@@ -57,15 +59,12 @@ def sizes_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def table_text(table: Table) -> str:
-    body = [table.columns, *table.rows]
-    widths = [max(map(len, column)) + 2 for column in zip(*body, strict=True)]
-    heading, start = "", 0
-    for title, count in table.groups:
-        widths[start] += max(0, len(title) + 2 - sum(widths[start : start + count]))
-        heading += title.rjust(sum(widths[start : start + count]))
-        start += count
-    lines = [row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) for row in body]
-    return "\n".join(line.rstrip() for line in [heading, *lines] if line)
+    """Lay a table out for a terminal, with a group's title above each of its columns."""
+    titles = [title for title, width in table.groups for _ in range(width)]
+    headers = [*map("{}\n{}".format, titles, table.columns)] or table.columns
+    align = ["left", *["right"] * (len(headers) - 1)] if table.rows else None
+    text = tabulate(table.rows, headers, "plain", colalign=align, disable_numparse=True)
+    return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
 def results_text(results: Mapping[str, Any]) -> str:
@@ -96,7 +95,6 @@ def comparison_markdown(results: Mapping[str, Any]) -> str:
         ]
         gains = {"mls/eer": "EER, MLS − cosine", "mls_raw/eer": "the same, untempered"}
         lines = [[test, "seeds", *titles, *gains.values()]]
-        lines.append(["---"] * len(lines[0]))
         for label, figures in rows.items():
             lines.append([label, str(len(figures["cosine/eer"]["seeds"]))])
             for figure in map(figures.get, keys):
@@ -105,8 +103,6 @@ def comparison_markdown(results: Mapping[str, Any]) -> str:
                 )
             for gain in (figures.get(key, {}).get("from_cosine") for key in gains):
                 lines[-1].append(_marked(gain["mean"], gain, "+") if gain else "")
-        escaped = (
-            [html.escape(cell, False).replace("|", r"\|") for cell in line] for line in lines
-        )
-        parts.append("\n".join(f"| {' | '.join(line)} |" for line in escaped))
+        cells = [[html.escape(cell, False).replace("|", r"\|") for cell in row] for row in lines]
+        parts.append(tabulate(cells, "firstrow", "github", stralign=None, disable_numparse=True))
     return "\n\n".join(parts) + "\n"
