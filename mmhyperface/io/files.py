@@ -5,7 +5,7 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _SUFFIXES = {
     "JSON": (".json",),
     "faces": (".rec", ".idx", ".jpg", ".png"),
 }
-# Those that are ZIP archives, by a member that tells them from the later ones.
+# The kinds that are ZIP archives. An archive is of the first kind whose member it has.
 _MEMBERS = {
     "a checkpoint": "data.pkl",
     "a gallery": "gallery.npy",
@@ -67,21 +67,23 @@ def check_folder(folder: Path, data: Path) -> None:
 
 
 @contextmanager
-def atomic_path(target: str | Path) -> Iterator[Path]:
+def atomic_path(target: str | Path, bulk: bool = False) -> Iterator[Path]:
     """Yield a path beside ``target``, and rename it to ``target`` if the block succeeds.
 
-    Writers of one file take turns, so each can take over what a killed one left.
+    Writers of one file take turns, so each can take over what a killed one left. ``bulk`` is
+    for a million small files: it takes no lock and does not wait for the disk, which takes hours.
     """
     target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial, lock = (target.with_name(f".{target.name}.{end}") for end in ("partial", "writing"))
-    with FileLock(lock):
+    with nullcontext() if bulk else FileLock(lock):
         try:
             partial.unlink(missing_ok=True)
             yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.is_file():  # Whoever kept a gallery private means its next version too.
+            if not bulk:
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+            if target.is_file():  # A private file stays private.
                 shutil.copymode(target, partial)
             partial.replace(target)
         except Exception as error:

@@ -1,8 +1,17 @@
+import os
 import threading
 
 import pytest
 
 from mmhyperface.io.files import atomic_path
+
+
+@pytest.mark.parametrize("bulk", [True, False])
+def test_a_write_waits_for_the_disk_unless_in_bulk(tmp_path, monkeypatch, bulk):
+    monkeypatch.setattr(os, "fsync", (synced := []).append)
+    with atomic_path(tmp_path / "file", bulk) as partial:
+        partial.write_text("new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["new"] and bool(synced) != bulk
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
 from mmhyperface.io.tables import clean_name, image_rows
@@ -55,9 +56,5 @@ def write_features(folder: Path, names: Sequence[str], features: np.ndarray, suf
         relative = clean_name(f"{name}_{suffix}.bin").lstrip("/")
         if relative.startswith("../"):
             raise InputError(f"The features of {name} would lie outside {folder}. Rename it.")
-        path = folder / relative
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Renamed, so that it appears whole; not synced, which for a million files takes hours.
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_bytes(header + feature.tobytes())
-        partial.replace(path)
+        with atomic_path(folder / relative, bulk=True) as partial:
+            partial.write_bytes(header + feature.tobytes())
