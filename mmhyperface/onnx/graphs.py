@@ -1,7 +1,6 @@
 """ONNX graphs as data: reading one whole, and finding places in it."""
 
 import logging
-import re
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -18,7 +17,6 @@ LARGEST_GRAPH = (1 << 31) - 1
 """What protobuf can hold."""
 _WEIGHING = ("Conv", "MatMul", "Gemm", "Einsum", "DynamicQuantize")
 _REARRANGING = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Identity", "Cast"}
-_SEAL = re.compile(rb"r.\n\x08checksum\x12.(\d+):(\d+)\Z", re.S)  # As protobuf lays it out.
 
 
 def library(name: str) -> Any:
@@ -46,16 +44,22 @@ def parse(graph: bytes, source: str | Path) -> Any:
         raise InputError(f"onnx cannot load {source}: it is cut short, or is no graph.") from None
 
 
+def _metadata_bytes(entry: Any) -> bytes:
+    return library("onnx").ModelProto(metadata_props=[entry]).SerializeToString()
+
+
 def sealed(graph: bytes) -> bytes:
     """End a file in one more entry of metadata: the size and the CRC of all that is before it."""
-    entry = dict(key="checksum", value=f"{len(graph)}:{zlib.crc32(graph)}")
-    return graph + library("onnx").ModelProto(metadata_props=[entry]).SerializeToString()
+    return graph + _metadata_bytes(dict(key="checksum", value=f"{len(graph)}:{zlib.crc32(graph)}"))
 
 
-def _check_seal(graph: bytes, path: Path) -> None:
-    """Damage keeps a file's size. A tool that has rewritten the graph has changed it."""
-    seal = _SEAL.search(graph, max(0, len(graph) - 64))
-    if seal and int(seal[1]) == seal.start() and zlib.crc32(graph[: seal.start()]) != int(seal[2]):
+def _check_seal(model: Any, graph: bytes, path: Path) -> None:
+    """Damage leaves the seal where it was. A tool that rewrites the graph moves it."""
+    if not model.metadata_props or (seal := model.metadata_props[-1]).key != "checksum":
+        return
+    body = graph.removesuffix(_metadata_bytes(seal))
+    size, _, crc = str(seal.value).partition(":")
+    if size == str(len(body)) and crc != str(zlib.crc32(body)):
         raise InputError(
             f"{path} is damaged. Copy or export it again; or, if you changed its weights on "
             "purpose, remove 'checksum' from its metadata."
@@ -77,7 +81,7 @@ def read_graph(source: str | Path) -> bytes:
     if not (path := local_file(source)).is_file():
         raise InputError(f"There is no model {path}. Correct the path.")
     model = parse(graph := path.read_bytes(), path)
-    _check_seal(graph, path)
+    _check_seal(model, graph, path)
     if not (tensors := list(external_weights(model.graph))):
         return graph
     entries = [next(e for e in t.external_data if e.key == "location") for t in tensors]
