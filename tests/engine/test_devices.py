@@ -91,7 +91,7 @@ def test_a_step_takes_bytes_and_reads_nothing_on_the_host(kind, data, trained, t
     assert watch.found == []
 
 
-def test_the_runner_reads_nothing_on_the_host_between_its_log_lines(data, tmp_path):
+def test_the_runner_reads_only_the_logged_numbers_on_the_host(data, tmp_path):
     settings = {**SGD, "optim_wrapper.clip_grad": dict(max_norm=5.0), "train_cfg.max_epochs": 1}
     config = write_config(tmp_path / "c.py", data, tiny_model(head=SHARDED), **settings)
     (runner := build_trainer(load_config(config))).train()
@@ -99,7 +99,9 @@ def test_the_runner_reads_nothing_on_the_host_between_its_log_lines(data, tmp_pa
     with HostReads() as watch:
         for _ in range(5):
             runner.train_loop.run_iter(0, batch)
-    assert watch.found == [] and len(runner.message_hub.get_scalar("train/grad_norm").data[0]) == 9
+    logged = [key for key in runner.message_hub.log_scalars if "loss" in key or "grad_norm" in key]
+    assert len(watch.found) == 5 * len(logged)
+    assert len(runner.message_hub.get_scalar("train/grad_norm").data[0]) == 9
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from helpers import ROOT, result, run, tiny_model, train, weights, write_config
 from processes import distributed
 
 from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.engine.hooks import short_log
 from mmhyperface.models import load_recognizer
 
 LONG = {
@@ -71,6 +72,20 @@ def test_the_same_holds_on_three_processes(data, tmp_path):
         ends.append(weights(done["checkpoint"]))
     assert "SyncBN needs GPUs" in log
     torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+def test_the_log_keeps_its_latest_values_unless_a_statistic_needs_all(data, tmp_path, monkeypatch):
+    def losses(name, **processor):
+        settings = {"train_dataloader.batch_size": 8, "log_processor": processor}
+        checkpoint = torch.load(train(tmp_path / name, data, **settings), weights_only=True)
+        return checkpoint["message_hub"]["log_scalars"]["train/loss"][0].tolist()
+
+    monkeypatch.setattr(short_log, "KEPT_VALUES", 3)
+    overall = dict(data_src="loss", log_name="mean", method_name="mean", window_size="global")
+    whole = losses("whole.py", window_size=2, custom_cfg=[overall])
+    assert len(whole) > 5
+    assert losses("short.py", window_size=2) == whole[-3:]
+    assert losses("wide.py", window_size=5) == whole[-5:]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from mmengine.runner import BaseLoop, Runner
 from mmhyperface.compat.checkpoints import revive
 from mmhyperface.compat.devices import cuda_fault
 from mmhyperface.compat.distributed import meet
-from mmhyperface.compat.history import log_without_waiting
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
@@ -20,6 +19,7 @@ from mmhyperface.distillation import teaching
 from mmhyperface.distillation.caching import fill_cache, pulled
 from mmhyperface.distillation.distiller import BEADistiller, Distiller
 from mmhyperface.engine.hooks.saving import SavingHook
+from mmhyperface.engine.hooks.short_log import shorten_log
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
 from mmhyperface.engine.optim import sharding
@@ -105,7 +105,7 @@ class RecognizerHook(Hook):
     def before_run(self, runner: Runner) -> None:
         self.install(runner)
         keep_freed_memory(get_device())
-        log_without_waiting(runner.message_hub)
+        shorten_log(runner)
         if fault := cuda_fault():
             runner.logger.warning(fault)
         model = unwrap(runner.model)
