@@ -27,7 +27,7 @@ def skip_broken_multimodal_models() -> None:
 
 
 def mend_retrieval_metrics() -> None:
-    """mmpretrain's call ``numpy.in1d``, which NumPy 2.4 dropped."""
+    """mmpretrain's retrieval metrics call ``numpy.in1d``, which NumPy 2.4 dropped."""
     vars(np).setdefault("in1d", lambda items, among: np.isin(np.ravel(items), among))
 
 

@@ -10,7 +10,7 @@ from mmhyperface.io.checkpoints import read_tensors
 
 
 def revive(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Make a checkpoint of plain data fit, and safe, for ``Runner.resume``."""
+    """Ready a checkpoint of plain data for ``Runner.resume``: rebuild its log, drop its config."""
     checkpoint.get("meta", {}).pop("config", None)  # It would be run as Python.
     scalars = checkpoint.get("message_hub", {}).get("log_scalars", {})
     for key, history in scalars.items():

@@ -30,7 +30,8 @@ def allow_config_inheritance() -> None:
 class _FormattedOnce(Config):
     @property
     def pretty_text(self) -> str:
-        kept, settings = self.__dict__, repr(self.to_dict())  # An attribute would become a setting.
+        # Kept in ``__dict__``, because a Config stores an assigned attribute as a setting.
+        kept, settings = self.__dict__, repr(self.to_dict())
         if kept.get("_formatted_from") != settings:
             kept.update(_formatted=super().pretty_text, _formatted_from=settings)
         return kept["_formatted"]

@@ -16,7 +16,7 @@ from mmhyperface.io.limits import MOST_BYTES, MOST_PIXELS
 
 CROP_SIZE = 112
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
-# Not all of Pillow's, as some would run another program on the file.
+# Only these formats are opened: for some others, such as EPS, Pillow runs another program.
 _SAFE = "JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000", "AVIF", "SUN"
 Image.init()
 # Editors leave megabytes of history in a PNG, and Pillow would refuse the image for it.

@@ -25,7 +25,7 @@ def _from_buffer(data: bytes, dtype: _Dtype, *_: Any) -> np.ndarray:
 
 
 class Array:
-    """Its ``values`` are flat."""
+    """Stands in for a NumPy array. ``values`` is flat, whatever the ``shape``."""
 
     def __init__(self, *_: Any) -> None:
         self.values, self.shape, self.by_column = np.zeros(0, dtype=np.uint8), (0,), False

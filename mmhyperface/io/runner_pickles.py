@@ -17,7 +17,7 @@ class _History:
 
 
 class _Function:
-    """A method that a scheduler or the log keeps. Whoever resumes has their own."""
+    """A method that a scheduler or the log keeps. It is dropped: a resumed run has its own."""
 
     def __init__(self, *_: Any) -> None:
         pass

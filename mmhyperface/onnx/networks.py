@@ -15,7 +15,7 @@ from mmhyperface.onnx.graphs import external_weights, inputs_of, library, parse
 
 
 def _threads() -> int:
-    """A launcher leaves each process one thread. Beside a GPU, its share of the cores is idle."""
+    """Use torch's count, except under a launcher with GPUs: it sets 1, and leaves cores idle."""
     if not (torch.cuda.is_available() and "LOCAL_RANK" in os.environ):
         return torch.get_num_threads()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -29,7 +29,7 @@ def open_session(graph: bytes, source: str | Path, gpu: bool = True) -> Any:
     options.intra_op_num_threads = _threads()
     # Waiting threads would spin on the cores that torch needs between two runs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.log_severity_level = 4  # Its errors are raised as well.
+    options.log_severity_level = 4  # Do not log errors, which are raised anyway.
     available = runtime.get_available_providers()
     providers: list[Any] = ["CPUExecutionProvider"]
     if "CUDAExecutionProvider" in available and gpu:
@@ -59,7 +59,7 @@ def _is_embedding(shape: Sequence[int], batch: int) -> bool:
 
 
 class Network:
-    """A recogniser's graph, which has been tried, since what one declares is often untrue.
+    """A recogniser's graph. It is run once on noise, because declared shapes are often wrong.
 
     Args:
         graph: The file's bytes.

@@ -133,7 +133,7 @@ def loss_figure(runs: Mapping[str, Losses]) -> Figure:
     """Draw one panel for each kind of loss, with a line for each run that has it."""
     kinds: dict[str, dict[str, dict[int, float]]] = {}
     for run, losses in runs.items():
-        # The total says nothing more where it is the only term.
+        # Leave out the total of a single term, which would repeat it.
         for name in [name for name in losses if name != "loss" or len(losses) != 2]:
             kinds.setdefault(name, {})[run] = losses[name]
     figure, axes = panels(len(kinds), 2)

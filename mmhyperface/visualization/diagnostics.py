@@ -44,7 +44,7 @@ def member_angles(degrees: np.ndarray) -> Figure:
 
 
 def uncertainties(columns: Mapping[str, np.ndarray]) -> Figure:
-    """The members' divergence stands for the epistemic part, which soon reaches log n and stays."""
+    """Draw both uncertainties. The epistemic one saturates at log n, so show the members' KL."""
     figure, (doubt, discord) = panels(2)
     doubt.scatter(columns["kappa"], columns["aleatoric"], **_DOTS)
     doubt.set(

@@ -63,7 +63,7 @@ class Weights:
 
     @cached_property
     def state(self) -> dict[str, Any]:
-        """The same if it holds only tensors, or else nothing."""
+        """``entries`` if they are all tensors, and otherwise an empty dictionary."""
         return self.entries if all(isinstance(v, Tensor) for v in self.entries.values()) else {}
 
     def framing(self, sides: tuple[int, ...] | None) -> dict[str, Any]:
@@ -93,6 +93,6 @@ class Family(NamedTuple):
 
 
 def all_families() -> list[Family]:
-    """Those that go by a file's own word come first."""
+    """List the families, first those whose files need no assumptions."""
     found = (module.FAMILY for module in import_modules(__name__).values())
     return sorted(found, key=lambda family: not family.describes_itself)

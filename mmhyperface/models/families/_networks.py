@@ -48,7 +48,7 @@ def repeats(state: State, pattern: str) -> int:
 
 
 def in_parts(state: State) -> State:
-    """Deal the keys of one of arcface_torch's networks to our backbone and neck."""
+    """Put ``backbone.`` or ``neck.`` before each key of one of arcface_torch's networks."""
     return {
         f"{'neck' if key.partition('.')[0] in _NECK_PARTS else 'backbone'}.{key}": value
         for key, value in state.items()

@@ -16,7 +16,7 @@ def _network(weights: Weights) -> networks.State:
 
 
 def _channel_order(weights: Weights) -> str:
-    """A run keeps its settings beside the weights, and a hub repository one folder down."""
+    """Read the YAML file: beside a run's weights, or one folder down in a hub repository."""
     for name in (f"{weights.path.stem}.yaml", "pretrained_model/model.yaml"):
         if path := beside(weights.source, name):
             try:

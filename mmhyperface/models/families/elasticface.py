@@ -9,7 +9,7 @@ _NAME = re.compile(r"(\d+)backbone\.pth")
 
 
 def _recognizes(weights: Weights) -> bool:
-    """Only its name or its excitation tells the file from arcface_torch's, which it then equals."""
+    """The keys are arcface_torch's, so go by the file's name or by squeeze-excitation layers."""
     state = weights.state
     marked = _NAME.fullmatch(weights.path.name) or "layer1.0.se_block.fc1.weight" in state
     return bool(marked) and state.keys() >= networks.IRESNET and "qs.weight" not in state

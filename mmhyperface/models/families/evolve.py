@@ -5,7 +5,7 @@ import re
 from mmhyperface.models.families import Family, Weights, _networks as networks
 from mmhyperface.models.families._classifiers import table_beside
 
-# Its extraction enlarges a crop to 128 and keeps the middle 112, which is this much of the crop.
+# face.evoLVe enlarges a crop to 128 pixels and keeps the middle 112: 98 pixels of the original.
 _MIDDLE = 98
 
 
