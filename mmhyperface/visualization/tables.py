@@ -59,8 +59,8 @@ def sizes_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
 
 
 def table_text(table: Table) -> str:
-    """Lay a table out for a terminal, with a group's title above each of its columns."""
-    titles = [title for title, width in table.groups for _ in range(width)]
+    """Lay a table out for a terminal, with a group's title above its first column."""
+    titles = ["" if n else title for title, width in table.groups for n in range(width)]
     headers = [*map("{}\n{}".format, titles, table.columns)] or table.columns
     align = ["left", *["right"] * (len(headers) - 1)] if table.rows else None
     text = tabulate(table.rows, headers, "plain", colalign=align, disable_numparse=True)
