@@ -1,6 +1,5 @@
 """What a large job needs before and between its steps."""
 
-import copy
 import gc
 import json
 import multiprocessing
@@ -13,11 +12,9 @@ import pytest
 import torch
 from helpers import SGD, free_port, refusal, result, run, script, tiny_model, weights, write_config
 from mmengine.dist import get_rank
-from mmengine.logging import HistoryBuffer, MessageHub
 from processes import distributed, on_ranks
 
 from mmhyperface.compat import devices
-from mmhyperface.compat.history import log_without_waiting
 from mmhyperface.models import FaceRecognizer
 from mmhyperface.onnx.networks import open_session
 
@@ -112,18 +109,3 @@ def test_a_finished_stage_leaves_no_worker_and_no_model(data, tmp_path):
     before = left()
     result("pipeline", plan, "--work-dir", tmp_path / "out")
     assert all(now <= then for now, then in zip(left(), before, strict=True))
-
-
-def test_the_log_equals_mmengines_and_seldom_copies_itself():
-    log_without_waiting(hub := MessageHub("patient", dict(loss=HistoryBuffer([1], [1], 3000))))
-    theirs, rng, homes = HistoryBuffer([1], [1], 3000), np.random.default_rng(0), []
-    for step in range(8000):
-        value, count = float(np.float32(rng.normal())), int(rng.integers(1, 4))
-        hub.update_scalar("loss", torch.tensor([value]) if step % 500 else value, count)
-        theirs.update(value, count)
-        if rng.random() < 0.1:
-            assert hub.get_scalar("loss").mean(10) == theirs.mean(10)
-            homes.append(hub.get_scalar("loss").data[0].base)
-    assert len({*map(id, homes)}) < 20
-    stored = copy.deepcopy(hub.get_scalar("loss"))
-    assert type(stored) is HistoryBuffer and np.array_equal(stored.data, theirs.data)

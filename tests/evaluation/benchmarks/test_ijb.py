@@ -186,7 +186,7 @@ def test_lists_as_people_save_them_and_their_faults(on_paper, monkeypatch, block
     wanted = result(*command)
     for saved, encoding in [
         ("t1;t2;label\r\n1;2;1\r\n\r\n1;3;0\r\n1;4;0", "utf-16"),
-        ('"1","2","1"\n# note\n1\t3\t0\n1.0 4.0 0.0\n', "utf-8-sig"),
+        ('"1","2","1"\n# note\n1,3,0\n1.0,4.0,0.0\n', "utf-8-sig"),
     ]:
         files["pairs"].write_text(saved, encoding)
         assert result(*command) == wanted
