@@ -1,13 +1,25 @@
 import gc
+import inspect
+import os
+import pickle
 import shutil
-from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import stock
 import torch
-from helpers import KAPPA, result, tiny_distiller, tiny_model, train, write_people
+from filelock import FileLock
+from helpers import (
+    KAPPA,
+    SHORT_QUICKSTART,
+    result,
+    run,
+    tiny_distiller,
+    tiny_model,
+    train,
+    write_people,
+)
 
 
 def pytest_addoption(parser):
@@ -39,26 +51,54 @@ def seeded():
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
+def once(tmp_path_factory):
+    """Build something in a folder of its own, once for all the workers of a session."""
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def built(name, build):
+        folder, answer = base / name, base / f"{name}.pickle"
+        with FileLock(base / f"{name}.lock"):
+            if not answer.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                answer.write_bytes(pickle.dumps(build(folder)))
+        return pickle.loads(answer.read_bytes())
+
+    return built
+
+
+def shared(build):
+    """Make a session fixture of a function that takes its folder, and then other fixtures."""
+    needs = list(inspect.signature(build).parameters)[1:]
+
+    def fixture(request, once):
+        others = [request.getfixturevalue(name) for name in needs]
+        return once(build.__name__, lambda folder: build(folder, *others))
+
+    fixture.__doc__ = build.__doc__
+    return pytest.fixture(fixture, scope="session", name=build.__name__)
+
+
+@shared
+def data(folder):
     """Twelve people to train on, and five others with an odd number of images."""
-    folder = tmp_path_factory.mktemp("data")
     write_people(folder / "train", range(12), 8)
     write_people(folder / "test", range(20, 25), 5)
     return folder
 
 
-@pytest.fixture(scope="session")
-def trained(data, tmp_path_factory):
+@shared
+def trained(folder, data):
     """Two members of different architectures in one space, and their student."""
-    folder = tmp_path_factory.mktemp("trained")
     longer = {"train_cfg.max_epochs": 10, "default_hooks.checkpoint.interval": 10}
     first = train(folder / "first.py", data, **longer)
     other = dict(
         preprocess=dict(crop=(112, 96), size=(28, 24), channel_order="bgr"),
         backbone=dict(type="IResNet", depth=[1, 1, 1, 1], width=4),
     )
-    shared = dict(tiny_model()["head"], centers_from=str(first))
-    second = train(folder / "second.py", data, tiny_model(head=shared, **other), **longer)
+    head = dict(tiny_model()["head"], centers_from=str(first))
+    second = train(folder / "second.py", data, tiny_model(head=head, **other), **longer)
     members = [
         train(path, data, tiny_model(kappa_head=KAPPA, **parts), load_from=str(start), **longer)
         for path, start, parts in ((folder / "m1.py", first, {}), (folder / "m2.py", second, other))
@@ -68,15 +108,21 @@ def trained(data, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stock_runs(data, tmp_path_factory):
+def stock_runs(data, once):
     """By kind, a folder like examples/mmpretrain in which mmpretrain has trained its own models."""
+    return lambda kind: once(
+        kind, lambda folder: stock.train_members(stock.lay_out(folder, kind, data / "train"))
+    )
 
-    @cache
-    def folder(kind):
-        return stock.train_members(stock.lay_out(tmp_path_factory.mktemp(kind), kind, faces))
 
-    faces = data / "train"
-    return folder
+@shared
+def started(folder):
+    """A short quickstart, with what it printed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        status, table, log = run("quickstart", "--cfg-options", *SHORT_QUICKSTART)
+    assert status == 0, log
+    return SimpleNamespace(folder=folder, table=table, log=log)
 
 
 @pytest.fixture(params=["drawn", "real"])
@@ -85,10 +131,9 @@ def real(request):
     return request.getfixturevalue("face_data") if request.param == "real" else None
 
 
-@pytest.fixture(scope="session")
-def calibrated(trained, tmp_path_factory):
+@shared
+def calibrated(folder, trained):
     """The student, calibrated on thirty other people."""
-    folder = tmp_path_factory.mktemp("calibrated")
     faces, model = write_people(folder / "faces", range(100, 130), 4), folder / "model.pth"
     found = result(
         "calibrate", trained.student, faces, "--far", 0.01, "--reject", 0.25, "--out", model
@@ -96,10 +141,9 @@ def calibrated(trained, tmp_path_factory):
     return SimpleNamespace(model=model, faces=faces, calibration=found)
 
 
-@pytest.fixture(scope="session")
-def crowd(tmp_path_factory):
+@shared
+def crowd(folder):
     """Forty people in one ``flat`` folder, and twenty others in ``val``."""
-    folder = tmp_path_factory.mktemp("crowd")
     write_people(folder / "val", range(400, 420), 4)
     write_people(folder / "train", range(300, 340), 6)
     (folder / "flat").mkdir()
@@ -108,10 +152,10 @@ def crowd(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
-def strangers(crowd, tmp_path_factory):
+@shared
+def strangers(folder, crowd):
     """Models of three spaces: one of 8 dimensions, one with a κ, and an ONNX file."""
-    folder, head = tmp_path_factory.mktemp("strangers"), dict(tiny_model()["head"], num_classes=40)
+    head = dict(tiny_model()["head"], num_classes=40)
     kinds = dict(
         small=dict(neck=dict(type="FCNeck", out_channels=8)),
         sure=dict(kappa_head=KAPPA, joint=True),
@@ -125,7 +169,7 @@ def strangers(crowd, tmp_path_factory):
     return [folder / name for name in ("small.pth", "sure.pth", "plain.onnx")]
 
 
-@pytest.fixture(scope="session")
-def joined(strangers, crowd, tmp_path_factory):
-    out = tmp_path_factory.mktemp("joined") / "ensemble.pth"
+@shared
+def joined(folder, strangers, crowd):
+    out = folder / "ensemble.pth"
     return result("ensemble", *strangers, "--data", crowd / "flat", "--out", out)

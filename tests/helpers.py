@@ -58,6 +58,7 @@ def tiny_model(**parts):
     }
 
 
+SHORT_QUICKSTART = "train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"
 KAPPA = dict(type="RvMFHead", channels=8)
 SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
 

@@ -1,7 +1,8 @@
 # Sourced by the dist_ and slurm_ scripts.
 
 TOOLS=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-export PYTHONPATH="$TOOLS/..${PYTHONPATH:+:$PYTHONPATH}"
+# The current folder is there for a config's custom_imports.
+export PYTHONPATH="$TOOLS/..${PYTHONPATH:+:$PYTHONPATH}:$PWD"
 
 # Use $PYTHON, or else the first Python that has MMEngine: the active one, then the checkout's.
 if [ -z "${PYTHON:-}" ]; then

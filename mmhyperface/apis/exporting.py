@@ -103,8 +103,8 @@ def export_onnx(
     except Exception as error:  # The errors of torch, onnx and onnxruntime share no base class.
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(
-            f"{model} cannot be expressed in ONNX: {reason}. Use a backbone that does not branch "
-            "on its input's values or batch size."
+            f"{model} cannot be expressed in ONNX: {reason}. Use a backbone, κ head and fusion "
+            "rule whose operations ONNX has, and that do not branch on values or the batch size."
         ) from error
     if not all(value <= _TOLERANCES[name] for name, value in differences.items()):
         raise InputError(

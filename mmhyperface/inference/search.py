@@ -26,7 +26,8 @@ def rank(
         columns = zip(queries.select(part)[:2], entries[:2], strict=True)
         faces = FaceEmbedding(*map(np.concatenate, columns))
         pairs = Pairs(query, len(own) + np.arange(len(query)), query >= 0)
-        scores, cosines = (each.pairs(pairs, faces) for each in (scorer, Cosine()))
+        # The plain way, so that a score does not depend on which other candidates there are.
+        scores, cosines = (Scorer.pairs(each, pairs, faces) for each in (scorer, Cosine()))
         for rows in np.split(np.arange(len(query)), (own >= 0).sum(axis=1).cumsum()[:-1]):
             best = rows[np.argsort(-scores[rows], kind="stable")[:k]]
             found = ((people[n], scores[n].item(), cosines[n].item()) for n in best)

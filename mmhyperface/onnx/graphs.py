@@ -11,7 +11,7 @@ from typing import Any
 from mmhyperface.errors import InputError, optional
 from mmhyperface.io.hub import beside, local_file
 
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
 """Of the metadata that ``export`` writes."""
 LARGEST_GRAPH = (1 << 31) - 1
 """What protobuf can hold."""

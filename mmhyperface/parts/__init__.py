@@ -5,6 +5,7 @@ from typing import Any
 
 from mmengine.model import Sequential
 from mmengine.registry import Registry
+from torch import nn
 
 from mmhyperface.registry import MODELS
 
@@ -30,6 +31,16 @@ def _find(cfg: dict[str, Any], registry: Registry) -> tuple[Any, str | None]:
     return name, cfg.get("_scope_")
 
 
+def _accepts(kind: Any, name: str) -> bool:
+    """Whether a part names an argument, or has ``**options`` that lead to no parent who refuses."""
+    classes = [own for own in getattr(kind, "__mro__", ()) if own not in (nn.Module, object)]
+    makers = [own.__init__ for own in classes if "__init__" in vars(own)] if classes else [kind]
+    for maker in makers:
+        if takes(maker, name) or not inspect.getfullargspec(maker).varkw:
+            return takes(maker, name)
+    return bool(makers) and not is_stock(kind)
+
+
 def build_part(cfg: Any, registry: Registry = MODELS, **offered: Any) -> Any:
     """Build a part, or a list of parts in a row, handing each what it takes of ``offered``."""
     if isinstance(cfg, list):
@@ -37,7 +48,6 @@ def build_part(cfg: Any, registry: Registry = MODELS, **offered: Any) -> Any:
     kind, scope = _find(cfg := dict(cfg), registry)
     if is_stock(kind) and ".backbones." not in kind.__module__:
         scope = "mmpretrain"  # It builds its own loss and layers by their bare names.
-    if callable(kind) and offered:
-        rest = inspect.getfullargspec(kind).varkw and not is_stock(kind)
-        offered = {name: value for name, value in offered.items() if rest or takes(kind, name)}
+    if callable(kind):
+        offered = {name: value for name, value in offered.items() if _accepts(kind, name)}
     return registry.build(dict(cfg, _scope_=scope), default_args=offered)

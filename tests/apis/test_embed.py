@@ -20,7 +20,7 @@ def test_the_file_holds_what_the_model_gives(trained, data, tmp_path, flip):
     for key, value in dict(mu=mu, norm=norm, kappa_raw=kappa, kappa=3 * kappa.sqrt()).items():
         assert np.allclose(stored[key][8], value[0], rtol=1e-4, atol=1e-5)
     assert (stored["format_version"], stored["space_id"], stored["flip"]) == (
-        1,
+        2,
         model.space_id,
         flip,
     )

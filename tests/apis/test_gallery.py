@@ -13,6 +13,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.inference import gallery_file as stored, indexing
 from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.scoring.scorers import build_scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +176,7 @@ def test_a_killed_save_leaves_the_gallery_whole(inferencer, tmp_path):
 
     def killed():
         def blocks(self):
-            yield mu, kappa
+            yield FaceEmbedding(mu, kappa)
             os.kill(os.getpid(), signal.SIGKILL)
 
         stored.GalleryFile.blocks = blocks

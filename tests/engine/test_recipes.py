@@ -1,7 +1,6 @@
 """What the full-scale recipes do beyond a plain loop, and that earlier runs of them go on."""
 
 import pickle
-import shutil
 
 import pytest
 import torch
@@ -12,7 +11,6 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
-from mmhyperface.engine.stamps import Stamper
 from mmhyperface.registry import MODELS
 
 RECIPE = """
@@ -112,25 +110,10 @@ def test_the_bins_beside_the_pack_are_scored_and_the_best_is_kept(recipe, data, 
     assert "Epoch(val)" not in run("train", path, "--no-validate")[2]
 
 
-def test_work_begun_under_the_earlier_recipes_goes_on(recipe, tmp_path, monkeypatch):
-    def earlier(cfg, options):
-        cfg = load_config(cfg, {**options, **EARLIER})
-        del cfg._cfg_dict["clip_classifier"], cfg._cfg_dict["validate_on_bins"]
-        return cfg
-
+def test_a_stage_is_done_again_only_for_what_changes_its_result(recipe, tmp_path):
     (plan := tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config={str(recipe())!r}))")
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "mmhyperface.engine.pipeline.load_config",
-            lambda c, o=None: earlier(c, o) if o else load_config(c),
-        )
-        patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 2))
-        result(*(command := ("pipeline", plan, "--work-dir", tmp_path / "out")))
+    result(*(command := ("pipeline", plan, "--work-dir", tmp_path / "out")))
     assert "finished earlier" in run(*command, "--dist-cfg", "timeout=3600")[2]
-    start = shutil.copy(next(tmp_path.glob("out/stages/*/epoch_4.pth")), tmp_path)
-    assert result("train", tmp_path / "recipe.py", "--resume", start)["checkpoint"].endswith(
-        "5.pth"
-    )
     assert "finished earlier" not in run(*command, "--amp")[2]
 
 

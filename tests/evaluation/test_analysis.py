@@ -42,7 +42,7 @@ def test_rejection_curves_equal_a_plain_loop(case, tmp_path, far):
     command = *case.command, "--outside-scores", path, *(["--at-far", far] if far else [])
     found = result(*command)["rejection"]
     curves = found["ranked_by"]
-    for name, confidence in dict(kappa=case.kappa, norm=case.norm, outside=outside).items():
+    for name, confidence in dict(kappa=case.kappa, norm=case.norm, score=outside).items():
         errors = []
         for share in found["shares"]:
             dropped = np.argsort(confidence)[: round(80 * share)]

@@ -4,10 +4,7 @@ from mmhyperface.visualization.tables import Table, comparison_markdown, table_t
 def test_cells_that_look_like_numbers_stay_as_they_are():
     rows = [["007", "1.50", "1e3"], ["0.10", "12,000", ""]]
     assert table_text(Table([("", 1), ("EER", 2)], ["Group", "cosine", "MLS"], rows)) == (
-        "              EER\n"
-        "Group      cosine    MLS\n"
-        "007          1.50    1e3\n"
-        "0.10       12,000"
+        "              EER\nGroup      cosine    MLS\n007          1.50    1e3\n0.10       12,000"
     )
     assert table_text(Table([], ["Group", "EER"], [])).split() == ["Group", "EER"]
 

@@ -218,7 +218,8 @@ def test_library_calls_leave_the_process_as_they_found_it(trained, data, monkeyp
     monkeypatch.delenv("MMHYPERFACE_KEEP_MEMORY", raising=False)
     code = f"""
 import ctypes, multiprocessing, threading, torch
-from mmhyperface.apis import FaceInferencer, embed
+from mmhyperface.apis import FaceInferencer
+from mmhyperface.apis import embed
 ctypes.CDLL = None  # Tuning the allocator would fail.
 def state():
     drawn = torch.get_rng_state().tolist()

@@ -139,7 +139,7 @@ def test_pfes_losses_are_their_scores_over_same_person_pairs():
     gaussian = [
         stats.norm.logpdf(mu[a], mu[b], np.sqrt(sigma[a] + sigma[b])).sum() for a, b in pairs
     ]
-    assert loss(mu, precision, labels).item() == pytest.approx(
+    assert baselines.PFEGHead((4, 2, 2), 8).loss(mu, precision, labels).item() == pytest.approx(
         -np.mean(gaussian) / 8 - np.log(2 * np.pi) / 2, abs=1e-5
     )
     kappa = precision[:, 0]

@@ -258,6 +258,9 @@ def extending(data, trained):
     for _ in range(4):
         code = yield
         Path(code.split()[1]).write_text(code)  # Its first line names it.
+    project = "".join(path.read_text("utf-8") for path in ROOT.glob("examples/downstream/*.py"))
+    for _ in range(5):
+        assert (yield) in project  # test_downstream runs it.
     yield
     assert type(load_model("work_dirs/my_config/epoch_1.pth").backbone).__name__ == "MyBackbone"
     margin = torch.load("work_dirs/my_margin_config/epoch_1.pth")["mmhyperface"]["model"]["head"]

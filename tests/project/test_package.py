@@ -16,7 +16,8 @@ def test_the_mathematics_and_the_help_import_no_openmmlab():
 import sys
 from mmhyperface.cli.main import build_parser
 build_parser()
-from mmhyperface.apis import inspect_faces, pack
+from mmhyperface.apis import inspect_faces
+from mmhyperface.apis import pack
 assert "torch" not in sys.modules
 import mmhyperface.vmf
 print([name for name in ("mmengine", "mmcv", "mmpretrain", "scipy") if name in sys.modules])

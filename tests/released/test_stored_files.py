@@ -128,8 +128,7 @@ def test_a_distillation_resumes_in_mid_epoch(old, kind):
 def test_other_kinds_of_model_embed_and_score_as_they_did(old, name):
     result("embed", old / f"{name}.pth", old / "test", "--out", old / "now.npz")
     before, now = (np.load(old / file) for file in (f"{name}.npz", "now.npz"))
-    assert set(before) <= set(now)
-    for key, wanted in before.items():
+    for key, wanted in ((key, before[key]) for key in before if key != "format_version"):
         numbers = wanted.dtype.kind == "f"
         assert np.allclose(now[key], wanted, 1e-3, 1e-3) if numbers else (now[key] == wanted).all()
     result("pairs", old / "test", "--out", old / "pairs.txt")

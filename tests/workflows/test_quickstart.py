@@ -3,21 +3,18 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, refusal, result, run, script, write_people
+from helpers import ROOT, SHORT_QUICKSTART as SHORT, refusal, result, run, script, write_people
 
 from mmhyperface.apis import load_model
+from mmhyperface.apis.starting import _split
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.people.splitting import hold_out
-
-SHORT = ["train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"]
 
 
 @pytest.mark.slow
-def test_the_quickstart_then_a_student_on_two_processes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    status, table, log = run("quickstart", "--cfg-options", *SHORT)
-    assert status == 0, log
-    folder = tmp_path / "work_dirs/quickstart"
+def test_the_quickstart_then_a_student_on_two_processes(started, monkeypatch):
+    monkeypatch.chdir(started.folder)
+    table, log = started.table, started.log
+    folder = started.folder / "work_dirs/quickstart"
     results = json.loads((folder / "results.json").read_text())
     assert [results["data"][split]["people"] for split in ("train", "test")] == [30, 10]
     page = (folder / "report.html").read_text()
@@ -65,7 +62,7 @@ def test_a_users_folder_with_awkward_names(tmp_path):
 
 def test_nobody_is_on_both_sides_of_the_split(data):
     faces = open_faces(data / "train")
-    train, test = hold_out(faces)
+    train, test = _split(faces, np.arange(96))
     assert sorted([*train, *test]) == list(range(96)) and len(test) == 24
     assert not np.intersect1d(faces.labels[train], faces.labels[test]).size
 

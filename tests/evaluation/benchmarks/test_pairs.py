@@ -147,7 +147,7 @@ def test_a_packs_keys_serve_in_pair_lists_and_score_files(data, trained, tmp_pat
     command = "score", stored, "--pairs", path, "--outside-scores", tmp_path / "s.csv"
     found = result(*command, "--resamples", 0)
     curves = found["rejection"]["ranked_by"]
-    assert found["pairs"] == 60 and found["eer"] < 0.3 and curves["outside"] == curves["kappa"]
+    assert found["pairs"] == 60 and found["eer"] < 0.3 and curves["score"] == curves["kappa"]
     rows = [line.split() for line in path.read_text().splitlines()]
     path.write_text("same a b\n" + "".join(f"{same} {a} {b}\n" for a, b, same in rows))
     assert result(*command, "--resamples", 0) == found
