@@ -18,6 +18,7 @@ from mmhyperface import apis
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.evaluation.stats.comparison import compare_runs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
+from mmhyperface.fusion.rules import stacked
 from mmhyperface.models import FaceEmbedding, FaceEnsemble
 from mmhyperface.scoring.scorers import Cosine
 
@@ -71,15 +72,16 @@ class Judge:
         sure = torch.stack([own.kappa for own in each["clean"]], dim=1) * model.weights  # type: ignore[misc]
         shares = normalize(sure, p=1).mean(dim=0)
 
-        def fused(weights: Any, by_face: bool) -> dict[str, Any]:
-            plain = {c: [e._replace(kappa=None) for e in own] for c, own in each.items()}
-            parts = each if by_face else plain
-            return {c: FaceEmbedding.fuse(own, weights=weights) for c, own in parts.items()}
+        def fixed(shares: Any) -> dict[str, Any]:
+            sums = {
+                c: torch.einsum("bnd,n->bd", stacked(own)[0], shares) for c, own in each.items()
+            }
+            return {c: FaceEmbedding(normalize(own)) for c, own in sums.items()}
 
         return {
-            name: [self.figures(fused(model.weights, True), model)],
-            f"{name}, its mean shares for every face": [self.figures(fused(shares, False))],
-            f"{name}, equal shares": [self.figures(fused(None, False))],
+            name: [self.figures({c: model.fuse(own) for c, own in each.items()}, model)],
+            f"{name}, its mean shares for every face": [self.figures(fixed(shares))],
+            f"{name}, equal shares": [self.figures(fixed(torch.ones_like(shares)))],
         }
 
 

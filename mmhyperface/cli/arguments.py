@@ -1,40 +1,56 @@
-"""Arguments that several subcommands share."""
+"""Declaring a subcommand, and the flags that several share."""
 
 import argparse
 import importlib
+import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmhyperface import apis
 
-Result = tuple[dict[str, Any], str]
+Result = tuple[dict[str, Any], Any]
 """What a subcommand found: for ``--json``, and for people."""
+Flags = dict[str, dict[str, Any]]
+"""By their names, between spaces: what ``add_argument`` takes. ``group`` is a heading."""
+Args = argparse.Namespace
 
 
-def add_command(
-    commands: Any,
-    name: str,
-    run: Callable[[argparse.Namespace], Result],
-    example: str,
-    *aliases: str,
-) -> argparse.ArgumentParser:
-    """Add a subcommand that is described by the docstring of ``run``."""
-    formatter = argparse.RawDescriptionHelpFormatter
-    parser = commands.add_parser(
-        name, aliases=aliases, help=run.__doc__, description=run.__doc__, formatter_class=formatter
-    )
-    parser.epilog = f"example:\n  {parser.prog} {example}"
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    parser.add_argument(
-        "--custom-imports",
-        nargs="+",
-        action=_Import,
-        metavar="MODULE",
-        help="modules that register parts of your own",
-    )
-    parser.set_defaults(run=run)
-    return parser
+class Command(NamedTuple):
+    run: Callable[[Args], Result]
+    example: str
+    flags: Flags
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(name: str, example: str, *flags: Flags) -> Callable[[Any], Any]:
+    """Make a function a subcommand, which its docstring describes."""
+
+    def add(run: Callable[[Args], Result]) -> Callable[[Args], Result]:
+        merged = {key: options for own in (_EVERYWHERE, *flags) for key, options in own.items()}
+        COMMANDS[name] = Command(run, example, merged)
+        return run
+
+    return add
+
+
+def flag(name: str, about: str, default: Any = None, **options: Any) -> Flags:
+    """A default of ``False`` makes a switch. Any other is shown, and a number gives the type."""
+    if default is False:
+        return {name: dict(help=about, action="store_true", **options)}
+    if isinstance(default, int | float):
+        options.setdefault("type", positive if isinstance(default, int) else float)
+    shown = " (default: %(default)s)" if default else ""
+    return {name: dict(help=about + shown, default=default, **options)}
+
+
+def call(function: Callable[..., Any], args: Args, **given: Any) -> Any:
+    """Call a function with ``given``, and with each flag that is named as one of its arguments."""
+    names = inspect.signature(function).parameters
+    typed = {key: own for key, own in vars(args).items() if key in names and own is not None}
+    return function(**typed | given)
 
 
 def positive(text: str) -> int:
@@ -61,123 +77,90 @@ class _Options(argparse.Action):
         DictAction(self.option_strings, self.dest)(parser, namespace, values)
 
 
-class _Import(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        for module in values:
-            try:
-                importlib.import_module(module)
-            except ImportError as error:
-                parser.error(f"cannot import {module}: {error}. Put it on PYTHONPATH.")
-        namespace.custom_imports = [*(namespace.custom_imports or ()), *values]
+def _module(name: str) -> str:
+    try:
+        return importlib.import_module(name).__name__
+    except ImportError as error:
+        message = f"cannot import {name}: {error}. Put it on PYTHONPATH."
+        raise argparse.ArgumentTypeError(message) from None
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="+", help="a checkpoint or .onnx, or several to fuse by BEA")
+def _settings(name: str, about: str) -> Flags:
+    return flag(name, about, {}, nargs="+", action=_Options, metavar="KEY=VALUE")
 
 
-def add_output(parser: argparse.ArgumentParser, what: str) -> None:
-    parser.add_argument("--out", required=True, help=what)
+def out(about: str = "the checkpoint to write") -> Flags:
+    return flag("--out", about, required=True)
 
 
-def add_similarity(parser: argparse.ArgumentParser) -> None:
-    about = "cosine, mls, pfe, or a scorer that you have registered (default: the model's)"
-    parser.add_argument("--similarity", metavar="NAME", help=about)
+def faces(name: str = "data", about: str = "", **options: Any) -> Flags:
+    """The argument that names some faces, and the flags that say how to read them."""
+    about = about or "a folder of images, a list file, a .rec or a .bin"
+    reading = {key: dict(own, group="reading the faces") for key, own in _READING.items()}
+    return flag(name, about, **options) | reading
 
 
-def add_fusion(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fusion", metavar="NAME", help="a registered rule to fuse the models by")
-
-
-def add_cfg_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action=_Options,
-        default={},
-        metavar="KEY=VALUE",
-        help='change settings, as in data_root=faces or "model.teacher.members=[a.pth,b.pth]"',
-    )
-
-
-def add_launcher(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--processes", type=positive, default=1, help="run on this many GPUs, or CPU processes"
-    )
-    parser.add_argument(
+_IMPORTS: Any = dict(nargs="+", action="extend", type=_module, metavar="MODULE")
+_EVERYWHERE = {
+    **flag("--json", "print the result as one JSON object", False),
+    **flag("--custom-imports", "modules that register parts of your own", **_IMPORTS),
+}
+_READING = {
+    **flag("--data-root", "where a list's paths start (default: its folder)"),
+    **flag("--columns", "of a list, by heading or from 1", nargs=2, metavar=("IMAGE", "LABEL")),
+    **flag("--landmarks", "align photos by these 'image x1 y1 … x5 y5' lines", metavar="FILE"),
+    **flag("--detector", "find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file"),
+    **flag("--skip-damaged", "leave out unreadable images, and count them", False),
+}
+MODEL = flag("model", "a checkpoint or .onnx")
+MODELS = flag("model", "a checkpoint or .onnx, or several to fuse", nargs="+")
+AMP = flag("--amp", "mixed precision (bfloat16 on a CPU)", False)
+NO_FLIP = flag("--no-flip", "do not average with the mirror image", False)
+FUSION = flag("--fusion", "a registered rule to fuse the models by", metavar="NAME")
+SIMILARITY = flag(
+    "--similarity", "cosine, mls, pfe or a registered scorer (default: the model's)", metavar="NAME"
+)
+CFG_OPTIONS = _settings(
+    "--cfg-options", 'change settings, as in data_root=faces or "model.teacher.members=[a,b]"'
+)
+LAUNCHER = {
+    **flag("--processes", "run on this many GPUs, or CPU processes", 1),
+    **flag(
         "--launcher",
+        "what started the processes; torchrun is noticed, and the scripts in tools/ set it",
+        "pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
         choices=["none", "pytorch", "slurm", "mpi"],
-        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
-        help="what started the processes; torchrun is noticed, and the scripts in tools/ set it",
-    )
-    parser.add_argument(
-        "--dist-cfg",
-        nargs="+",
-        action=_Options,
-        default={},
-        metavar="KEY=VALUE",
-        help="for the group of processes, as env_cfg.dist_cfg in a config: timeout=3600, say",
-    )
-    parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
+    ),
+    **_settings("--dist-cfg", "for the group of processes, as env_cfg.dist_cfg: timeout=3600, say"),
+    **flag("--local-rank --local_rank", argparse.SUPPRESS, type=int),
+}
 
 
-def config_options(args: argparse.Namespace) -> dict[str, Any]:
-    """What ``--cfg-options`` and ``--custom-imports`` change in a config."""
-    imports = dict(custom_imports=dict(imports=args.custom_imports)) if args.custom_imports else {}
-    return {**imports, **getattr(args, "cfg_options", {})}
+def run_options(args: Args) -> dict[str, Any]:
+    """What ``--cfg-options``, ``--custom-imports`` and the launcher's flags change in a config."""
+    found = {f"env_cfg.dist_cfg.{key}": own for key, own in getattr(args, "dist_cfg", {}).items()}
+    if "launcher" in args:
+        found["launcher"] = args.launcher
+    if args.custom_imports:
+        found["custom_imports"] = dict(imports=args.custom_imports)
+    return found | getattr(args, "cfg_options", {})
 
 
-def run_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The same, with the launcher's flags."""
-    group = {f"env_cfg.dist_cfg.{key}": value for key, value in args.dist_cfg.items()}
-    return {"launcher": args.launcher, **group, **config_options(args)}
-
-
-def add_amp(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--amp", action="store_true", help="mixed precision (bfloat16 on a CPU)")
-
-
-def add_data(parser: argparse.ArgumentParser, name: str = "data", **options: Any) -> None:
-    """Add the argument that names some faces, and the flags that say how to read them."""
-    about = "a folder of images, a list file, a .rec or a .bin"
-    parser.add_argument(name, **{"help": about, **options})
-    add = parser.add_argument_group("reading the faces").add_argument
-    add("--data-root", help="where a list's paths start (default: its folder)")
-    add(
-        "--columns",
-        nargs=2,
-        metavar=("IMAGE", "LABEL"),
-        help="a list's columns, by heading or by number from 1 (default: found by looking)",
-    )
-    add("--landmarks", metavar="FILE", help="align photos by these 'image x1 y1 … x5 y5' lines")
-    add(
-        "--detector",
-        help="find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file or folder",
-    )
-    add("--skip-damaged", action="store_true", help="leave out unreadable images, and count them")
-
-
-def _reading(args: argparse.Namespace) -> dict[str, Any]:
-    return dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
-
-
-def open_data(args: argparse.Namespace, check: bool = True) -> Any:
+def open_data(args: Args, check: bool = True) -> Any:
     """Open the command's own set of faces, if it was given."""
-    aligning = dict(landmarks=args.landmarks, detector=args.detector)
-    return args.data and apis.open_faces(args.data, check=check, **aligning, **_reading(args))
+    given = dict(source=args.data, root=args.data_root, check=check)
+    return args.data and call(apis.open_faces, args, **given)
 
 
-def open_other(args: argparse.Namespace, source: str | None) -> Any:
+def open_other(args: Args, source: str | None) -> Any:
     """Open a second set, such as ``--val``. The landmarks are only of the first."""
-    return source and apis.open_faces(source, detector=args.detector, **_reading(args))
+    given = dict(source=source, root=args.data_root, landmarks=None)
+    return source and call(apis.open_faces, args, **given)
 
 
-def open_photos(args: argparse.Namespace) -> Any:
+def open_photos(args: Args) -> Any:
     """Open any number of images and sets. Whoever takes them aligns them."""
     from mmhyperface.datasets.sources.photos import Photos
 
-    return Photos(args.photos, **_reading(args))
-
-
-def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Those of some arguments that were typed, or that have a default, as keywords."""
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
+    reading = dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
+    return Photos(args.photos, **reading)

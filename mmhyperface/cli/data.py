@@ -1,27 +1,14 @@
-"""The subcommands that work on data alone."""
-
-import argparse
-from typing import Any
+"""The subcommands that prepare data."""
 
 from mmhyperface import apis
-from mmhyperface.cli.arguments import Result, add_command, add_data, open_data, positive
+from mmhyperface.cli import arguments as a
+from mmhyperface.cli.arguments import Args, Result, call, command, flag
 
 
-def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "inspect", inspect, "faces_emore/train.rec")
-    add_data(parser)
-    parser.add_argument(
-        "--max-images", type=positive, default=100_000, help="most to decode (default: %(default)s)"
-    )
-
-    parser = add_command(commands, "pack", pack, "my_faces --out my_pack")
-    add_data(parser)
-    parser.add_argument("--out", required=True, help="a .rec file, or a folder for train.rec")
-
-
-def inspect(args: argparse.Namespace) -> Result:
+@command("inspect", "faces_emore/train.rec", a.faces(), flag("--max-images", "to decode", 100_000))
+def inspect(args: Args) -> Result:
     """Say what a data set holds and what is wrong with it."""
-    found = apis.inspect_faces(open_data(args, check=False), args.max_images)
+    found = apis.inspect_faces(a.open_data(args, check=False), args.max_images)
     lines = [
         "{source}: a {kind} of {images:,} images of {identities:,} people".format(**found),
         "Images a person: {min:g} to {max:g}, median {median:g}".format(
@@ -34,8 +21,47 @@ def inspect(args: argparse.Namespace) -> Result:
     return found, "\n".join(lines)
 
 
-def pack(args: argparse.Namespace) -> Result:
+@command("pack", "my_faces --out my_pack", a.faces(), a.out("a .rec, or a folder for train.rec"))
+def pack(args: Args) -> Result:
     """Write a folder or a list as a RecordIO pack that MXNet and arcface_torch read."""
-    done = apis.pack(open_data(args), args.out)
+    done = apis.pack(a.open_data(args), args.out)
     text = "Wrote {images:,} images of {num_classes:,} people to {out}; skipped {skipped:,}"
     return done, text.format(**done)
+
+
+@command(
+    "crop",
+    "photos --detector yunet --out crops",
+    a.faces("photos", "an image, or a folder, list or pack of them"),
+    a.out("the folder for the crops, as PNG files"),
+    flag("--sheet", "also draw some crops here, to check by eye", metavar="PNG"),
+)
+def crop(args: Args) -> Result:
+    """Cut aligned 112×112 crops out of photos, keeping their folders."""
+    done = call(apis.crop, args, source=a.open_photos(args))
+    text = "Wrote {crops:,} crops to {out}; {0:,} photos failed, and {1:,} showed several faces"
+    text += "\nSheet: {sheet}" * bool(args.sheet)
+    return done, text.format(len(done["failed"]), len(done["several_faces"]), **done)
+
+
+@command(
+    "pairs",
+    "my_faces --out pairs.txt",
+    a.faces() | a.out("the list to write"),
+    flag("--count", "at most", 6000),
+    flag("--seed", "of the draw", 0, type=a.whole),
+)
+def pairs(args: Args) -> Result:
+    """Draw a balanced list of pairs in ten folds from labelled faces."""
+    done = call(apis.draw_pairs, args, data=a.open_data(args))
+    return done, "Wrote {pairs:,} pairs, half of them of one person, to {out}".format(**done)
+
+
+@command("audit", "student.pth faces_emore --out audit", a.MODELS, a.faces(), a.out("a folder"))
+def audit(args: Args) -> Result:
+    """Rank a training set's images by low κ and by disagreement with their label."""
+    done = apis.audit(args.model, a.open_data(args), args.out)
+    return done, (
+        "{nearer_another_person:,} of {images:,} images lie nearer another person than their own; "
+        "skipped {skipped:,}.\nTable: {table}\nSheet: {sheet}"
+    ).format(**done)

@@ -4,7 +4,6 @@ Standard output carries only the result: text, or one JSON object with ``--json`
 progress go to standard error. Nothing heavy is imported until a subcommand runs.
 """
 
-import argparse
 import atexit
 import gc
 import io
@@ -18,10 +17,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-import mmhyperface
-from mmhyperface.cli import data, deploy, ensembles, gallery, insight, models, runs, scores
 from mmhyperface.cli.launching import end_with, launch
-from mmhyperface.cli.overview import overview
+from mmhyperface.cli.parser import build_parser
 from mmhyperface.errors import InputError, InputWarning, lack_of_room
 from mmhyperface.io.limits import MOST_PIXELS
 
@@ -31,23 +28,6 @@ _UPSTREAM_WARNINGS = (
     "Multi-processing start method",
     "Setting MKL_NUM_THREADS",
 )
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mmhyperface",
-        usage="%(prog)s COMMAND ...",
-        description=mmhyperface.__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=mmhyperface.__version__)
-    commands = parser.add_subparsers(
-        prog=parser.prog, metavar="COMMAND", required=True, help=argparse.SUPPRESS
-    )
-    for group in (runs, models, ensembles, data, scores, insight, deploy, gallery):
-        group.add_commands(commands)
-    parser.epilog = overview(commands.choices)
-    return parser
 
 
 def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:

@@ -1,125 +1,40 @@
-"""The subcommands that work on stored models, with no config."""
+"""The subcommands that make a better model of finished ones, with no config."""
 
-import argparse
 from pprint import pformat
 from typing import Any
 
 from mmhyperface import apis
-from mmhyperface.cli.arguments import (
-    Result,
-    add_command,
-    add_data,
-    add_launcher,
-    add_model,
-    add_output,
-    given,
-    open_data,
-    positive,
-    whole,
-)
+from mmhyperface.cli import arguments as a
+from mmhyperface.cli.arguments import Args, Result, call, command, flag
 from mmhyperface.cli.launching import joined
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.model_tables import distillation_text, ensemble_text, kappa_text
 
-_CENTERS = dict(
-    classifier="by the classifier's centres of {:,} people",
-    estimated="by the labels of {:,} people",
-    clusters="without labels, by {:,} clusters of their embeddings",
-    views="without labels, by views of each image, as few people occur twice",
+_SIDES: Any = dict(type=a.positive, nargs=2, metavar=("H", "W"))
+_JOINING = {
+    **a.MODELS | a.faces("--data", required=True) | a.FUSION | a.out() | a.LAUNCHER,
+    **flag("--val", "labelled faces of other people, to fit on and to judge by"),
+    **flag("--space", "the one whose space is kept (default: the first largest)", metavar="MODEL"),
+}
+
+
+@command(
+    "convert",
+    "ms1mv3_r50/model.pt --out r50.pth",
+    flag("weights", "a file, hf://owner/repo/file, or arcface_torch's folder") | a.out(),
+    flag("--config", "for mmpretrain's weights, if they carry none"),
+    flag("--channel-order", "default: the family's", choices=["rgb", "bgr"]),
+    flag("--mean", "one or three, of pixels from 0 to 255", type=float, nargs="+"),
+    flag("--std", "one or three (default: the family's)", type=float, nargs="+"),
+    flag("--crop", "the middle of the 112×112 crop to use", **_SIDES),
+    flag("--size", "what to resize it to (default: from the shapes)", **_SIDES),
+    flag("--no-classifier", "leave out the class centres", False),
+    flag("--num-classes", "stop unless the shards add up to this", type=a.positive),
 )
-_GAINS = dict(
-    cosine="cosine",
-    mls_raw="MLS, raw κ",
-    mls="MLS, tempered",
-    rejected_by_kappa="cosine, lowest 20% by κ dropped",
-    rejected_by_norm="cosine, lowest 20% by norm dropped",
-)
-
-
-def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "embed", embed, "student.pth my_faces --out faces.npz")
-    add_model(parser)
-    add_data(parser)
-    add_output(parser, "the .npz file to write")
-    parser.add_argument("--no-flip", action="store_true", help="do not fuse with the mirror image")
-    parser.add_argument(
-        "--keep-raw",
-        action="store_true",
-        help="also keep the unnormalised embeddings of image and mirror, for score --mirror",
-    )
-    parser.add_argument("--batch-size", type=positive, help="default: by the device")
-    add_launcher(parser)
-
-    parser = add_command(commands, "convert", convert, "ms1mv3_r50/model.pt --out r50.pth")
-    parser.add_argument("weights", help="a file, hf://owner/repo/file, or arcface_torch's folder")
-    add_output(parser, "the checkpoint to write")
-    parser.add_argument("--config", help="for mmpretrain's weights, if they carry none")
-    parser.add_argument("--channel-order", choices=["rgb", "bgr"], help="default: the family's")
-    parser.add_argument(
-        "--mean", type=float, nargs="+", help="one or three, of pixels from 0 to 255"
-    )
-    parser.add_argument("--std", type=float, nargs="+", help="one or three (default: the family's)")
-    sides: Any = dict(type=positive, nargs=2, metavar=("H", "W"))
-    parser.add_argument("--crop", **sides, help="the middle of the 112×112 crop to use")
-    parser.add_argument("--size", **sides, help="what to resize it to (default: from the shapes)")
-    parser.add_argument("--no-classifier", action="store_true", help="leave out the class centres")
-    parser.add_argument(
-        "--num-classes", type=positive, help="stop unless the shards add up to this"
-    )
-
-    parser = add_command(
-        commands, "fit-kappa", fit_kappa, "model.onnx my_photos --out with_kappa.pth"
-    )
-    parser.add_argument("model", help="a checkpoint or .onnx")
-    add_data(parser)
-    add_output(parser, "the checkpoint to write")
-    parser.add_argument(
-        "--max-images",
-        type=positive,
-        default=20_000,
-        help="of a larger set (default: %(default)s)",
-    )
-    add = parser.add_argument
-    add("--ignore-labels", action="store_true", help="the folders or labels are not people")
-    add("--head", choices=["pooled", "conv"], help="default: pooled")
-    add("--epochs", type=positive, default=3, help="of the conv head (default: %(default)s)")
-    add("--channels", type=positive, default=48, help="its width (default: %(default)s)")
-    add("--seed", type=whole, default=0, help="default: 0")
-    parser.add_argument(
-        "--estimate-centers",
-        action="store_true",
-        help="ignore the model's classifier: for data of other people than it was trained on",
-    )
-    add_launcher(parser)
-
-    parser = add_command(
-        commands, "align", align, "b.pth --to a.pth --data my_faces --out b_in_a.pth"
-    )
-    parser.add_argument("model", help="the checkpoint or .onnx to rotate")
-    parser.add_argument("--to", required=True, help="the model whose space it should share")
-    add_data(parser, "--data")
-    add_output(parser, "the checkpoint to write")
-    parser.add_argument(
-        "--max-images", type=positive, default=20_000, help="or centres (default: %(default)s)"
-    )
-
-
-def embed(args: argparse.Namespace) -> Result:
-    """Write μ and κ of every face to a file."""
-    with joined(args):
-        settings = dict(given(args, "batch_size", "keep_raw"), flip=not args.no_flip)
-        done = apis.embed_to_file(args.model, open_data(args), args.out, **settings)
-    skipped = "; skipped {skipped:,}" + " damaged" * (not args.detector)
-    skipped *= bool(args.skip_damaged or args.detector)
-    return done, ("Wrote {images:,} faces to {out}" + skipped).format(**done) if done else ""
-
-
-def convert(args: argparse.Namespace) -> Result:
+def convert(args: Args) -> Result:
     """Turn another project's weights, or an .onnx, into a checkpoint."""
     flags = {key: getattr(args, key) for key in ("channel_order", "mean", "std", "crop", "size")}
     preprocess = {k: v[0] if len(v) == 1 else v for k, v in flags.items() if v is not None}
-    done = apis.convert(
-        args.weights, args.out, not args.no_classifier, args.num_classes, preprocess, args.config
-    )
+    done = call(apis.convert, args, classifier=not args.no_classifier, preprocess=preprocess)
     classifier = (
         f"a classifier of {done['classes']:,} people" if done["classes"] else "no classifier"
     )
@@ -132,36 +47,71 @@ def convert(args: argparse.Namespace) -> Result:
     return done, "\n    ".join([f"{found}\nWrote {args.out}. In a config, its model has:", *parts])
 
 
-def fit_kappa(args: argparse.Namespace) -> Result:
+@command(
+    "fit-kappa",
+    "model.onnx my_photos --out with_kappa.pth",
+    a.MODEL | a.faces() | a.out() | a.LAUNCHER,
+    flag("--max-images", "of a larger set", 20_000),
+    flag("--ignore-labels", "the folders or labels are not people", False),
+    flag("--estimate-centers", "ignore the model's classifier, which is of other people", False),
+    flag("--head", "default: pooled", choices=["pooled", "conv"]),
+    flag("--epochs", "of the conv head", 3),
+    flag("--channels", "its width", 48),
+    flag("--seed", "of the damage, and of who is held out", 0, type=a.whole),
+)
+def fit_kappa(args: Args) -> Result:
     """Give a finished recogniser its κ, leaving its μ as it is."""
-    settings = given(args, "max_images", "estimate_centers", "seed")
-    settings.update(given(args, "ignore_labels", "head", "epochs", "channels"))
     with joined(args):
-        done = apis.fit_kappa(args.model, open_data(args), args.out, **settings)
-    if not done:
-        return done, ""
-    people, images = (done[key] + done[f"held_out_{key}"] for key in ("people", "images"))
-    wrote = (
-        f"Wrote {args.out}: κ from {images:,} images, {_CENTERS[done['centers']].format(people)}; "
-        f"skipped {done['skipped']:,}.\n"
-    ) + "Tempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
-    if not done["eer"]:
-        return done, f"{wrote}, by a cautious rule."
-    rows = [
-        [title, *("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())]
-        for key, title in _GAINS.items()
-    ]
-    return done, (
-        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n"
-        + table_text(Table([], ["", *done["eer"]], rows))
-    )
+        done = call(apis.fit_kappa, args, data=a.open_data(args), detector=None)
+    return done, done and kappa_text(done)
 
 
-def align(args: argparse.Namespace) -> Result:
+@command(
+    "align",
+    "b.pth --to a.pth --data my_faces --out b_in_a.pth",
+    a.MODEL | a.faces("--data") | a.out(),
+    flag("--to", "the model whose space it should share", required=True),
+    flag("--max-images", "or centres", 20_000),
+)
+def align(args: Args) -> Result:
     """Rotate a finished model into another's space, by their classifiers or by --data."""
-    done = apis.align(args.model, args.to, args.out, open_data(args), args.max_images)
+    done = call(apis.align, args, data=a.open_data(args))
     text = (
         "Wrote {out}, aligned on {points:,} {basis}. On {basis} left out of the fit, the models "
         "were {degrees_before:.1f}° apart and are now {degrees:.1f}°."
     ) + " Skipped {skipped:,} damaged images." * args.skip_damaged
     return done, text.format(**done)
+
+
+@command(
+    "ensemble",
+    "a.onnx b.pth --data faces --out both.pth",
+    _JOINING | flag("--max-images", "of a larger set (default: 10000)", type=a.positive),
+)
+def ensemble(args: Args) -> Result:
+    """Align and weigh finished models of any sizes, and save them as one."""
+    with joined(args):
+        sets = dict(data=a.open_data(args), val=a.open_other(args, args.val))
+        done = call(apis.ensemble, args, models=args.model, **sets)
+    return done, done and ensemble_text(done)
+
+
+@command(
+    "distil",
+    "a.onnx b.pth --data faces --student small.pth --out student.pth",
+    _JOINING | a.AMP | a.CFG_OPTIONS,
+    flag(
+        "--student",
+        "a finished model to start from, or mobilefacenet, edgeface_xxs, edgeface_xs, edgeface_s, "
+        "resnet12, iresnet18, iresnet34 or iresnet50",
+        required=True,
+    ),
+    flag("--epochs", "default: 3 for a finished student, or else 20", type=a.positive),
+    flag("--work-dir", "for the config, the cache and checkpoints (default: beside --out)"),
+)
+def distil(args: Args) -> Result:
+    """Teach a small model, new or finished, what some others know. It needs no labels."""
+    with joined(args):
+        given = dict(val=a.open_other(args, args.val), options=a.run_options(args))
+        done = call(apis.distil, args, models=args.model, **given)
+    return done, done and distillation_text(done)

@@ -1,10 +1,23 @@
-"""What ``ensemble``, ``distil`` and ``export --int8`` found, for a terminal."""
+"""What ``fit-kappa``, ``ensemble``, ``distil`` and ``export --int8`` found, for a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from mmhyperface.visualization.tables import Table, table_text
 
+_CENTERS = dict(
+    classifier="by the classifier's centres of {:,} people",
+    estimated="by the labels of {:,} people",
+    clusters="without labels, by {:,} clusters of their embeddings",
+    views="without labels, by views of each image, as few people occur twice",
+)
+_GAINS = dict(
+    cosine="cosine",
+    mls_raw="MLS, raw κ",
+    mls="MLS, tempered",
+    rejected_by_kappa="cosine, lowest 20% by κ dropped",
+    rejected_by_norm="cosine, lowest 20% by norm dropped",
+)
 _JUDGES = dict(
     labels="on {:,} labelled people, whom the weights and the tempering were fitted on too",
     clusters="on {:,} people found by clustering, which flatters the ensemble and its student",
@@ -83,3 +96,20 @@ def distillation_text(found: Mapping[str, Any]) -> str:
     if found["worse"]:
         lines.append(f"It is worse than its start on {' and '.join(found['worse'])} faces.")
     return "\n".join(lines)
+
+
+def kappa_text(done: Mapping[str, Any]) -> str:
+    people, images = (done[key] + done[f"held_out_{key}"] for key in ("people", "images"))
+    centers = _CENTERS[done["centers"]].format(people)
+    wrote = f"Wrote {done['out']}: κ from {images:,} images, {centers}; skipped {done['skipped']:,}"
+    wrote += ".\nTempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
+    if not done["eer"]:
+        return f"{wrote}, by a cautious rule."
+    rows = [
+        [title, *("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())]
+        for key, title in _GAINS.items()
+    ]
+    return (
+        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n"
+        + table_text(Table([], ["", *done["eer"]], rows))
+    )
