@@ -24,6 +24,7 @@ from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import write_bytes, write_json
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import load_model
+from mmhyperface.parts import build_part
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
 from mmhyperface.visualization.tables import comparison_markdown
@@ -46,7 +47,7 @@ class _TestSet:
     """A test's images and pairs. A small one is decoded once for all the models."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        self.dataset = DATASETS.build(dict(settings["dataset"], view=0))
+        self.dataset = build_part(dict(settings["dataset"], view=0), DATASETS)
         self.pairs = pairs_of_set(self.dataset.faces, settings.get("pairs"))
         self._held: list[Any] = []
 

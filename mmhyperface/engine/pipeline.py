@@ -33,6 +33,7 @@ from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import load_model
+from mmhyperface.parts import build_part
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
 from mmhyperface.scoring.scorer import Tempering
@@ -94,7 +95,7 @@ class Pipeline:
         optional, cautious = dataset.pop("optional", False), dataset.pop("cautious", True)
         try:
             with located(f"{self.path}, tempering"):
-                tempering_people(DATASETS.build(dataset))
+                tempering_people(build_part(dataset, DATASETS))
         except InputError as error:
             if not optional:
                 raise
@@ -105,7 +106,7 @@ class Pipeline:
 
     def _temper(self, model: FaceModel) -> None:
         if self._tempering and model.has_kappa:
-            dataset = DATASETS.build(self._tempering["val_dataloader"]["dataset"])
+            dataset = build_part(self._tempering["val_dataloader"]["dataset"], DATASETS)
             cautious = "bold" not in self._tempering
             model.set_tempering(temper(model.to(get_device()), dataset, cautious))
 

@@ -11,6 +11,7 @@ from typing import Any
 from mmhyperface.engine.configs import datasets_in
 from mmhyperface.io.digests import digest_files
 from mmhyperface.io.hub import local_file, on_hub
+from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS
 
 _VERSION = dict(way=3)
@@ -71,7 +72,7 @@ class Stamper:
     def digest_data(self, dataset: Mapping[str, Any]) -> str:
         key = repr([dataset.get(name) for name in _SOURCE])
         if key not in self._digests:
-            self._digests[key] = DATASETS.build(dict(dataset, pipeline=())).faces.digest
+            self._digests[key] = build_part(dict(dataset, pipeline=()), DATASETS).faces.digest
         return self._digests[key]
 
     def __call__(self, settings: Mapping[str, Any]) -> str:

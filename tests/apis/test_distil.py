@@ -166,7 +166,7 @@ def test_targets_are_pulled_to_their_peoples_centres(tmp_path, monkeypatch, at_o
     monkeypatch.setattr(caching, "CLUSTERED_AT_ONCE", at_once)
     mu, kappa = (
         normalize(torch.randn(64, 1, 128) + 0.4 * torch.randn(64, 4, 128), dim=-1),
-        1 + torch.rand(64, 4),
+        400 + 400 * torch.rand(64, 4),
     )
     cache = filled(tmp_path, mu.flatten(0, 1).numpy(), kappa.flatten().numpy(), pull=0.75)
     centers = normalize((mu * kappa[..., None]).sum(dim=1, keepdim=True), dim=-1)

@@ -1,7 +1,6 @@
 """Work that is cut off, and disks that fill up."""
 
 import contextlib
-import json
 import resource
 import shutil
 
@@ -26,7 +25,6 @@ from mmhyperface.apis import embedding, load_model
 from mmhyperface.datasets.sources import face_set
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.engine.stamps import Stamper
 
 
 @contextlib.contextmanager
@@ -43,7 +41,7 @@ def files_no_larger_than(size):
 @pytest.fixture
 def decoded(monkeypatch):
     """The images that are read. Once there are ``decoded.most``, the work is interrupted."""
-    log, read = type("Log", (list,), dict(most=np.inf))(), FaceSet.read
+    log, read = type("Log", (list,), dict(most=np.inf))(), FaceSet.crop
 
     def logged(self, index):
         if len(log) >= log.most:
@@ -51,7 +49,7 @@ def decoded(monkeypatch):
         log.append(index)
         return read(self, index)
 
-    monkeypatch.setattr(FaceSet, "read", logged)
+    monkeypatch.setattr(FaceSet, "crop", logged)
     monkeypatch.setattr(embedding, "_ROWS_A_PART", 20)
     return log
 
@@ -146,42 +144,26 @@ def test_a_change_beyond_the_sample_is_noticed_and_another_spelling_is_none(larg
     assert (digests() != first).all()
 
 
-@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
-def test_a_pipeline_and_its_cache_on_a_large_set(stamped_by_the_sample, large, trained, tmp_path):
+def test_a_pipeline_and_its_cache_on_a_large_set(large, trained, tmp_path):
     cached = {"model.cache": dict(path=str(tmp_path / "cache"), views=1)}
     write_config(tmp_path / "c.py", large, tiny_distiller(trained.members), **cached)
     (tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
     command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
-    with pytest.MonkeyPatch.context() as patch:
-        if stamped_by_the_sample:  # As earlier releases left their work, which must still count.
-            patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 1, True))
-        result(*command)
+    result(*command)
     assert "finished earlier" in run(*command)[2]
-    if stamped_by_the_sample:
-        manifest = json.loads((path := tmp_path / "cache/cache.json").read_text())
-        path.write_text(
-            json.dumps({k: v for k, v in manifest.items() if k not in ("index", "content")})
-        )
-        assert result("cache", tmp_path / "c.py")["new_shards"] == 0
-    else:
-        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
-        status, _, log = run(*command)
-        assert status == 0 and "finished earlier" not in log and "cache is outdated" in log
+    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+    status, _, log = run(*command)
+    assert status == 0 and "finished earlier" not in log and "cache is outdated" in log
 
 
-@pytest.mark.parametrize("stamped_by_the_sample", [False, True])
-def test_a_pipeline_that_tempers_on_a_large_set(stamped_by_the_sample, large, data, tmp_path):
+def test_a_pipeline_that_tempers_on_a_large_set(large, data, tmp_path):
     write_config(tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA, joint=True))
     people = dict(type="FaceDataset", data_root=str(large / "train"))
     (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py'))\ntempering = {people}")
     command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
-    with pytest.MonkeyPatch.context() as patch:
-        if stamped_by_the_sample:
-            patch.setattr(Stamper, "in_use", lambda self, settings, _: self(settings, 1, True))
-        result(*command)
+    result(*command)
     assert "finished earlier" in run(*command)[2]
-    if not stamped_by_the_sample:
-        before = load_model(tmp_path / "out/s.pth").scorer.tempering
-        Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
-        result(*command)
-        assert load_model(tmp_path / "out/s.pth").scorer.tempering != before
+    before = load_model(tmp_path / "out/s.pth").scorer.tempering
+    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
+    result(*command)
+    assert load_model(tmp_path / "out/s.pth").scorer.tempering != before

@@ -34,7 +34,7 @@ def test_mu_stays_exactly_as_it_was_and_kappa_is_tempered(trained, data, tmp_pat
 
 
 def test_a_kappa_that_hardly_varies_gets_a_warning(trained, data, tmp_path):
-    flags = "--out", tmp_path / "k.pth", "--epochs", 1, "--channels", 2
+    flags = "--out", tmp_path / "k.pth", "--head", "conv", "--epochs", 1, "--channels", 2
     status, table, log = run("fit-kappa", trained.first, data / "train", *flags)
     assert status == 0 and "κ hardly varies" in log and "lowest 20% by norm dropped" in table
 

@@ -69,7 +69,7 @@ def test_a_cache_from_other_teachers_data_or_augmentations_is_refused(
     result("cache", config)
     for option, message in {
         f"model.teacher.members=[{trained.members[0]},{trained.student}]": "other teachers",
-        "model.teacher.reduce=sum": "other teachers",
+        "model.teacher.reduce=sum": "another type of teacher or another fusion rule",
         f"train_dataloader.dataset.data_root={data / 'test'}": "other data (96 images",
         "train_dataloader.dataset.pipeline.2.prob=0.51": "other augmentations",
     }.items():

@@ -9,7 +9,6 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.onnx.graphs import read_graph
-from mmhyperface.onnx.networks import open_session
 
 _LOWEST_SCORE, _MOST_OVERLAP, _USUAL_SIDE = 0.5, 0.4, 640
 
@@ -18,6 +17,7 @@ class Scrfd:
     """A file that gives scores, boxes and five points, at three strides or at five."""
 
     def __init__(self, path: Path) -> None:
+
         self._path, self._process = path, 0
         entry, outputs = self._session.get_inputs()[0], len(self._session.get_outputs())
         if outputs in (6, 10):

@@ -93,7 +93,7 @@ def test_it_is_tested_given_a_kappa_aligned_and_exported(folder, data, tmp_path,
     assert result("test", "base.py", "base.pth", "--work-dir", tmp_path)["accuracy/top1"] > 30
     faces = write_people(tmp_path / "faces", range(30), 4)
     fitted, aligned, graph = (tmp_path / name for name in ("k.pth", "aligned.pth", "m.onnx"))
-    result("fit-kappa", "b.pth", faces, "--out", fitted, "--epochs", 1, "--estimate-centers")
+    result("fit-kappa", "b.pth", faces, "--out", fitted, "--estimate-centers")
     result("align", fitted, "--to", "a.pth", "--data", faces, "--out", aligned)
     result("export", aligned, "--out", graph)
     model, images = load_model(aligned), random_images(3)
