@@ -33,6 +33,8 @@ class Scrfd:
     @property
     def _session(self) -> Any:
         if self._process != os.getpid():  # A forked worker lacks the session's threads.
+            from mmhyperface.onnx.networks import open_session  # It loads torch.
+
             self._parents = getattr(self, "_own", None)  # Closing it would wait for them.
             self._own = open_session(read_graph(self._path), self._path, gpu=False)
             self._process = os.getpid()
