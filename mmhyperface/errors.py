@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,10 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that can be used, though perhaps not as its author meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
 
 
 @contextmanager

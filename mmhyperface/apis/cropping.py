@@ -60,9 +60,8 @@ def crop(
         warn_of_doubts(faces, counts, errors)
         failed.update({faces.name(index): str(error) for index, error in errors.items()})
         for index, count in counts.items():
-            write_bytes(
-                paths[index], encode_image(image := images[0].permute(1, 2, 0).numpy(), ".png")
-            )
+            image = images[0].permute(1, 2, 0).numpy()
+            write_bytes(paths[index], encode_image(image, ".png"))
             if index in shown or not tiles:
                 tiles.append(Tile([image], [faces.name(index)]))
             if (count or 0) > 1:

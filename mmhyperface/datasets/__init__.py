@@ -1,5 +1,1 @@
 """Registered datasets, samplers and transforms, and the ``sources`` that they read."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -117,7 +117,7 @@ class FaceDataset(Dataset):
         self._set_up(faces, pipeline, view)
 
     def _set_up(self, faces: FaceSet, pipeline: Sequence[Any], view: int | None) -> None:
-        self.transforms = [s if callable(s) else build_part(s, TRANSFORMS) for s in pipeline]
+        self.pipeline = Compose([s if callable(s) else build_part(s, TRANSFORMS) for s in pipeline])
         self.faces, self.view, self.has_gaps = faces, view, faces.has_gaps
         self.num_classes: int | None = None
         self.cache: TeacherCache | None = None
@@ -125,10 +125,6 @@ class FaceDataset(Dataset):
     @property
     def transforms(self) -> list[Any]:
         return self.pipeline.transforms
-
-    @transforms.setter
-    def transforms(self, steps: list[Any]) -> None:
-        self.pipeline = Compose(steps)
 
     @property
     def metainfo(self) -> dict[str, Any]:
@@ -154,11 +150,8 @@ class FaceDataset(Dataset):
     def _read(self, index: int) -> tuple[int, np.ndarray]:
         """Read an image or, if skipping is allowed, the next that is sound."""
         for candidate in range(index, index + _MOST_SKIPPED_IN_A_ROW) if self.has_gaps else ():
-            try:
+            with self.faces.skipping():
                 return candidate % len(self), self.faces.read(candidate % len(self))
-            except InputError as error:
-                if not self.faces.leaves_out(error):
-                    raise
         return index, self.faces.read(index)
 
     def _item(self, asked: int, view: int, index: int, image: np.ndarray) -> dict[str, Any]:
@@ -192,7 +185,7 @@ class FaceDataset(Dataset):
     def clean(self) -> "FaceDataset":
         """The same faces, with no transforms and no cache."""
         other = copy.copy(self)
-        other.transforms, other.cache = [], None
+        other.pipeline, other.cache = Compose([]), None
         return other
 
     def probe(self, count: int, batch_size: int = 64) -> Iterator[dict[str, Any]]:
@@ -228,9 +221,7 @@ class FaceSets(FaceDataset):
             if isinstance(where, Mapping):
                 own = str(root / where.get("data_root", ""))
                 points = where.get("landmarks")
-                options = dict(
-                    landmarks=points and str(root / points), columns=where.get("columns")
-                )
+                options = dict(landmarks=points and root / points, columns=where.get("columns"))
                 opened[name] = _open(own, where.get("ann_file"), **options)
             else:
                 opened[name] = _open(None, str(root / Path(where).expanduser()))

@@ -1,6 +1,6 @@
 """The order of training images."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from functools import cached_property
 from typing import Any
 
@@ -51,15 +51,20 @@ class FaceSampler(Sampler):
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         start = self.epoch * self.epoch_size + self.rank
-        shuffled, order = -1, np.empty(0, dtype=np.int32)
         positions = range(start, start + len(self) * self.world_size, self.world_size)
-        for position in positions[self.skipped :]:
+        for position, number, index in self._dealt(positions[self.skipped :]):
+            yield index, self._view(number, position)
+
+    def _dealt(self, positions: Iterable[int]) -> Iterator[tuple[int, int, int]]:
+        """Yield each place in the stream, the number of its pass, and what lies there."""
+        shuffled, order = -1, np.empty(0, dtype=np.int32)
+        for position in positions:
             number, place = divmod(position, self.size)
             if number != shuffled:
                 shuffled = number
                 order = self._pass(rng := np.random.default_rng([self.seed, number]))
                 rng.shuffle(order)
-            yield int(order[place]), self._view(number, position)
+            yield position, number, int(order[place])
 
     def _pass(self, rng: np.random.Generator) -> np.ndarray:
         """The images of one pass."""
@@ -138,6 +143,7 @@ class PersonSampler(FaceSampler):
         super().__init__(dataset, epoch_size, seed)
         self.run = images_a_person
         self.people = [images for images in dataset.faces.people() if len(images) > 1]
+        self.size = len(self.people)  # The stream deals people, one for each run.
         if self.run < 2 or not self.people:
             raise InputError(
                 f"PersonSampler needs images_a_person of 2 or more, and people with two images; it "
@@ -146,14 +152,9 @@ class PersonSampler(FaceSampler):
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         first = self.epoch * (self.epoch_size // self.run + self.world_size) + self.rank
-        shuffled, order = -1, np.empty(0, dtype=np.int64)
-        for item in range(self.skipped, len(self)):
-            run, within = first + item // self.run * self.world_size, item % self.run
-            number, place = divmod(run, len(self.people))
-            if number != shuffled:
-                shuffled = number
-                order = np.random.default_rng([self.seed, number]).permutation(len(self.people))
-            images = np.random.default_rng([self.seed, run, 1]).permutation(
-                self.people[order[place]]
-            )
+        items = range(self.skipped, len(self))
+        runs = self._dealt(first + item // self.run * self.world_size for item in items)
+        for item, (run, number, person) in zip(items, runs, strict=True):
+            images = np.random.default_rng([self.seed, run, 1]).permutation(self.people[person])
+            within = item % self.run
             yield int(images[within % len(images)]), (self.seed << 32) + number * self.run + within

@@ -21,7 +21,7 @@ from torch import serialization
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.hub import local_file
-from mmhyperface.io.runner_pickles import stand_ins, without_stand_ins
+from mmhyperface.io.pickles import stand_ins, without_stand_ins
 
 FORMAT_VERSION = 1
 RECORD = "mmhyperface"

@@ -3,16 +3,15 @@
 import csv
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
@@ -21,83 +20,89 @@ from mmhyperface.io.tables import (
     Row,
     WithGap,
     clean_name,
-    image_rows,
     iter_rows,
     real_number,
+    split_titles,
     unreadable,
 )
 
 NO_GROUP = "(no group)"
-_SCORES = "image … score"
 _GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
 
 
-def _image_column(row: Row) -> int:
-    """Find the first field that is an image's name; without one, the image comes first."""
-    return next((n for n, field in enumerate(row.fields) if is_image_name(field)), 0)
+def _number_columns(fields: list[str], words: Collection[int]) -> tuple[int, list[int]]:
+    """Find the image, and the other fields that are not ``words``: those after it, or else before.
+
+    If no field is an image's name, the image comes first.
+    """
+    at = next((n for n, field in enumerate(fields) if is_image_name(field)), 0)
+    columns = [n for n in range(len(fields)) if n != at and n not in words]
+    return at, [n for n in columns if n > at] or columns
 
 
-def _text_columns(first: Row) -> set[int]:
+def _word_columns(fields: list[str]) -> set[int]:
     """Find the columns of words, such as a person's name. ``NaN`` and ``#N/A`` are not words."""
-    beside = dict(enumerate(first.fields))
-    del beside[_image_column(first)]
-    words = {
-        n for n, field in beside.items() if field[0].isalpha() and not FAILED_WORD.match(field)
-    }
-    return words if len(words) < len(beside) else set()
+    at = _number_columns(fields, ())[0]
+    words = {n for n, own in enumerate(fields) if own[0].isalpha() and not FAILED_WORD.match(own)}
+    return words - {at} if len(words | {at}) < len(fields) else set()
 
 
-def _without(columns: set[int], fields: list[str]) -> list[str]:
-    return [field for n, field in enumerate(fields) if n not in columns]
-
-
-def _numeric_rows(path: Path, form: str, find: Finder) -> Iterator[Row]:
-    """Yield the rows without the columns that hold words on every line."""
-    first = next(rows := image_rows(path, form, find, find.is_named))
-    text = _text_columns(first)
-    for row in chain([first], rows):
-        if text and len(row.fields) != len(first.fields):
-            raise unreadable(path, row, form)
-        if any(real_number(row.fields[n]) is not None for n in text):
-            raise unreadable(path, first, form)
-        yield Row(row.line, _without(text, row.fields)) if text else row
+def _headings(above: list[list[str]], first: Row, count: int) -> list[str]:
+    """Find what a line above the data calls its ``count`` columns of numbers, if one fits them."""
+    width, words = len(first.fields), _word_columns(first.fields)
+    at, columns = _number_columns(first.fields, words)
+    for line in () if isinstance(first.fields, WithGap) else reversed(above):
+        # A column of row numbers, or that of the images, may have no heading.
+        line = [""] * (width - len(line)) + line
+        if (
+            columns and columns[0] < at
+        ):  # An empty first column may have one, so count from the end.
+            found = [line[n - width] for n in columns]
+        else:  # The first row may lack numbers that later ones have.
+            found = [name for n, name in enumerate(line) if n > at and n not in words][:count]
+        if found and all(name[:1].isalpha() for name in found):
+            return found
+    return []
 
 
 def read_image_table(
-    path: Path,
-    names: Sequence[str],
-    form: str,
-    widths: Collection[int] = (),
-    blanks: bool = False,
-) -> np.ndarray:
+    path: Path, names: Sequence[str], form: str, widths: Collection[int] = ()
+) -> tuple[np.ndarray, list[str]]:
     """Read lines of an image and numbers. Images without a line get NaN; other lines are unused.
 
     Args:
-        path: The file.
+        path: The file. Columns that hold words on every line are passed over.
         names: The images at hand.
         form: What a line looks like, for messages.
-        widths: How many numbers a line may have; by default, as many as the first. Shorter lines
-            are filled with NaN.
-        blanks: A line with only an image counts as no line.
+        widths: How many numbers a line may have; shorter lines are filled with NaN. By default,
+            as many as the first, and a line with only an image counts as no line.
+
+    Returns:
+        A row for each image, and the headings of as many columns as have them.
     """
-    find, table = Finder(names), None
-    most, gapped = 0, dict[int, Row]()
-    for row in _numeric_rows(path, form, find):
-        at = _image_column(row)
-        name = _GUARD.sub("", row.fields[at])
-        numbers = [real_number(field) for field in row.fields[at + 1 :] or row.fields[:at]]
+    find, table, blanks = Finder(names), None, not widths
+    rows = iter_rows(path, find.is_named)
+    above, first = split_titles(path, rows, form, find)
+    words, most, gapped = _word_columns(first.fields), 0, dict[int, int]()
+    for row in chain([first], rows):
+        if words and len(row.fields) != len(first.fields):
+            raise unreadable(path, row, form)
+        if any(real_number(row.fields[n]) is not None for n in words):
+            raise unreadable(path, first, form)
+        at, columns = _number_columns(row.fields, words)
+        numbers = [real_number(row.fields[n]) for n in columns]
         if blanks and not numbers:
             continue
-        widths = widths or [max(1, len(numbers))]
+        widths = widths or [len(numbers)]
         if len(numbers) not in widths or None in numbers:
             raise unreadable(path, row, form)
         most = max(most, len(numbers))
         if isinstance(row.fields, WithGap):
-            gapped.setdefault(len(numbers), row)
+            gapped.setdefault(len(numbers), row.line)
         if gapped and min(gapped) < most:  # The later numbers would move up a column.
-            raise InputError(f"{path}, line {gapped[min(gapped)].line}: a cell is empty. Fill it.")
+            raise InputError(f"{path}, line {gapped[min(gapped)]}: a cell is empty. Fill it.")
         values = np.array([*numbers, *[np.nan] * (max(widths) - len(numbers))])
-        place = f"{path}, line {row.line}"
+        name, place = _GUARD.sub("", row.fields[at]), f"{path}, line {row.line}"
         if table is None:
             table = np.full((len(names), len(values)), np.nan)
         if (index := find.get(name, place)) is None:
@@ -110,25 +115,7 @@ def read_image_table(
         table[find.repeats.get(index, index)] = values
     if table is None:
         raise InputError(f"{path} holds no numbers. Write '{form}' on each line.")
-    return table
-
-
-def column_names(path: Path, names: Sequence[str], count: int) -> list[str] | None:
-    """Read what a line above the data calls its ``count`` columns of numbers, if one fits them."""
-    first = next(image_rows(path, _SCORES, find := Finder(names), find.is_named))
-    width, text = len(first.fields), _text_columns(first)
-    first = Row(first.line, _without(text, first.fields)) if text else first
-    at = _image_column(first)
-    for row in reversed([*takewhile(lambda row: row.line < first.line, iter_rows(path))]):
-        # A column of row numbers, or that of the images, may have no heading.
-        heading = _without(text, [""] * (width - len(row.fields)) + row.fields)
-        if count <= at == len(first.fields) - 1:
-            found = heading[-len(first.fields) :][:count]
-        else:
-            found = heading[at + 1 :][:count]
-        if len(found) == count and all(name[:1].isalpha() for name in found):
-            return None if isinstance(first.fields, WithGap) else found
-    return None
+    return table, _headings(above, first, table.shape[1])
 
 
 def read_score_columns(
@@ -144,7 +131,7 @@ def read_score_columns(
     """
     found: dict[str, np.ndarray] = {}
     for path in (Path(path).expanduser() for path in paths):
-        table = read_image_table(path, names, _SCORES, blanks=True)
+        table, headings = read_image_table(path, names, "image … score")
         if len(missing := needed[np.isnan(table[needed, 0])]):
             raise InputError(
                 f"{path} has no score for {names[missing[0]]} ({len(missing)} images have none). "
@@ -152,7 +139,9 @@ def read_score_columns(
             )
         count, plain = table.shape[1], "outside" if len(paths) == 1 else path.stem
         numbered = [f"{path.stem}.{n + 1}" for n in range(count)] if count > 1 else [plain]
-        for name, column in zip(column_names(path, names, count) or numbered, table.T, strict=True):
+        for name, column in zip(
+            headings if len(headings) == count else numbered, table.T, strict=True
+        ):
             while name in found or name in taken:
                 name = f"{path.stem}.{name}"
             found[name] = column
@@ -177,11 +166,9 @@ def _group_rows(path: Path, known: Callable[[str], bool]) -> Iterator[Row]:
         if not heading and "group" in (names := [field.casefold() for field in row.fields]):
             heading = names
         if len(row.fields) == len(heading) > 2:
-            group = row.fields[at := heading.index("group")]
-            keys = sorted(
-                _without({at}, row.fields), key=lambda key: (not known(key), not is_image_name(key))
-            )
-            row = Row(row.line, [keys[0], group])
+            group = row.fields.pop(heading.index("group"))
+            key = max(row.fields, key=lambda field: (known(field), is_image_name(field)))
+            row = Row(row.line, [key, group])
         yield row
 
 
@@ -229,7 +216,7 @@ def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
     if missing := groups.count(NO_GROUP):
         notes.append(f"{names[groups.index(NO_GROUP)]} has no group ({missing} images have none)")
     if notes:
-        warnings.warn(f"{path}: {'; '.join(notes)}.", InputWarning, stacklevel=1)
+        warn(f"{path}: {'; '.join(notes)}.")
     return np.array(groups)
 
 

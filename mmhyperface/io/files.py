@@ -1,8 +1,9 @@
-"""Writing files so that they appear whole or not at all."""
+"""Writing files so that they appear whole or not at all, and holding them open to read."""
 
 import json
 import os
 import shutil
+import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -108,3 +109,15 @@ def write_json(target: str | Path, value: Any) -> None:
     write_bytes(
         target, (json.dumps(value, indent=2, allow_nan=False, default=os.fspath) + "\n").encode()
     )
+
+
+class OpenFile:
+    """A file to read by ``os.pread``. That has no position to share, so workers never collide."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+        self.size = os.fstat(self.descriptor).st_size
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return OpenFile, (self._path,)  # A spawned worker opens it again.

@@ -9,10 +9,10 @@ import math
 import posixpath
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -130,37 +130,46 @@ def fields_of(
     return WithGap(fields) if "" in cells[first : first + len(fields)] else fields
 
 
-def rows_of(path: Path, block: Block, delimiter: str, is_name: IsName = None) -> Iterator[Row]:
-    for line, raw in enumerate(block.data.split(b"\n")[:-1], block.line):
-        if fields := fields_of(raw, delimiter, partial("{}, line {}".format, path, line), is_name):
-            yield Row(line, fields)
+def rows_of(
+    path: Path, blocks: Iterable[Block], delimiter: str = "", is_name: IsName = None
+) -> Iterator[Row]:
+    """Split lines into fields. Unless it is given, the first block decides the delimiter."""
+    for block in blocks:
+        delimiter = delimiter or delimiter_of(block)
+        for line, raw in enumerate(block.data.split(b"\n")[:-1], block.line):
+            place = partial("{}, line {}".format, path, line)
+            if fields := fields_of(raw, delimiter, place, is_name):
+                yield Row(line, fields)
 
 
 def iter_rows(path: Path, is_name: IsName = None) -> Iterator[Row]:
     """Split a file into fields, leaving out blank lines, ``#`` comments and empty fields."""
-    delimiter = ""
-    for block in read_blocks(path):
-        delimiter = delimiter or delimiter_of(block)
-        yield from rows_of(path, block, delimiter, is_name)
+    return rows_of(path, read_blocks(path), is_name=is_name)
 
 
 def read_rows(path: Path, is_name: IsName = None) -> list[Row]:
     return list(iter_rows(path, is_name))
 
 
-def image_rows(
-    path: Path, form: str, known: Container[str] = (), is_name: IsName = None
-) -> Iterator[Row]:
-    """Yield the rows of a table whose lines each name an image, without its heading.
+def split_titles(
+    path: Path, rows: Iterator[Row], form: str, known: Container[str] = ()
+) -> tuple[list[list[str]], Row]:
+    """Read on to the first row that names an image. Return the last lines above it, and that row.
 
     ``known`` tells names that do not look like files, as those of a pack or a ``.bin``.
     """
-    rows = dropwhile(
-        lambda r: not (r.names_a_file or r.fields[0] in known), iter_rows(path, is_name)
-    )
-    if (first := next(rows, None)) is None:
-        raise InputError(f"{path} names no images. Write '{form}' on each line.")
-    return chain([first], rows)
+    above: deque[list[str]] = deque(maxlen=_SAMPLED_LINES)
+    for row in rows:
+        if row.names_a_file or row.fields[0] in known:
+            return list(above), row
+        above.append(row.fields)
+    raise InputError(f"{path} names no images. Write '{form}' on each line.")
+
+
+def image_rows(path: Path, form: str, known: Container[str] = ()) -> Iterator[Row]:
+    """Yield the rows of a table whose lines each name an image, without its titles."""
+    rows = iter_rows(path)
+    return chain([split_titles(path, rows, form, known)[1]], rows)
 
 
 def unreadable(path: Path, row: Row, form: str) -> InputError:
@@ -186,7 +195,7 @@ def read_numbers(path: Path, form: str) -> np.ndarray:
         delimiter = delimiter or delimiter_of(block)
         if (table := _plain_numbers(block, delimiter, columns)) is None:
             found: list[Any] = []
-            for row in rows_of(path, block, delimiter):
+            for row in rows_of(path, [block], delimiter):
                 numbers = [whole_number(field) for field in row.fields]
                 if len(numbers) == columns and None not in numbers:
                     found.append(numbers)

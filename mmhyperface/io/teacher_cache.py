@@ -9,7 +9,6 @@ import io
 import json
 import os
 import shutil
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.files import write_bytes, write_json
+from mmhyperface.io.files import OpenFile, write_bytes, write_json
 
 FORMAT_VERSION = 3
 _MANIFEST = "cache.json"
@@ -40,30 +39,6 @@ def _upgrade(manifest: dict[str, Any]) -> None:
         )
 
 
-class _OpenFiles:
-    """Files that stay open for reading, up to half of what a process may hold."""
-
-    def __init__(self) -> None:
-        self._open: dict[Path, tuple[int, int]] = {}
-        weakref.finalize(self, self._close, self._open)
-
-    @staticmethod
-    def _close(files: dict[Path, tuple[int, int]]) -> None:
-        for file, _ in files.values():
-            os.close(file)
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _OpenFiles, ()
-
-    def read(self, path: Path, from_end: int, count: int) -> bytes:
-        if path not in self._open:
-            if len(self._open) >= os.sysconf("SC_OPEN_MAX") // 2:
-                os.close(self._open.popitem()[1][0])
-            self._open[path] = (file := os.open(path, os.O_RDONLY)), os.fstat(file).st_size
-        file, size = self._open[path]
-        return os.pread(file, count, size - from_end).ljust(count, b"\0")
-
-
 class TeacherCache:
     """A cache folder, whole or not.
 
@@ -81,7 +56,7 @@ class TeacherCache:
         self.path, self.views, self.clean = Path(path).expanduser(), 1 if clean else views, clean
         if not 0 <= pull <= clean:
             raise InputError(f"A cache's pull needs clean=True and lies from 0 to 1, not {pull}.")
-        self.pull, self._files = pull, _OpenFiles()
+        self.pull, self._files = pull, dict[Path, OpenFile]()
         self.manifest: Any = None
         if (self.path / _MANIFEST).is_file():
             try:
@@ -178,6 +153,13 @@ class TeacherCache:
     def read(self, view: int, index: int) -> tuple[np.ndarray, float]:
         """Read one row."""
         (path, images), dtype = self._shard(view, index), self.dtype
-        data = self._files.read(path, (images.stop - index) * dtype.itemsize, dtype.itemsize)
-        row = self._sound(np.frombuffer(data, dtype=dtype), path)[0]
+        if path not in self._files:
+            if (
+                len(self._files) >= os.sysconf("SC_OPEN_MAX") // 2
+            ):  # Half of what a process may open.
+                self._files.popitem()
+            self._files[path] = OpenFile(path)
+        file, size = self._files[path], dtype.itemsize
+        data = os.pread(file.descriptor, size, file.size - (images.stop - index) * size)
+        row = self._sound(np.frombuffer(data.ljust(size, b"\0"), dtype), path)[0]
         return row["mu"].copy(), float(row["kappa"])

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import onnx.parser
 import pytest
 from helpers import draw_face, refusal, result
 from layouts import write_scrfd
@@ -38,10 +39,13 @@ def test_every_face_comes_with_its_place_and_its_embedding(trained, party, tmp_p
     assert listed[0]["mu"] == large["mu"].tolist() and len(listed) == 3
 
 
-def test_no_face_is_an_empty_answer_and_another_model_is_no_detector(trained, strangers, party):
+def test_no_face_is_an_empty_answer_and_another_model_is_no_detector(trained, party):
     command = "detect", trained.student, party, "--detector"
     assert result(*command, write_scrfd(party.with_name("d.onnx"), [])) == dict(faces=[])
-    assert "no detector that is known" in refusal(*command, strangers[2])
+    graph = "g (float[n, 3, 112, 112] x) => (float[n, 37632] y) { y = Flatten(x) }"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+    onnx.save(model, other := party.with_name("other.onnx"))
+    assert "no detector that is known" in refusal(*command, other)
 
 
 def test_the_sheet_shows_the_crops_and_stays_out_of_the_data(party, tmp_path):

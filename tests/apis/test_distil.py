@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_config, load_model, open_faces
 from mmhyperface.baselines import AdaDistillLoss
-from mmhyperface.datasets import UnsureSampler
+from mmhyperface.datasets.sampler import UnsureSampler
 from mmhyperface.distillation import caching
 from mmhyperface.engine import AnchorHook, FaceTrainLoop
 from mmhyperface.io.teacher_cache import TeacherCache

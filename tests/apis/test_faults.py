@@ -103,21 +103,6 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_a_cut_pointer_still_finds_it(
     )
 
 
-@pytest.mark.slow
-def test_a_pipeline_whose_teacher_changed_fills_a_new_cache(trained, data, tmp_path):
-    teacher = shutil.copy(trained.members[0], tmp_path / "teacher.pth")
-    write_config(tmp_path / "c.py", data, tiny_distiller([teacher]))
-    options = {"model.cache": dict(path="@/cache", views=1)}
-    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py', options={options}))")
-    command = "pipeline", tmp_path / "plan.py", "--work-dir"
-    result(*command, tmp_path / "a")
-    shutil.copy(trained.members[1], teacher)
-    status, _, log = run(*command, tmp_path / "a")
-    assert status == 0 and "its teacher cache is outdated" in log
-    result(*command, tmp_path / "b")
-    torch.testing.assert_close(*(weights(tmp_path / f"{n}/s.pth") for n in "ab"), rtol=0, atol=0)
-
-
 @pytest.fixture
 def large(data, tmp_path, monkeypatch):
     """A folder and a list of which only the first and the last image are compared in full."""
@@ -129,31 +114,32 @@ def large(data, tmp_path, monkeypatch):
     return faces.parent
 
 
-def test_a_change_beyond_the_sample_is_noticed_and_another_spelling_is_none(large):
-    def digests():
-        shutil.rmtree(large / "pack", ignore_errors=True)
-        result("pack", large / "train", "--out", large / "pack")
-        return np.array([open_faces(large / n).digest for n in ("train", "pack", listed)])
-
-    before = (listed := large / "list.txt").read_text()
-    first = digests()
+def test_a_label_beyond_the_sample_is_noticed_and_another_spelling_is_no_change(large):
+    before, first = (listed := large / "list.txt").read_text(), open_faces(listed).digest
     listed.write_bytes(before.replace(" ", "\t").replace("\n", "\r\n").encode("utf-8-sig"))
-    assert (digests() == first).all()
+    assert open_faces(listed).digest == first
     listed.write_text(before.replace("p05/3.png 5", "p05/3.png 6"))
-    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/3.png")
-    assert (digests() != first).all()
+    assert open_faces(listed).digest != first
 
 
-def test_a_pipeline_and_its_cache_on_a_large_set(large, trained, tmp_path):
-    cached = {"model.cache": dict(path=str(tmp_path / "cache"), views=1)}
-    write_config(tmp_path / "c.py", large, tiny_distiller(trained.members), **cached)
-    (tmp_path / "plan.py").write_text("stages = dict(s=dict(config='c.py'))")
-    command = "pipeline", tmp_path / "plan.py", "--work-dir", tmp_path / "out"
-    result(*command)
-    assert "finished earlier" in run(*command)[2]
-    Image.fromarray(draw_face(0, 99) // 9).save(large / "train/p05/4.png")
-    status, _, log = run(*command)
-    assert status == 0 and "finished earlier" not in log and "cache is outdated" in log
+@pytest.mark.slow
+def test_a_pipeline_fills_a_new_cache_for_another_image_or_teacher(large, trained, tmp_path):
+    teacher = shutil.copy(trained.members[0], tmp_path / "teacher.pth")
+    write_config(tmp_path / "c.py", large, tiny_distiller([teacher]))
+    options = {"model.cache": dict(path="@/cache", views=1)}
+    (tmp_path / "plan.py").write_text(f"stages = dict(s=dict(config='c.py', options={options}))")
+    command = "pipeline", tmp_path / "plan.py", "--work-dir"
+    result(*command, tmp_path / "a")
+    assert "finished earlier" in run(*command, tmp_path / "a")[2]
+    for source, target in [
+        (large / "train/p00/0.png", large / "train/p05/4.png"),
+        (trained.members[1], teacher),
+    ]:
+        shutil.copy(source, target)
+        status, _, log = run(*command, tmp_path / "a")
+        assert status == 0 and "its teacher cache is outdated" in log
+    result(*command, tmp_path / "b")
+    torch.testing.assert_close(*(weights(tmp_path / f"{n}/s.pth") for n in "ab"), rtol=0, atol=0)
 
 
 def test_a_pipeline_that_tempers_on_a_large_set(large, data, tmp_path):

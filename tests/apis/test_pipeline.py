@@ -7,7 +7,7 @@ from helpers import KAPPA, draw_face, refusal, result, run, tiny_model, weights,
 from PIL import Image
 
 from mmhyperface.apis import load_model
-from mmhyperface.datasets import FaceDataset
+from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.kappa.tempering import temper
 

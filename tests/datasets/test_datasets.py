@@ -6,8 +6,10 @@ import torch
 from helpers import draw_face
 from torch.utils.data import DataLoader
 
-from mmhyperface.datasets import FaceDataset, FaceSampler, RandomDegrade, RandomLighting, RandomWarp
-from mmhyperface.datasets.degradations import KINDS
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.degradations import KINDS, RandomDegrade
+from mmhyperface.datasets.sampler import FaceSampler
+from mmhyperface.datasets.transforms import RandomLighting, RandomWarp
 from mmhyperface.errors import InputError
 
 PIPELINE = [dict(type="RandomWarp"), dict(type="RandomLighting"), dict(type="RandomDegrade")]

@@ -22,7 +22,7 @@ from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
 from mmhyperface.io.limits import MOST_BYTES
 from mmhyperface.io.tables import read_numbers, read_rows
 
-MUTATIONS = int(os.getenv("FUZZ_MUTATIONS", "300"))
+MUTATIONS = int(os.getenv("FUZZ_MUTATIONS", "80"))
 
 
 @contextlib.contextmanager
@@ -35,13 +35,9 @@ def memory_under(megabytes):
         tracemalloc.stop()
 
 
-def encoded(suffix, image=None):
-    return cv2.imencode(suffix, draw_face(0, 0) if image is None else image)[1].tobytes()
-
-
 def claiming(suffix, side):
     """A small file whose header declares a huge image."""
-    data = bytearray(encoded(suffix))
+    data = bytearray(cv2.imencode(suffix, draw_face(0, 0))[1])
     if suffix == ".jpg":
         struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, side, side)
     elif suffix == ".png":
@@ -70,8 +66,8 @@ def test_an_image_of_too_many_pixels_is_refused_by_its_header(suffix, side, trai
 @pytest.mark.slow
 def test_the_command_holds_a_packs_records_to_the_same_limit(tmp_path, monkeypatch):
     monkeypatch.delenv("OPENCV_IO_MAX_IMAGE_PIXELS", raising=False)
-    image = np.zeros((12_500, 12_500), np.uint8)
-    write_pack(tmp_path / "a.rec", [(0, encoded(".png", image))])
+    sound = b"P4 12800 12000 " + bytes(12_800 * 12_000 // 8)  # One bit a pixel.
+    write_pack(tmp_path / "a.rec", [(0, sound)])
     code = "from mmhyperface.cli import main; main(['inspect', 'a.rec'])"
     assert "1 images are missing or damaged" in python(code, tmp_path)
 

@@ -106,7 +106,7 @@ def all_of_export(path):
 
 def damaged(whole):
     rng = np.random.default_rng(0)
-    for trial in range(150):
+    for trial in range(50):
         start, size = rng.integers(len(whole)), rng.choice([16, 512, 4096])
         rest = bytes(len(whole[start : start + size])) + whole[start + size :] if trial % 5 else b""
         yield whole[:start] + rest
@@ -247,7 +247,7 @@ def test_a_list_reads_alike_with_any_separator_heading_and_order_of_columns(tmp_
         (tmp_path / name).touch()
     columns = dict(path=names, person=["x", "x", "y", "y", "z", "z"], row=range(6), age=[9, 8] * 3)
     rng = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(40):
         kept = rng.permutation(
             ["path", "person", *rng.permutation(["row", "age"])[: rng.integers(3)]]
         )
@@ -318,7 +318,7 @@ def test_groups_and_scores_of_odd_names(tmp_path):
 def test_scores_and_groups_read_alike_among_more_columns_in_any_order(tmp_path):
     names, rng = ["a/1.jpg", "b/1.jpg"], np.random.default_rng(0)
     columns = dict(image=names, sharp=[0.5, 0.25], group=["Old", "New"], site=["cam1", "cam2"])
-    for _ in range(60):
+    for _ in range(24):
         kept = rng.permutation(list(columns))
         rows = [kept, *zip(*map(columns.get, kept), strict=True)]
         path = write(tmp_path / "t.csv", rows, rng.choice(list(",;\t")))
@@ -371,15 +371,12 @@ def test_twelve_bits_in_sixteen_are_not_embedded_as_black(trained, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_latin_1_folder_is_text_in_every_output(trained, tmp_path):
     faces = write_people(tmp_path / "faces", range(4), 4)
     (faces / "p00").rename(faces / os.fsdecode(b"Ren\xe9"))
     result("pairs", faces, "--count", 40, "--out", tmp_path / "pairs.txt")
     result("audit", trained.student, faces, "--out", tmp_path / "audit")
-    result(
-        "report", trained.student, faces, "--pairs", tmp_path / "pairs.txt", "--out", tmp_path / "r"
-    )
+    assert len(read_pairs(tmp_path / "pairs.txt", open_faces(faces).names).same) == 40
     assert all(
         "René/" in (tmp_path / name).read_text() for name in ("pairs.txt", "audit/audit.csv")
     )

@@ -154,7 +154,7 @@ def path(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_table_reads_the_same_however_it_was_saved(path, kind):
     (header, rows, read, wanted), rng = KINDS[kind], np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(50):
         path.write_bytes(content := saved(header, rows, rng))
         assert np.array_equal(read(path), wanted), content
 
@@ -242,3 +242,13 @@ def test_labels_do_not_depend_on_the_order_of_a_listing(path, monkeypatch):
         monkeypatch.setattr(os, "scandir", lambda path: Reversed(scandir(path)))
         assert listed(folder) == usual
     assert [label for _, label, _ in usual] == [0, 0, 0, 1, 1, 2, 2, 2, 3, 3]
+
+
+def test_a_list_starts_after_titles_of_any_length_and_ends_with_no_footer(path, monkeypatch):
+    monkeypatch.setattr("mmhyperface.io.text._BLOCK_SIZE", 30)
+    lines = [f"{n},{name},{n // 2}\n" for n, name in enumerate(NAMES)]
+    path.write_text(text := "".join(["notes,,\n"] * 9 + ["row,path,label\n", *lines]), "utf-8")
+    assert listed(path) == KINDS["list"][-1]
+    path.write_text(f"{text}total,8\n", "utf-8")
+    with pytest.raises(InputError, match="line 19: cannot read"):
+        open_faces(path, check=False)

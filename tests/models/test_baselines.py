@@ -12,7 +12,9 @@ from torch.nn.functional import normalize
 from mmhyperface import baselines, vmf
 from mmhyperface.apis import embed, load_model
 from mmhyperface.baselines.methods import Lesson
-from mmhyperface.datasets import FaceDataset, PersonSampler, sampler
+from mmhyperface.datasets import sampler
+from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.sampler import PersonSampler
 from mmhyperface.errors import InputError
 from mmhyperface.models.losses import NaturalParameterLoss
 

@@ -45,7 +45,7 @@ from stock import BASES, EXAMPLES, lay_out, tool
 
 from mmhyperface.apis import load_model
 from mmhyperface.cli.main import build_parser
-from mmhyperface.datasets import FaceDataset
+from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.engine.configs import datasets_in, load_config
 from mmhyperface.engine.pipeline import Pipeline
 

@@ -46,16 +46,13 @@ class AlignedFaces(Borrowed):
     def __init__(
         self, photos: FaceSet, landmarks: Any, detector: Detector | None, check: bool
     ) -> None:
-        self._photos, self.source, self.labels = photos, photos.source, photos.labels
+        super().__init__([photos], photos.labels)
+        self._photos = photos
         self._file = landmarks if isinstance(landmarks, str | os.PathLike) else None
         self._points, self._detector = _points(landmarks, photos), detector
         self._found: dict[int, np.ndarray] = {}
-        self.skip_damaged = photos.skip_damaged
         if check and not detector and (missing := np.isnan(self._points[:, 0])).any():
             raise self._no_landmarks(int(missing.argmax()))
-
-    def _locate(self, index: int) -> tuple[FaceSet, int]:
-        return self._photos, index
 
     def _no_landmarks(self, index: int) -> InputError:
         return InputError(
@@ -85,9 +82,6 @@ class AlignedFaces(Borrowed):
         yield from self._photos.index_bytes()
         yield self._points
 
-    def stored_in(self) -> Iterator[Path]:
-        return self._photos.stored_in()
-
     def crop(self, index: int) -> tuple[np.ndarray, int | None]:
         photo, points, count = self._photos.decode(index), self._points[index], None
         if np.isnan(points).any():
@@ -114,16 +108,12 @@ class AlignedFaces(Borrowed):
 def every_face(photos: FaceSet, detector: Detector) -> Iterator[tuple[int, Any, dict[str, Any]]]:
     """Yield each face's photo, its crop or ``None``, and where it is; a photo's largest first."""
     for index in tracked(range(len(photos)), "Detecting", "photo"):
-        try:
+        with photos.skipping():
             found = detector.find(photo := photos.decode(index))
-        except InputError as error:
-            if photos.leaves_out(error):
-                continue
-            raise
-        for box, points, score in zip(*found, strict=True):
-            fields = dict(faces=len(found.boxes), box=box, landmarks=points, score=float(score))
-            try:
-                crop = align_face(photo, points)
-            except InputError as error:  # Most of this face lies outside the photo.
-                crop, fields["error"] = None, f"{photos.name(index)}: {error}"
-            yield index, crop, fields
+            for box, points, score in zip(*found, strict=True):
+                fields = dict(faces=len(found.boxes), box=box, landmarks=points, score=float(score))
+                try:
+                    crop = align_face(photo, points)
+                except InputError as error:  # Most of this face lies outside the photo.
+                    crop, fields["error"] = None, f"{photos.name(index)}: {error}"
+                yield index, crop, fields

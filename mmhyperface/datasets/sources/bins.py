@@ -102,9 +102,6 @@ class FaceBin(FaceSet):
         self._images, self.same = read_bin(source)
         self.labels = np.full(len(self._images), UNLABELLED)
 
-    def __len__(self) -> int:
-        return len(self._images)
-
     def name(self, index: int) -> str:
         return str(index)
 

@@ -2,17 +2,16 @@
 
 import hashlib
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.digests import remembered_digest
 from mmhyperface.io.images import CROP_SIZE, decode_image, fit_crop, read_image_file
 from mmhyperface.io.limits import MOST_UNUSED_LABELS
@@ -54,8 +53,8 @@ class FaceSet(ABC):
     decoder = staticmethod(decode_image)
     skip_damaged = _warned_of_size = False
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.labels)
 
     @abstractmethod
     def name(self, index: int) -> str:
@@ -121,12 +120,10 @@ class FaceSet(ABC):
             return image, None
         if not self._warned_of_size:
             self._warned_of_size = True
-            warnings.warn(
+            warn(
                 f"Images that are not {CROP_SIZE}×{CROP_SIZE} crops are scaled and padded, but not "
                 f"aligned. The first is {self.place(index)} ({image.shape[1]}×{image.shape[0]}). "
-                "Give --landmarks or a --detector.",
-                InputWarning,
-                stacklevel=1,
+                "Give --landmarks or a --detector."
             )
         return fit_crop(image), None
 
@@ -141,21 +138,25 @@ class FaceSet(ABC):
     def leaves_out(self, error: InputError) -> bool:
         return self.skip_damaged or isinstance(error, NoFaceError)
 
+    @contextmanager
+    def skipping(self) -> Iterator[None]:
+        """Leave the block quietly if it reads an image that is left out."""
+        try:
+            yield
+        except InputError as error:
+            if not self.leaves_out(error):
+                raise
+
     def readable(self, indices: Any) -> np.ndarray:
         """Return those of some indices that are not left out."""
-
-        def kept(index: int) -> bool:
-            try:
-                return self.read(index) is not None
-            except InputError as error:
-                if not self.leaves_out(error):
-                    raise
-                return False
-
-        indices = np.asarray(indices, dtype=np.int64)
         if not self.has_gaps:
-            return indices
-        return indices[[*map(kept, tracked(indices.tolist(), "Checking images"))]]
+            return np.asarray(indices, dtype=np.int64)
+        kept = []
+        for index in tracked(indices, "Checking images"):
+            with self.skipping():
+                self.read(int(index))
+                kept.append(index)
+        return np.array(kept, dtype=np.int64)
 
     def index_bytes(self) -> Iterator[Any]:
         """Yield what is known of every image without reading it, as buffers."""

@@ -1,7 +1,6 @@
 """A folder in which each folder is one person."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.tables import clean_name
 from mmhyperface.progress import tracked
@@ -41,26 +40,19 @@ class FaceFolder(ImageFiles):
         found.sort(key=lambda file: clean_name(file).split("/"))
         self._files = [file for file in found if is_image_name(file)]
         if unread := len(found) - len(self._files):
-            warnings.warn(
+            warn(
                 f"{source}: {unread:,} images are of a kind that is not read, such as "
                 f"{next(file for file in found if not is_image_name(file))}. To use them, save "
-                "them as .jpg or .png.",
-                InputWarning,
-                stacklevel=1,
+                "them as .jpg or .png."
             )
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
         people: dict[str, int] = {}
         parts = (clean_name(file).partition("/") for file in self._files)
-        self.labels = np.array(
-            [
-                people.setdefault(top, len(people)) if slash else UNLABELLED
-                for top, slash, _ in parts
-            ]
-        )
-
-    def __len__(self) -> int:
-        return len(self._files)
+        labels = [
+            people.setdefault(top, len(people)) if sep else UNLABELLED for top, sep, _ in parts
+        ]
+        self.labels = np.array(labels)
 
     def name(self, index: int) -> str:
         return clean_name(self._files[index])

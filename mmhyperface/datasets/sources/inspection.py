@@ -59,28 +59,32 @@ def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
     if isinstance(faces, FaceBin):  # It has pairs in place of labels, and pairs share images.
         del found["unlabelled"]
         found.pop("duplicate", None)
-    problems = [
-        _problem(kind, len(found[kind]), [faces.place(int(i)) for i in found[kind][:_EXAMPLES]])
+    # By kind: how many there are, and the first few.
+    faults = {
+        kind: (len(found[kind]), [faces.place(int(index)) for index in found[kind][:_EXAMPLES]])
         for kind in _PROBLEMS
         if len(found.get(kind, ()))
-    ]
-    classes = int(faces.labels.max()) + 1
+    }
+    classes, doubts = int(faces.labels.max()) + 1, faces.doubts()
     if classes > len(people):
         gaps = np.setdiff1d(np.arange(min(classes, len(people) + _EXAMPLES)), people)[:_EXAMPLES]
-        problems.append(
-            _problem("unused_label", classes - len(people), [f"label {n}" for n in gaps])
-        )
-    kind = {FaceFolder: "folder", FaceBin: ".bin"}.get(type(faces), "list")
-    problems += [dict(kind=k, count=1, message=v, examples=[]) for k, v in faces.doubts().items()]
+        faults["unused_label"] = classes - len(people), [f"label {n}" for n in gaps]
+    form = {FaceFolder: "folder", FaceBin: ".bin"}.get(type(faces), "list")
     if isinstance(faces, FacePack):
-        kind = "headed pack" if faces.headed else "flat pack"
+        form = "headed pack" if faces.headed else "flat pack"
         if (declared := faces.declared_classes) not in (None, classes):
-            message = f"The pack declares {declared} people, and its labels need {classes}."
-            problems.append(dict(kind="class_count", count=1, message=message, examples=[]))
+            doubts["class_count"] = (
+                f"The pack declares {declared} people, and its labels need {classes}."
+            )
+    problems = [
+        dict(kind=kind, count=count, message=f"{count:,} {_PROBLEMS[kind]}.", examples=examples)
+        for kind, (count, examples) in faults.items()
+    ]
+    problems += [dict(kind=kind, count=1, message=own, examples=[]) for kind, own in doubts.items()]
     per_person = np.percentile(counts, [0, 50, 100]).tolist() if len(counts) else [0, 0, 0]
     return dict(
         source=str(faces.source),
-        kind=kind,
+        kind=form,
         images=len(faces),
         identities=len(people),
         num_classes=classes,
@@ -88,7 +92,3 @@ def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
         decoded=len(checked),
         problems=problems,
     )
-
-
-def _problem(kind: str, count: int, examples: list[str]) -> dict[str, Any]:
-    return dict(kind=kind, count=count, message=f"{count:,} {_PROBLEMS[kind]}.", examples=examples)

@@ -1,8 +1,7 @@
 """Sets of faces that are made of other sets: part of one, or several in a row."""
 
-from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,13 +26,26 @@ class Part(NamedTuple):
 
 
 class Borrowed(FaceSet):
-    """A set whose every image is one of another set."""
+    """The images of some other sets, in a row, with these labels."""
 
-    @abstractmethod
-    def _locate(self, index: int) -> tuple[FaceSet, int]: ...
+    def __init__(self, sets: Sequence[FaceSet], labels: np.ndarray) -> None:
+        self._sets, self._starts = sets, [0, *accumulate(map(len, sets))]
+        self.source, self.labels = sets[0].source if sets else Path(), labels
+        self.skip_damaged = any(faces.skip_damaged for faces in sets)
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    def _locate(self, index: int) -> tuple[FaceSet, int]:
+        number = bisect_right(self._starts, index) - 1
+        return self._sets[number], index - self._starts[number]
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for faces in self._sets for path in faces.files]
+
+    def index_bytes(self) -> Iterator[Any]:
+        return (part for faces in self._sets for part in faces.index_bytes())
+
+    def stored_in(self) -> Iterator[Path]:
+        return (path for faces in self._sets for path in faces.stored_in())
 
     def name(self, index: int) -> str:
         faces, index = self._locate(index)
@@ -61,38 +73,23 @@ class Borrowed(FaceSet):
 
 
 class Subset(Borrowed):
+    index_bytes = FaceSet.index_bytes  # The whole set's index would not tell two subsets apart.
+
     def __init__(self, faces: FaceSet, indices: np.ndarray) -> None:
-        self._faces, self._indices = faces, indices
-        self.source, self.labels = faces.source, faces.labels[indices]
-        self.skip_damaged = faces.skip_damaged
+        super().__init__([faces], faces.labels[indices])
+        self._indices = indices
 
     def _locate(self, index: int) -> tuple[FaceSet, int]:
-        return self._faces, int(self._indices[index])
-
-    def stored_in(self) -> Iterator[Path]:
-        return self._faces.stored_in()
+        return self._sets[0], int(self._indices[index])
 
 
 class JoinedFaces(Borrowed):
-    """Each set keeps its own labels, so this is for testing and not for training."""
+    """Named sets. Each keeps its own labels, so this is for testing and not for training."""
 
     def __init__(self, sets: Mapping[str, FaceSet]) -> None:
-        self._sets = list(sets.values())
-        self._starts = [0, *accumulate(map(len, self._sets))]
+        labels = np.concatenate([np.zeros(0, int), *(faces.labels for faces in sets.values())])
+        super().__init__(list(sets.values()), labels)
         self.parts = dict(zip(sets, map(Part, self._starts, self._sets), strict=True))
-        self.source = self._sets[0].source if sets else Path()
-        self.labels = np.concatenate([np.zeros(0, int), *(faces.labels for faces in self._sets)])
-
-    def _locate(self, index: int) -> tuple[FaceSet, int]:
-        number = bisect_right(self._starts, index) - 1
-        return self._sets[number], index - self._starts[number]
-
-    def index_bytes(self) -> Iterator[Any]:
-        for faces in self._sets:
-            yield from faces.index_bytes()
-
-    def stored_in(self) -> Iterator[Path]:
-        return (path for faces in self._sets for path in faces.stored_in())
 
 
 def readable_part(faces: FaceSet) -> FaceSet:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.io.columns import column_names, read_image_table
+from mmhyperface.io.columns import read_image_table
 from mmhyperface.io.images import CROP_SIZE
 
 # Where the eyes, the nose and the corners of the mouth lie in a crop, as x + iy, left first.
@@ -57,9 +57,9 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
 
     A label may come before them, or a score after them: whichever makes the points more like faces.
     """
-    table = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
-    found = column_names(path, names, 11) or column_names(path, names, 10) or ()
-    if {*(heading := [name.casefold() for name in found])} >= {*_HEADING}:
+    table, found = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
+    heading = [name.casefold() for name in found]
+    if set(heading) >= set(_HEADING):
         return np.ascontiguousarray(table[:, [heading.index(name) for name in _HEADING]])
     readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
     if not (listed := ~np.isnan(table[:, 0])).any():

@@ -5,28 +5,35 @@ import io
 import os
 import tempfile
 import unicodedata
-import warnings
 import weakref
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, UNLABELLED, ImageFiles, spread
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
 from mmhyperface.io.list_columns import Columns, list_columns
-from mmhyperface.io.tables import IsName, Row, clean_name, delimiter_of, fields_of, whole_number
+from mmhyperface.io.tables import (
+    clean_name,
+    delimiter_of,
+    fields_of,
+    rows_of,
+    split_titles,
+    whole_number,
+)
 from mmhyperface.io.text import Block, read_blocks
 from mmhyperface.progress import tracked
 
 _MOST_DIGITS = 9
-_UNREAD = -2
+_UNREAD = -2  # While a list is read, people with names get the numbers below this.
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
 _PUNCTUATION = b' \t,;|"/\\\n'  # What changes when a list is saved in another way.
@@ -63,14 +70,14 @@ class _Lines:
     def __init__(self, path: Path, checksum: int | None = None) -> None:
         self._path, self._file = path, tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._starts, self._first_lines, self.count, self._checksum = [0], [], 0, 0
+        self.starts, self._first_lines, self.count, self._checksum = [0], [], 0, 0
         self.delimiter = ""
-        for line, data in read_blocks(path):
-            self.delimiter = self.delimiter or delimiter_of(Block(line, data))
-            self._starts.append(self._starts[-1] + self._file.write(data))
-            self._first_lines.append(line)
-            self.count += data.count(b"\n")
-            self._checksum = zlib.crc32(data, self._checksum)
+        for block in read_blocks(path):
+            self.delimiter = self.delimiter or delimiter_of(block)
+            self.starts.append(self.starts[-1] + self._file.write(block.data))
+            self._first_lines.append(block.line)
+            self.count += block.data.count(b"\n")
+            self._checksum = zlib.crc32(block.data, self._checksum)
         self._file.flush()
         if checksum not in (None, self._checksum):
             raise InputError(f"{path} was changed while it was in use. Restore it, or start again.")
@@ -81,20 +88,16 @@ class _Lines:
     def _read(self, start: int, stop: int) -> bytes:
         return os.pread(self._file.fileno(), stop - start, start)
 
-    def blocks(self) -> Iterator[tuple[int, Block]]:
-        for line, start, stop in zip(
-            self._first_lines, self._starts, self._starts[1:], strict=False
-        ):
-            yield start, Block(line, self._read(start, stop))
+    def blocks(self) -> Iterator[Block]:
+        return map(Block, self._first_lines, map(self._read, self.starts, self.starts[1:]))
 
     def place(self, offset: int) -> str:
-        number = bisect_right(self._starts, offset) - 1
-        before = self._read(self._starts[number], offset).count(b"\n")
+        number = bisect_right(self.starts, offset) - 1
+        before = self._read(self.starts[number], offset).count(b"\n")
         return f"{self._path}, line {self._first_lines[number] + before}"
 
-    def fields_at(self, offset: int, is_name: IsName = None) -> list[str]:
-        raw = self._read(offset, offset + LONGEST_LINE + 1).partition(b"\n")[0]
-        return fields_of(raw, self.delimiter, lambda: self.place(offset), is_name)
+    def line_at(self, offset: int) -> bytes:
+        return self._read(offset, offset + LONGEST_LINE + 1).partition(b"\n")[0]
 
 
 class FaceList(ImageFiles):
@@ -105,65 +108,60 @@ class FaceList(ImageFiles):
     ) -> None:
         self.source, self._root, self._text = source, root, _Lines(source)
         self._people: dict[str, int] = {}
-        self._named = self._count = 0
-        self._columns: tuple[int, int, int] | None = None
-        room = self._text.count
-        self._offsets, self.labels = np.empty(room, np.int64), np.empty(room, np.int32)
-        for offsets, labels in self._scan(columns):
-            part = slice(self._count, self._count + len(labels))
-            self._offsets[part], self.labels[part], self._count = offsets, labels, part.stop
-        self.labels = self.labels[: self._count]
-        if not self._count:
-            raise InputError(f"{source} names no images. Write one 'path label' on each line.")
+        rows = rows_of(source, self._text.blocks(), self._text.delimiter, self._exists)
+        above, first = split_titles(source, rows, "path label")
+        heading, self._width = above[-1] if above else [], len(first.fields)
+        self._columns = list_columns(source, heading, first.fields, rows, columns)
+        self._offsets, self.labels = self._scan(first.line)
         self._settle_labels()
         for index in tracked(spread(len(self), CHECKED_ON_OPENING * check), "Finding images"):
             if not self.path(index).is_file():
                 raise InputError(
-                    f"{self._line(self._offsets[index])}: there is no image {self.path(index)}. "
+                    f"{self._line(index)}: there is no image {self.path(index)}. "
                     "Correct the line, or the folder that the paths start from. Quote a path that "
                     "holds a comma or a semicolon."
                 )
 
-    def _scan(self, columns: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for base, block in tracked(self._text.blocks(), self.source.name, "block"):
+    def _scan(self, first_line: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the offset and the label of each line of data."""
+        text, count = self._text, 0
+        offsets, labels = np.empty(text.count, np.int64), np.empty(text.count, np.int32)
+        blocks = tracked(text.blocks(), self.source.name, "block")
+        for block, base in zip(blocks, text.starts, strict=False):
             starts, ends = block.bounds()
-            labels = _plain_labels(block.data, starts, ends, self._text.delimiter)
-            if not base:
-                rows = (self._text.fields_at(int(start), self._exists) for start in starts)
-                self._columns = list_columns(self.source, filter(None, rows), columns)
+            found = _plain_labels(block.data, starts, ends, text.delimiter)
             if self._columns:
-                labels[:] = _UNREAD
-            first = 0 if self._count else int(np.r_[labels != _UNREAD, True].argmax())
-            for row in np.flatnonzero(labels == _UNREAD):
-                fields = self._fields(base + starts[row])
-                if fields and (row >= first or Row(0, fields).names_a_file):
-                    first = min(first, int(row))  # Titles and headers come only before the data.
-                    labels[row] = self._label(fields, base + int(starts[row]))
-            yield base + starts[labels != _UNREAD], labels[labels != _UNREAD]
+                found[:] = _UNREAD
+            for row in np.flatnonzero(found == _UNREAD).tolist():
+                if block.line + row >= first_line:
+                    found[row] = self._label(base + int(starts[row]))
+            kept = found != _UNREAD
+            part = slice(count, count + np.count_nonzero(kept))
+            offsets[part], labels[part], count = base + starts[kept], found[kept], part.stop
+        return offsets[:count], labels[:count]
 
     def _exists(self, name: str) -> bool:
         return os.path.isfile(self._root / name.replace("\\", "/"))
 
     def _fields(self, offset: int) -> list[str]:
-        fields = self._text.fields_at(int(offset), self._exists)
+        """Return a line's image and label, or all its fields if the list has no other columns."""
+        place = partial(self._text.place, offset)
+        fields = fields_of(self._text.line_at(offset), self._text.delimiter, place, self._exists)
         if not (self._columns and fields):
             return fields
-        width, *kept = self._columns
-        if len(fields) != width and Row(0, fields).names_a_file:
+        if len(fields) != self._width:
             raise InputError(
-                f"{self._line(offset)}: cannot read {fields}, as the first line of data has "
-                f"{width} fields. Fill every cell."
+                f"{place()}: cannot read {fields}, as the first line of data has {self._width} "
+                "fields. Fill every cell."
             )
-        return [fields[n] for n in kept] if len(fields) == width else fields
+        return [fields[n] for n in self._columns]
 
-    def _label(self, fields: list[str], offset: int) -> int:
-        if len(fields) > 2:
+    def _label(self, offset: int) -> int:
+        if len(fields := self._fields(offset)) > 2:
             raise self._unreadable(offset)
-        if len(fields) == 1:
-            return UNLABELLED
-        number = whole_number(fields[1])
-        if number is None:
-            self._named += 1
+        if len(fields) < 2:
+            return UNLABELLED if fields else _UNREAD
+        if (number := whole_number(fields[1])) is None:
             name = unicodedata.normalize("NFC", fields[1])
             return _UNREAD - 1 - self._people.setdefault(name, len(self._people))
         if not 0 <= number < 10**_MOST_DIGITS:
@@ -173,40 +171,35 @@ class FaceList(ImageFiles):
     def _settle_labels(self) -> None:
         """Require labels of one kind, and turn names into numbers."""
         missing = self.labels == UNLABELLED
-        if missing.any() and not missing.all():
+        if missing.any() and not missing.all():  # The rarer kind of line is blamed.
             raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
-        if 0 < self._named < len(self):
+        if not self._people:
+            return
+        if self.labels.max() >= 0:
             raise self._bad_label(self._offsets[np.argmax(self.labels < 0)])
-        if self._named:
-            self._warn_of_spellings()
-            ranks = np.argsort(np.argsort(list(self._people))).astype(np.int32)
-            self.labels = ranks[_UNREAD - 1 - self.labels]
-
-    def _warn_of_spellings(self) -> None:
-        first: dict[str, str] = {}
+        ranks = np.argsort(np.argsort(list(self._people))).astype(np.int32)
+        self.labels = ranks[_UNREAD - 1 - self.labels]
+        spellings: dict[str, str] = {}
         for name in self._people:
             plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-            if (other := first.setdefault(plain, name)) != name:
-                message = (
-                    f"{self.source}: {other!r} and {name!r} count as two people. Are they one?"
-                )
-                return warnings.warn(message, InputWarning, stacklevel=1)
-
-    def _line(self, offset: int) -> str:
-        return self._text.place(int(offset))
+            if (other := spellings.setdefault(plain, name)) != name:
+                warn(f"{self.source}: {other!r} and {name!r} count as two people. Are they one?")
+                break
 
     def _unreadable(self, offset: int) -> InputError:
         return InputError(
-            f"{self._line(offset)}: cannot read {self._text.fields_at(int(offset))}. Write 'path "
-            "label' on every line, or only a path on every line; quote a label that holds spaces."
+            f"{self._text.place(offset)}: cannot read {self._fields(offset)}. Write 'path label' "
+            "on every line, or only a path on every line; quote a label that holds spaces."
         )
 
     def _bad_label(self, offset: int) -> InputError:
-        label = self._fields(offset)[1]
         return InputError(
-            f"{self._line(offset)}: the label {label!r} is out of range. Number all people from "
-            "0, or name all of them."
+            f"{self._text.place(offset)}: the label {self._fields(offset)[1]!r} is out of range. "
+            "Number all people from 0, or name all of them."
         )
+
+    def _line(self, index: int) -> str:
+        return self._text.place(self._offsets[index])
 
     def _listed(self, index: int) -> str:
         fields = self._fields(self._offsets[index])
@@ -214,14 +207,11 @@ class FaceList(ImageFiles):
             raise self._unreadable(self._offsets[index])
         return fields[0].replace("\\", "/")
 
-    def __len__(self) -> int:
-        return self._count
-
     def name(self, index: int) -> str:
         return clean_name(self._listed(index))
 
     def person(self, index: int) -> str | None:
-        return self._fields(self._offsets[index])[1] if self._named else super().person(index)
+        return self._fields(self._offsets[index])[1] if self._people else super().person(index)
 
     def path(self, index: int) -> Path:
         name = self._listed(index)
@@ -231,11 +221,11 @@ class FaceList(ImageFiles):
         return self._root / name
 
     def index_bytes(self) -> Iterator[Any]:
-        for _, block in self._text.blocks():
+        for block in self._text.blocks():
             yield block.data.translate(None, _PUNCTUATION)
 
     def place(self, index: int) -> str:
-        return f"{self.path(index)} ({self._line(self._offsets[index])})"
+        return f"{self.path(index)} ({self._line(index)})"
 
 
 def write_list(path: Path, faces: ImageFiles, indices: np.ndarray) -> None:

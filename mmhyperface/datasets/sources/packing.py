@@ -1,6 +1,5 @@
 """Writing any set of faces as a RecordIO pack."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,11 @@ import numpy as np
 
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.packs import write_pack
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import CROP_SIZE, encode_image
 from mmhyperface.progress import tracked
+
+_JPEG_OR_PNG = b"\xff\xd8", b"\x89PNG"
 
 
 def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, Any]:
@@ -23,20 +24,16 @@ def pack(data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, A
     faces.require_labels()
     faces.num_classes  # noqa: B018  # Each label up to the highest gets a record, so it has a limit.
     for doubt in faces.doubts().values():
-        warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
+        warn(f"{faces.source}: {doubt}")
 
     def images() -> Iterator[tuple[int, bytes]]:
         for index in map(int, tracked(np.argsort(faces.labels, kind="stable"), "Packing")):
-            try:
+            with faces.skipping():
                 image, stored = faces.decode(index), faces.encoded(index)
-            except InputError as error:
-                if faces.leaves_out(error):
-                    continue
-                raise
-            usual = stored.startswith((b"\xff\xd8", b"\x89PNG")) and b"Exif\0" not in stored[:256]
-            if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
-                stored = encode_image(faces.read(index), ".png")
-            yield faces.label(index), stored
+                usual = stored.startswith(_JPEG_OR_PNG) and b"Exif\0" not in stored[:256]
+                if not usual or image.shape[:2] != (CROP_SIZE, CROP_SIZE):
+                    stored = encode_image(faces.read(index), ".png")
+                yield faces.label(index), stored
 
     count, classes = write_pack(path, images())
     return dict(out=str(path), images=count, num_classes=classes, skipped=len(faces) - count)

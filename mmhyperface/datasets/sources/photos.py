@@ -52,9 +52,6 @@ class _Single(ImageFiles):
         self._image, self._name, self._channel_order = image, name, channel_order
         self.source = Path(name).expanduser()
 
-    def __len__(self) -> int:
-        return 1
-
     def name(self, index: int) -> str:
         return self._name
 
@@ -93,16 +90,13 @@ class Photos(JoinedFaces):
                 sets.append(_Single(item, str(item) if named else f"input {count}", channel_order))
             count += len(sets[-1])
         super().__init__({str(number): own for number, own in enumerate(sets)})
-        self.skip_damaged = options.get("skip_damaged") or any(own.skip_damaged for own in sets)
-
-    @property
-    def files(self) -> list[Path]:
-        return [path for own in self._sets for path in own.files]
+        self.skip_damaged = options.get("skip_damaged") or self.skip_damaged
 
     def name(self, index: int) -> str:
         faces, index = self._locate(index)
         alone = len(self._sets) == 1 or isinstance(faces, _Single)
-        return f"{faces.source}/" * (not alone) + faces.name(index)  # Two may each hold a 1.jpg.
+        # Two sets may each hold a 1.jpg.
+        return faces.name(index) if alone else f"{faces.source}/{faces.name(index)}"
 
     def crop(self, index: int) -> tuple[np.ndarray, int | None]:
         single = isinstance(self._locate(index)[0], _Single)  # These share one warning of size.

@@ -7,8 +7,6 @@ number left out. A record is a 24-byte header, ``flag`` float32 labels, and the 
 
 import os
 import struct
-import warnings
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,6 +15,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.face_set import spread
 from mmhyperface.errors import InputError
+from mmhyperface.io.files import OpenFile
 from mmhyperface.io.limits import MOST_BYTES
 from mmhyperface.io.tables import rows_of, whole_number
 from mmhyperface.io.text import Block, read_blocks
@@ -37,16 +36,12 @@ class Record(NamedTuple):
 
 
 def _parse_index_block(path: Path, block: Block) -> np.ndarray:
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")  # Before NumPy 2.3, text that is no number only warns.
-        try:
-            numbers = np.fromstring(block.data, dtype=np.int64, sep=" ")  # type: ignore[call-overload]
-            if len(numbers) == 2 * block.data.count(b"\n") and numbers.min() >= 0:
-                return numbers.reshape(-1, 2)
-        except (ValueError, DeprecationWarning):
-            pass
+    if not block.data.translate(None, b"0123456789 \t\n"):
+        numbers = np.fromstring(block.data, dtype=np.int64, sep=" ")  # type: ignore[call-overload]
+        if len(numbers) == 2 * block.data.count(b"\n"):
+            return numbers.reshape(-1, 2)
     rows = []
-    for line, fields in rows_of(path, block, " "):
+    for line, fields in rows_of(path, [block], " "):
         row = [whole_number(field) for field in fields]
         if len(row) != 2 or any(number is None or number < 0 for number in row):
             raise InputError(
@@ -81,40 +76,33 @@ def read_index(path: Path) -> tuple[Sequence[int], np.ndarray]:
 
 
 class RecordFile:
-    """A ``.rec`` with its ``.idx``. Reads share no file position, so workers never collide."""
+    """A ``.rec`` with its ``.idx``."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.index_path = path, path.with_suffix(".idx")
         if not self.index_path.is_file():
             raise InputError(f"{path} has no index. Put its {self.index_path.name} beside it.")
-        self._open()
+        self._file = OpenFile(path)
         self.keys, self.offsets = read_index(self.index_path)
         for position in (*spread(len(self.offsets), _OFFSETS_CHECKED), int(self.offsets.argmax())):
             self.read(position)
-
-    def _open(self) -> None:
-        self._file = os.open(self.path, os.O_RDONLY)
-        self.size = os.fstat(self._file).st_size
-        weakref.finalize(self, os.close, self._file)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
-        self._open()
 
     def place(self, position: int) -> str:
         return f"{self.path}, key {self.keys[position]} at offset {self.offsets[position]}"
 
     def _bytes(self, position: int, offset: int, count: int) -> bytes:
-        if offset + count > self.size or len(data := os.pread(self._file, count, offset)) < count:
+        size = self._file.size
+        data = os.pread(self._file.descriptor, count, offset) if offset + count <= size else b""
+        if len(data) < count:
             raise InputError(
-                f"{self.place(position)}: the record runs past the file's {self.size} bytes. The "
-                f"pack is truncated, or {self.index_path.name} belongs to another. Copy both again."
+                f"{self.place(position)}: the record runs past the file's {size} bytes. The pack "
+                f"is truncated, or {self.index_path.name} belongs to another. Copy both again."
             )
         return data
 
     def first_label(self, position: int) -> float:
         """Read a record's class, if possible without its image."""
-        start = os.pread(self._file, _START.size, self.offsets.item(position))
+        start = os.pread(self._file.descriptor, _START.size, self.offsets.item(position))
         if len(start) == _START.size:
             magic, word, flag, label, first = _START.unpack(start)
             if magic == MAGIC and _START.size <= word < 1 << _LENGTH_BITS:
@@ -123,7 +111,7 @@ class RecordFile:
 
     def payload(self, position: int) -> bytes:
         """Read what follows a record's labels; a usual crop in one call."""
-        start = os.pread(self._file, _READ_AHEAD, self.offsets.item(position))
+        start = os.pread(self._file.descriptor, _READ_AHEAD, self.offsets.item(position))
         if len(start) >= _START.size:
             magic, word, flag, _, _ = _START.unpack_from(start)
             begin, end = _CHUNK.size + _HEADER.size + 4 * flag, _CHUNK.size + word

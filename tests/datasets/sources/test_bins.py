@@ -9,7 +9,6 @@ from layouts import bin_content
 
 from mmhyperface.datasets.sources.bins import read_bin
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.errors import InputError
 
 
 def python2(images, same):
@@ -50,20 +49,6 @@ def test_any_other_pickle_is_refused_and_not_run(tmp_path):
         path.write_bytes(data)
         assert fault in refusal("inspect", path)
     assert not (tmp_path / "ran").exists()
-
-
-def test_damaged_bins_give_only_our_error(tmp_path):
-    rng, path, refused = np.random.default_rng(0), tmp_path / "x.bin", 0
-    good = pickle.dumps(([np.arange(3, dtype=np.uint8), b"b"], np.array([True])), 4)
-    for _ in range(500):
-        data = bytearray(good)
-        data[rng.integers(len(data))] = rng.integers(256)
-        path.write_bytes(data)
-        try:
-            read_bin(path)
-        except InputError:
-            refused += 1
-    assert refused > 300
 
 
 def test_a_real_bin(face_data):

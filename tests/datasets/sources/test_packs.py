@@ -11,7 +11,7 @@ from helpers import draw_face, refusal, result, write_config
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from mmhyperface.datasets import FaceDataset
+from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.sources import packs
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.datasets.sources.packs import write_pack
@@ -65,7 +65,7 @@ def test_records_survive_the_magic_number_anywhere(tmp_path):
 def test_a_pack_gives_its_folders_tensors_in_every_worker(data, pack):
     folder, packed = (FaceDataset(str(path)) for path in (data / "train", pack.parent))
     wanted = next(iter(DataLoader(folder, 96)))
-    batches = list(DataLoader(packed, 1, num_workers=2))
+    batches = list(DataLoader(packed, 12, num_workers=2))
     assert torch.equal(torch.cat([batch["inputs"] for batch in batches]), wanted["inputs"])
     assert np.array_equal(packed.faces.labels, folder.faces.labels)
     assert "exists already" in refusal("pack", data / "train", "--out", pack)
