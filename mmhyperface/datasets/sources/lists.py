@@ -136,7 +136,7 @@ class FaceList(ImageFiles):
                 if block.line + row >= first_line:
                     found[row] = self._label(base + int(starts[row]))
             kept = found != _UNREAD
-            part = slice(count, count + np.count_nonzero(kept))
+            part = slice(count, count + int(kept.sum()))
             offsets[part], labels[part], count = base + starts[kept], found[kept], part.stop
         return offsets[:count], labels[:count]
 
