@@ -25,8 +25,7 @@ from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
-from mmhyperface.evaluation.paired import resampled_figures
-from mmhyperface.evaluation.stats.comparison import compare_runs
+from mmhyperface.evaluation.paired import compare_runs, resampled_figures
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.kappa import heads
 from mmhyperface.kappa.fitting import fit_head, temper_and_measure

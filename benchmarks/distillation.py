@@ -16,7 +16,8 @@ from torch.nn.functional import normalize
 
 from mmhyperface import apis
 from mmhyperface.datasets.degradations import RandomDegrade
-from mmhyperface.evaluation.stats.comparison import compare_runs
+from mmhyperface.evaluation.paired import compare_runs
+from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.fusion.rules import stacked
 from mmhyperface.models import FaceEmbedding, FaceEnsemble
@@ -59,7 +60,7 @@ class Judge:
                 cosine=Cosine(), default=model.scorer if model else Cosine()
             ).items():
                 scores = scorer.pairs(self.pairs, FaceEmbedding(*faces).map(np.asarray))
-                whole, draws = verify_pairs(self.pairs, scores, people, Reading(fars=()), False)
+                whole, draws = verify_pairs(Scored(self.pairs, scores, people), Reading(fars=()))
                 found[f"{change} {name}/eer"] = dict(
                     value=whole["eer"], draws=[d["eer"] for d in draws]
                 )

@@ -33,7 +33,7 @@ from mmhyperface.people.pairs import all_pairs
 from mmhyperface.scoring.cosines import pair_cosines
 from mmhyperface.scoring.scorers import MLS, stored_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.tables import Table
 
 IMAGES, SEVERITY, FAR = 700, 0.7, 1e-3
 
@@ -125,7 +125,7 @@ def main() -> None:
         row += [figures(score, pairs) for score in scores]
         rows.append(row + adapted(args.model, own, mu, kappa, pairs))
     columns = "κ falls", "strangers", "cosine", "MLS, bold", "MLS", "calibrated", "its FAR"
-    print(table_text(Table([], ["faces", *columns], rows)))
+    print(Table(["faces", *columns], rows))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from mmhyperface.people.pairs import Pairs
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import MLS, Cosine
 from mmhyperface.structures.embedding import FaceEmbedding
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.tables import Table
 
 DRAWS, LARGEST = 8, 7
 
@@ -69,7 +69,7 @@ def main() -> None:
             people = [own for own in faces.people() if len(own) > 1]
             columns[f"{name}, {kind}"] = measure(found, people, model.scorer)
     rows = [[title, *(own[title] for own in columns.values())] for title in columns["CFP, clean"]]
-    print(table_text(Table([], ["EER / TAR at 1e-3, in %", *columns], rows)))
+    print(Table(["EER / TAR at 1e-3, in %", *columns], rows))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.kappa.fitting import fit_head
 from mmhyperface.kappa.heads import Regression
@@ -33,7 +34,7 @@ from mmhyperface.models import FaceEmbedding, PooledRvMFHead, load_recognizer
 from mmhyperface.models.recognizer import Pass
 from mmhyperface.people.centers import group_sums
 from mmhyperface.scoring.cosines import pair_cosines
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.tables import Table
 
 SEEDS, FMR, LIMIT = 3, 1e-3, 0.3
 FROQ_IMAGES, FROQ_DRAWN = 200, 150
@@ -123,7 +124,7 @@ def judge(scorers: dict[str, list[Scorer]], seen: dict[str, Tensor], faces: Face
         for seed, scorer in enumerate(own)
     }
     scores = pair_cosines(pairs, seen["mu"].numpy())
-    found, cells = error_against_discard(pairs, scores, qualities, people, FMR, LIMIT), {}
+    found, cells = error_against_discard(Scored(pairs, scores, people), qualities, FMR, LIMIT), {}
     for name, own in scorers.items():
         areas = [found["relative"][f"{name} {seed}"] for seed in range(len(own))]
         span = f" ({min(areas):.4f} to {max(areas):.4f})" * (len(own) > 1)
@@ -150,7 +151,7 @@ def main() -> None:
         changes = dict(clean=lambda x: x, mixed=lambda x: RandomDegrade()(dict(img=x))["img"])
         found = [judge(scorers, observe(model, faces, c, lengths), faces) for c in changes.values()]
     rows = [[name, *(column[name] for column in found)] for name in found[0]]
-    print(table_text(Table([], [Path(args.model).name, *changes], rows)))
+    print(Table([Path(args.model).name, *changes], rows))
 
 
 if __name__ == "__main__":

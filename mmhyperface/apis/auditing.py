@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,7 +13,7 @@ from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
-from mmhyperface.inference.embedding import embed_faces, nothing_read
+from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_folder
 from mmhyperface.models.base import FaceModel
@@ -30,30 +30,22 @@ _POOR_ROWS, _POOR_A_ROW = 3, 9
 _SUSPECT_ROWS, _SUSPECTS_A_ROW = 6, 3
 
 
-def _embed(model: FaceModel, faces: FaceSet, file: IO[bytes]) -> Any:
-    """Return the images that were read, their μ mapped from ``file``, and their raw κ."""
-    read, kappas = [], []
-    for arrays in embed_faces(model, faces, flip=False):
-        file.write(arrays["mu"].astype(np.float16).tobytes())
-        read.append(arrays["index"])
-        kappas.append(arrays["kappa_raw"])
-    if not read:
-        raise nothing_read(faces)
-    file.flush()
-    kappa = np.concatenate(kappas)
-    return np.concatenate(read), np.memmap(file, np.float16, "r").reshape(len(kappa), -1), kappa
-
-
 def _rows(title: str, tiles: list[Tile], width: int) -> list[tuple[str, list[Tile]]]:
     return [("" if n else title, tiles[n : n + width]) for n in range(0, len(tiles), width)]
 
 
 class _Findings:
-    """The rankings of the images that could be read."""
+    """The rankings of the images that could be read. Their μ goes to a file in ``scratch``."""
 
     def __init__(self, model: FaceModel, faces: FaceSet, scratch: Path) -> None:
         with tempfile.TemporaryFile(dir=scratch) as file:
-            read, mu, kappa = _embed(model, faces, file)
+            parts = []
+            for arrays in embed_faces(model, faces, flip=False):
+                file.write(arrays["mu"].astype(np.float16).tobytes())
+                parts.append({key: arrays[key] for key in ("index", "kappa_raw")})
+            file.flush()
+            read, kappa = join(parts, faces).values()
+            mu = np.memmap(file, np.float16, "r").reshape(len(read), -1)
             self.person = np.unique(faces.labels[read], return_inverse=True)[1]
             if not self.person.any():
                 raise InputError(f"{faces.source} holds one person. Give each person a folder.")
@@ -99,12 +91,7 @@ class _Findings:
         return contact_sheet(rows)
 
 
-def audit(
-    model: Models,
-    data: Data,
-    out: str | Path,
-    skip_damaged: bool = False,
-) -> dict[str, Any]:
+def audit(model: Models, data: Data, out: str | Path, skip_damaged: bool = False) -> dict[str, Any]:
     """Rank labelled faces by low κ, and by confident disagreement with their label.
 
     An image's ``disagreement`` is the log-likelihood ratio, in nats, of the nearest other person's

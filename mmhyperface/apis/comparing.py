@@ -17,8 +17,7 @@ from mmhyperface.engine.configs import with_amp
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
-from mmhyperface.evaluation.paired import resampled_figures
-from mmhyperface.evaluation.stats.comparison import compare_runs
+from mmhyperface.evaluation.paired import compare_runs, resampled_figures
 from mmhyperface.inference.embedding import as_embeddings, join
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import write_bytes, write_json
@@ -91,15 +90,10 @@ class Comparison(Pipeline):
                 continue
             say(f"Scoring: {' + '.join(Path(member).stem for member in members)}, {name}")
             model = model or self._ready_to_score(load_model(members)).to(get_device())
-            own = sets[name]
+            own, fars = sets[name], self.plan.get("fars", [1e-2])
             with located(name):
-                figures = resampled_figures(
-                    own.embed(model),
-                    own.pairs,
-                    own.dataset.faces.labels,
-                    self.plan.get("fars", [1e-2]),
-                )
-            write_json(path, figures)
+                run = resampled_figures(own.embed(model), own.pairs, own.dataset.faces.labels, fars)
+            write_json(path, run)
 
     def _share(self, jobs: list[_Job]) -> None:
         """Do each job once its stages are done, passing over those that another command holds."""
@@ -107,15 +101,11 @@ class Comparison(Pipeline):
         done: set[str] = set()
         while ready := [job for job in jobs if job.name not in done and job.needs <= done]:
             for job, patience in [*((job, 0) for job in ready), (ready[0], 10)]:
-                lock = FileLock(folder / f"{job.name}.lock")
                 try:
-                    lock.acquire(patience)
+                    with FileLock(folder / f"{job.name}.lock", patience):
+                        job.run()
                 except Timeout:
                     continue
-                try:
-                    job.run()
-                finally:
-                    lock.release()
                 done.add(job.name)
                 break
 
@@ -142,18 +132,15 @@ class Comparison(Pipeline):
             meet()
         else:
             self._share(training + scoring)
-        results: dict[str, Any] = dict(
-            format_version=FORMAT_VERSION, reference=self.plan["reference"], tests={}
-        )
+
+        def read(model: list[str], test: Mapping[str, Any]) -> Any:
+            return json.loads(self._result_path(self._resolve(model, stages), test).read_text())
+
+        compared, reference = {}, self.plan["reference"]
         for name, test in tests.items():
-            paths = {
-                k: [self._result_path(self._resolve(m, stages), test) for m in v]
-                for k, v in rows.items()
-            }
-            runs = {k: [json.loads(path.read_text()) for path in own] for k, own in paths.items()}
-            results["tests"][name] = {
-                k: compare_runs(v, runs[results["reference"]]) for k, v in runs.items()
-            }
+            runs = {label: [read(model, test) for model in row] for label, row in rows.items()}
+            compared[name] = {k: compare_runs(own, runs[reference]) for k, own in runs.items()}
+        results = dict(format_version=FORMAT_VERSION, reference=reference, tests=compared)
         if is_main_process():
             write_json(self.work_dir / "comparison.json", results)
             write_bytes(self.work_dir / "comparison.md", comparison_markdown(results).encode())

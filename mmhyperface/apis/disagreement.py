@@ -1,6 +1,6 @@
 """A table of an ensemble's uncertainty about each image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.separation import auroc
+from mmhyperface.evaluation.stats.summary import auroc
 from mmhyperface.fusion.disagreement import COLUMNS, member_uncertainty
 from mmhyperface.inference.embedding import image_batches, join
 from mmhyperface.io.columns import write_csv
@@ -25,19 +25,22 @@ _HIGHER_FOR_NON_FACES = dict(epistemic=1, pairwise_kl=1, pairwise_degrees=1, kap
 
 
 def _measure(teacher: BEATeacher, faces: FaceSet, samples: int) -> dict[str, np.ndarray]:
-    def batches() -> Iterator[dict[str, np.ndarray]]:
-        every = range(len(faces))
-        for read, images in image_batches(faces, every, "Sampling", None, teacher):
-            with torch.no_grad():
-                members = teacher.embed_members(images.to(teacher.device))
-                found = member_uncertainty(members, teacher.fuse(members), samples)
-            yield dict(found, index=np.array(read))
-
-    found = join(batches(), faces)
+    parts = []
+    for read, images in image_batches(faces, range(len(faces)), "Sampling", None, teacher):
+        with torch.no_grad():
+            members = teacher.embed_members(images.to(teacher.device))
+            columns = member_uncertainty(members, teacher.fuse(members), samples)
+        parts.append(dict(columns, index=np.array(read)))
+    found = join(parts, faces)
     # An image without a label is resampled on its own.
     labels = faces.labels[found["index"]].astype(np.int64)
     units = np.where(labels == UNLABELLED, -1 - found["index"], labels)
     return dict(found, unit=np.unique(units, return_inverse=True)[1])
+
+
+def _summary(found: dict[str, np.ndarray], faces: FaceSet) -> dict[str, Any]:
+    images, medians = len(found["index"]), {key: float(np.median(found[key])) for key in COLUMNS}
+    return dict(images=images, skipped=len(faces) - images, medians=medians)
 
 
 def uncertainty(
@@ -63,27 +66,14 @@ def uncertainty(
     found = _measure(teacher, faces, samples)
     names = [faces.name(index) for index in found["index"]]
     write_csv(out, ["name", *COLUMNS], zip(names, *(found[key] for key in COLUMNS), strict=True))
-    varies = np.ptp(found["kappa"]) > 0 and np.ptp(found["aleatoric"]) > 0
-    done: dict[str, Any] = dict(
-        out=str(out),
-        images=len(names),
-        skipped=len(faces) - len(names),
-        members=len(teacher.members),
-        samples=samples,
-        medians={key: float(np.median(found[key])) for key in COLUMNS},
-        kappa_to_aleatoric=float(spearmanr(found["kappa"], found["aleatoric"])[0])
-        if varies
-        else None,
-    )
+    done = dict(_summary(found, faces), out=str(out), members=len(teacher.members), samples=samples)
+    both = found["kappa"], found["aleatoric"]
+    done["kappa_to_aleatoric"] = float(spearmanr(*both)[0]) if all(map(np.ptp, both)) else None
     if others is not None:
         rest = _measure(teacher, others, samples)
-        done["non_faces"] = dict(
-            images=len(rest["index"]),
-            skipped=len(others) - len(rest["index"]),
-            medians={key: float(np.median(rest[key])) for key in COLUMNS},
-            by={
-                key: auroc(sign * rest[key], sign * found[key], rest["unit"], found["unit"])
-                for key, sign in _HIGHER_FOR_NON_FACES.items()
-            },
-        )
+        by = {
+            key: auroc(sign * rest[key], sign * found[key], rest["unit"], found["unit"])
+            for key, sign in _HIGHER_FOR_NON_FACES.items()
+        }
+        done["non_faces"] = dict(_summary(rest, others), by=by)
     return done

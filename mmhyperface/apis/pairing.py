@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,7 @@ from mmhyperface.datasets.sources.joined import readable_part
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputWarning, located
 from mmhyperface.io.files import check_target, write_bytes
-from mmhyperface.people.pairs import FOLDS, Pairs, balanced_pairs
-
-
-def write_pairs(path: str | Path, pairs: Pairs, names: Sequence[str]) -> None:
-    """Write ``image image label`` lines between tabs."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    for first, second, same in zip(pairs.first, pairs.second, pairs.same, strict=True):
-        # "./" keeps a name from reading as a comment to us, or as a formula to a spreadsheet.
-        images = (re.sub(r"^(?=[#=+@ -])", "./", names[index]) for index in (first, second))
-        writer.writerow([*images, int(same)])
-    write_bytes(path, text.getvalue().encode())
+from mmhyperface.people.pairs import FOLDS, balanced_pairs
 
 
 def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) -> dict[str, Any]:
@@ -41,5 +29,11 @@ def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) ->
     if len(drawn.same) <= count - 2 * FOLDS:
         message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
         warnings.warn(message, InputWarning, stacklevel=1)
-    write_pairs(out, drawn, faces.names)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    for *images, same in zip(drawn.first, drawn.second, drawn.same, strict=True):
+        # "./" keeps a name from reading as a comment to us, or as a formula to a spreadsheet.
+        names = (re.sub(r"^(?=[#=+@ -])", "./", faces.names[index]) for index in images)
+        writer.writerow([*names, int(same)])
+    write_bytes(out, text.getvalue().encode())
     return dict(out=str(out), pairs=len(drawn.same), seed=seed)

@@ -16,11 +16,11 @@ from mmhyperface.errors import InputError, located, optional
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
-from mmhyperface.evaluation.features import Settings, similarities_of
-from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
+from mmhyperface.evaluation.features import Features, Settings, similarities_of
+from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.pooling import averaged
 from mmhyperface.inference.embedding import as_embeddings, embed_faces, image_batches, join
-from mmhyperface.io.files import check_folder, write_json
+from mmhyperface.io.files import check_folder, write_bytes, write_json
 from mmhyperface.io.logs import Losses, read_losses
 from mmhyperface.models import BEATeacher, FaceEmbedding, FaceEnsemble
 from mmhyperface.models.complexity import complexity
@@ -28,11 +28,10 @@ from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.people.pairs import Pairs, all_pairs, paired_images
 from mmhyperface.people.splitting import sample_people
 from mmhyperface.scoring.cosines import pair_cosines
-from mmhyperface.visualization import diagnostics, report_figures
+from mmhyperface.visualization import report_figures
 from mmhyperface.visualization.curves import loss_figure, score_figures
 from mmhyperface.visualization.drawing import save_figures, show_figures
-from mmhyperface.visualization.findings import report_findings
-from mmhyperface.visualization.report import write_page
+from mmhyperface.visualization.report import render_page, report_findings
 from mmhyperface.visualization.score_tables import score_tables
 from mmhyperface.visualization.tables import Table, sizes_table
 
@@ -68,15 +67,8 @@ def _embed_ensemble(teacher: BEATeacher, faces: FaceSet) -> list[FaceEmbedding]:
 class Report:
     """Score a model on some faces, and draw all that its parts allow.
 
-    Args:
-        checkpoints: The model; several are an ensemble, and its members are shown as teachers.
-        faces: Labelled, unless there is a pair list.
-        teachers: The ensemble that the model was distilled from.
-        pair_list: By default a ``.bin``'s own, or all pairs.
-        max_images: For all pairs, sample this many by person.
-        training: The teachers' training set, to show the softmax of their own classifier.
-        analysis: Groups and outside scores.
-        rivals: More checkpoints to draw in the ROC and the DET, by their titles.
+    The arguments are those of ``report``. Several ``checkpoints`` are an ensemble, whose members
+    are shown as teachers. ``rivals`` are more checkpoints for the ROC and the DET, by their titles.
     """
 
     def __init__(
@@ -97,54 +89,46 @@ class Report:
             teacher = BEATeacher(members).to(get_device())
         faces, pairs = _paired(faces, pair_list, max_images)
         self.faces, source = faces, pair_list or faces.source
-        embedded: Any = [None] if teacher is None else _embed_ensemble(teacher, faces)
-        fused, *each = embedded
-        if fused is not None and not teachers:
-            arrays = dict(model.as_arrays(fused), names=np.array(faces.names))
+        embedded = [] if teacher is None else _embed_ensemble(teacher, faces)
+        if embedded and not teachers:
+            arrays = dict(model.as_arrays(embedded[0]), names=np.array(faces.names))
         else:
             arrays = join(embed_faces(model, faces), faces)
         embeddings = as_embeddings(model, faces, arrays)
         labels = faces.labels if pairs.exhaustive else None
-        scored = {
-            name: score_pair_list(embeddings, pairs, source, Settings(own), analysis, labels)
-            for name, own in similarities_of(embeddings).items()
-        }
-        self.results = {name: own.result for name, own in scored.items()}
+        self.results, scored = {}, {}
+        for name, similarity in similarities_of(embeddings).items():
+            features = Features(embeddings, Settings(similarity))
+            self.results[name], scored[name] = score_pair_list(
+                features, analysis, pairs, source, labels
+            )
         self.kappa = dict(enumerate(arrays.get("kappa_raw", ())))
         others = {
             name: join(embed_faces(load_model(path).to(get_device()), faces), faces)["mu"]
             for name, path in (rivals or {}).items()
         }
         if teachers:
-            others["the ensemble" if len(each) > 1 else "the teacher"] = fused.mu.numpy()
-        if len(each) > 1:
-            others.update({f"member {n}": own.mu.numpy() for n, own in enumerate(each, 1)})
-        self.others = {
-            name: verify_pairs(
-                pairs, pair_cosines(pairs, mu), faces.labels, Reading(resamples=0), False
-            ).figures
-            for name, mu in others.items()
-        }
+            others["the ensemble" if len(embedded) > 2 else "the teacher"] = embedded[0].mu.numpy()
+        if len(embedded) > 2:
+            others.update({f"member {n}": own.mu.numpy() for n, own in enumerate(embedded) if n})
+        rocs = ((name, Roc(pair_cosines(pairs, mu), pairs.same)) for name, mu in others.items())
+        self.others = {name: dict(eer=roc.eer(), roc=roc.outline()) for name, roc in rocs}
         self.figures, people = score_figures(self.results, self.others), scored["cosine"].people
-        if self.kappa:
-            scores = {name: scored[name].scores for name in ("cosine", "mls")}
+        if (kappa := arrays.get("kappa_raw")) is not None:
             self.figures.update(
-                report_figures.kappa_figures(faces, arrays, people),
-                disagreements=report_figures.disagreements(
-                    faces, arrays["kappa_raw"], pairs, scores
-                ),
+                people=report_figures.people_by_kappa(faces, kappa, people),
+                kappa_cosine=report_figures.kappa_against_cosine(arrays["mu"], kappa, people),
+                disagreements=report_figures.disagreements(faces, kappa, scored),
             )
         self.sizes: dict[str, dict[str, Any]] = {}
         if teacher is not None:
-            self.figures.update(
-                report_figures.ensemble_figures(teacher, fused, each, people, training)
-            )
+            self.figures |= report_figures.ensemble_figures(teacher, embedded, people, training)
             for number, member in enumerate(teacher.members, 1):
                 self.sizes[f"{number}: {Path(teacher.names[number - 1]).name}"] = complexity(member)
             self.sizes["ensemble"] = complexity(teacher)
         if teachers or teacher is None:
             self.sizes[" + ".join(Path(path).name for path in checkpoints)] = complexity(model)
-        self.figures["sizes"] = diagnostics.sizes(self.sizes)
+        self.figures["sizes"] = report_figures.sizes(self.sizes)
 
     def write(
         self,
@@ -165,16 +149,9 @@ class Report:
         others = {name: result["eer"] for name, result in self.others.items()}
         write_json(folder / "report.json", dict(stored, eer_of_others=others))
         said = [own for own in (findings, report_findings(self.results, others)) if own]
-        write_page(
-            folder / "report.html",
-            title,
-            introduction,
-            said,
-            tables,
-            images,
-            self.faces,
-            self.kappa,
-        )
+        text = dict(title=title, introduction=introduction, findings=said)
+        page = render_page(self.faces, self.kappa, **text, tables=tables, figures=images)
+        write_bytes(folder / "report.html", page)
         return images
 
 
@@ -204,10 +181,9 @@ def report(
         analysis: As for ``MLSMetric``.
         tensorboard: Also send the figures to ``out/tensorboard``.
     """
-    checkpoints, faces, training = model_paths(model), open_faces(data), None
+    checkpoints, faces = model_paths(model), open_faces(data)
     check_folder(out := Path(out), faces.source)
-    if train_data is not None:
-        training = open_faces(train_data)
+    training = None if train_data is None else open_faces(train_data)
     if tensorboard:
         optional("tensorboard", "--tensorboard", "tensorboard")
     losses: dict[str, Losses] = {}
@@ -228,7 +204,5 @@ def report(
         visualizer = Visualizer(vis_backends=[backend])
         show_figures(visualizer, images)
         visualizer.close()
-    files = [str(out / "figures" / f"{name}.png") for name in images]
-    return dict(
-        page=str(out / "report.html"), figures=files, results=made.results, sizes=made.sizes
-    )
+    page, files = out / "report.html", [str(out / "figures" / f"{name}.png") for name in images]
+    return dict(page=str(page), figures=files, results=made.results, sizes=made.sizes)

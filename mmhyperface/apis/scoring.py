@@ -10,7 +10,7 @@ from typing import Any
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks import Benchmark, all_benchmarks
-from mmhyperface.evaluation.features import Settings
+from mmhyperface.evaluation.features import Features, Settings
 from mmhyperface.io.embeddings import read_embeddings
 
 _SETTINGS, _ANALYSIS = ({field.name for field in fields(kind)} for kind in (Settings, Analysis))
@@ -62,10 +62,8 @@ def score(embeddings: str | Path | Mapping[str, Any], **options: Any) -> dict[st
     settings, analysis = (
         {k: given.pop(k) for k in keys & given.keys()} for keys in (_SETTINGS, _ANALYSIS)
     )
-    stored = read_embeddings(embeddings)
-    found = benchmark.run(
-        stored, Settings(**settings).settled(stored), Analysis(**analysis), **given
-    )
+    features = Features(read_embeddings(embeddings), Settings(**settings))
+    found = benchmark.run(features, Analysis(**analysis), **given)
     if plots:
         from mmhyperface.visualization.curves import score_figures
         from mmhyperface.visualization.drawing import save_figures

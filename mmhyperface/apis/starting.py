@@ -24,7 +24,7 @@ from mmhyperface.io.shipped import SHIPPED
 from mmhyperface.people.pairs import FOLDS, has_mate
 from mmhyperface.people.splitting import hold_out
 from mmhyperface.progress import say
-from mmhyperface.visualization.findings import quickstart_findings
+from mmhyperface.visualization.report import quickstart_findings
 from mmhyperface.visualization.tables import results_tables
 
 _HELD_OUT_SHARE = 0.25

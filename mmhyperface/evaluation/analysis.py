@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.features import Features
+from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.evaluation.stats.groups import compare_groups
 from mmhyperface.evaluation.stats.rejection import rejection_curves
 from mmhyperface.io.columns import read_groups, read_score_columns
-from mmhyperface.people.pairs import Pairs, paired_images
+from mmhyperface.people.pairs import paired_images
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,9 @@ class Analysis:
 
     def __post_init__(self) -> None:
         for name, value in self._discarding.items():
-            if not 0 < value < 1 + (name == "limit") * 1e-9:
-                raise InputError(
-                    f"--{name.replace('_', '-')} must lie between 0 and 1, not {value}."
-                )
+            if not (0 < value < 1 or (name == "limit" and value == 1)):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} must lie between 0 and 1, not {value}.")
         if self.fmr and self.starting_error:
             raise InputError("--fmr and --starting-error both set the threshold. Give one.")
         if not (0 <= self.reject_share < 1 and (self.at_far is None or 0 < self.at_far < 1)):
@@ -69,51 +67,29 @@ class Analysis:
     def __bool__(self) -> bool:
         return bool(self.rejection or self._files or self.groups or self.edc or self._discarding)
 
-    def run(
-        self,
-        features: Features,
-        pairs: Pairs,
-        scores: np.ndarray,
-        people: np.ndarray,
-    ) -> dict[str, Any]:
+    def run(self, features: Features, scored: Scored) -> dict[str, Any]:
         """Return ``rejection``, ``edc`` and ``groups``, as far as they were asked for."""
-        found, settings, names = {}, features.settings, features.embeddings.names
+        found, resamples, names = {}, features.settings.resamples, features.embeddings.names
         if self.groups:
-            group_of = read_groups(self.groups, names)
-            found["groups"] = compare_groups(
-                pairs,
-                scores,
-                group_of,
-                people,
-                features.kappa,
-                self.at_far,
-                self.reject_share,
-                settings.resamples,
-            )
-            found["groups"].update(file=self.groups, reject_share=self.reject_share)
+            group_of, share = read_groups(self.groups, names), self.reject_share
+            groups = compare_groups(scored, group_of, features.kappa, self.at_far, share, resamples)
+            found["groups"] = dict(groups, file=self.groups, reject_share=share)
         discarding, files = self.edc or self._discarding, self._files
         if not (self.rejection or discarding or files):
             return found
-        own = features.confidences()
-        outside = read_score_columns(files, names, paired_images(pairs), {*own, "random", "oracle"})
+        own, images = features.confidences(), paired_images(scored.pairs)
+        outside = read_score_columns(files, names, images, {*own, "random", "oracle"})
+        if discarding and not own | outside:
+            raise InputError(
+                f"{features.embeddings.source} has no kappa and no norm to discard by. Give "
+                "--outside-scores."
+            )
         if discarding:
-            if not own | outside:
-                raise InputError(
-                    f"{features.embeddings.source} has no kappa and no norm to discard by. Give "
-                    "--outside-scores."
-                )
             found["edc"] = error_against_discard(
-                pairs,
-                scores,
-                own | outside,
-                people,
-                resamples=settings.resamples,
-                **self._discarding,
+                scored, own | outside, resamples=resamples, **self._discarding
             )
         if self.rejection or not discarding:
-            curves = rejection_curves(
-                pairs, scores, own | outside, people, self.at_far, settings.resamples
-            )
-            curves.update(pairs=len(scores), outside_columns=[*outside])
+            curves = rejection_curves(scored, own | outside, self.at_far, resamples)
+            curves.update(pairs=len(scored.scores), outside_columns=[*outside])
             found["rejection"] = dict(curves, outside_scores=files[-1] if files else None)
         return found

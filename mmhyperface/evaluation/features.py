@@ -76,10 +76,25 @@ class Settings:
                 f"{self.resamples}."
             )
 
-    def settled(self, embeddings: Embeddings) -> "Settings":
-        """Fill in the defaults that depend on the embeddings, and check that they have enough."""
-        scorer, has_kappa = scorer_of(embeddings, self.similarity), "kappa" in embeddings
-        pooling = self.pooling or ("fusion" if has_kappa and scorer.name != "cosine" else "mean")
+
+def _lengths(block: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", block, block))
+
+
+class Features:
+    """Each image's values, as some settings select them. The embeddings must hold enough for that.
+
+    Attributes:
+        settings: With the defaults filled in that depend on the embeddings.
+    """
+
+    def __init__(self, embeddings: Embeddings, settings: Settings) -> None:
+        scorer, has_kappa = scorer_of(embeddings, settings.similarity), "kappa" in embeddings
+        mirror, pooling = settings.mirror, settings.pooling
+        pooling = pooling or ("fusion" if has_kappa and scorer.name != "cosine" else "mean")
+        self.embeddings, self.scorer = embeddings, scorer
+        self.settings = replace(settings, similarity=scorer.config, pooling=pooling)
+        self._flip = bool(embeddings.get("flip")) if "flip" in embeddings else None
         if not has_kappa and (scorer.needs == "kappa" or pooling == "fusion"):
             raise InputError(
                 f"{embeddings.source} has no kappa, which MLS and fusion need. Use --similarity "
@@ -90,85 +105,57 @@ class Settings:
                 f"{embeddings.source} has no {scorer.needs}, which the similarity {scorer.name!r} "
                 "needs. Use --similarity cosine."
             )
-        if scorer.needs == "precision" and self.mirror != "fused":
+        if scorer.needs == "precision" and mirror != "fused":
             raise InputError(
                 "The similarity 'pfe' takes embeddings as they were fused. Drop --mirror."
             )
-        if self.use_norm and pooling == "fusion":
+        if settings.use_norm and pooling == "fusion":
             raise InputError("Fusion weighs images by κ, not by norm. Pool by the mean instead.")
-        raw = self.mirror == "add" or (self.mirror == "none" and _flipped(embeddings) is not False)
+        raw = mirror == "add" or (mirror == "none" and self._flip is not False)
         if raw and not ("raw_image" in embeddings and "raw_mirror" in embeddings):
             raise InputError(
                 f"{embeddings.source} does not hold image and mirror apart, which the mirror "
-                f"setting {self.mirror!r} needs. Embed again with --keep-raw."
+                f"setting {mirror!r} needs. Embed again with --keep-raw."
             )
-        return replace(self, similarity=scorer.config, pooling=pooling)
+        fars = FARS if settings.fars is None else settings.fars
+        grid = settings.grid and scorer.name == "cosine"
+        self.reading = Reading(fars, settings.far_rule, settings.resamples, grid)
 
-    @property
-    def name(self) -> str:
-        """The scorer's, once it is settled."""
-        return self.similarity["type"]
-
-    @property
-    def reading(self) -> Reading:
-        fars, grid = FARS if self.fars is None else self.fars, self.name == "cosine"
-        return Reading(fars, self.far_rule, self.resamples, grid and self.grid)
-
-    def result(
-        self, embeddings: Embeddings, figures: dict[str, Any], **more: Any
-    ) -> dict[str, Any]:
+    def result(self, figures: dict[str, Any], **more: Any) -> dict[str, Any]:
         """Return figures together with everything that decided them."""
-        space = embeddings.get("space_id")
+        space = self.embeddings.get("space_id")
         settings = dict(
-            embeddings=str(embeddings.source),
+            embeddings=str(self.embeddings.source),
             space_id=None if space is None else str(space),
-            flip=_flipped(embeddings),
-            mirror=self.mirror,
-            far_rule=self.far_rule,
-            resamples=self.resamples,
+            flip=self._flip,
+            **{key: getattr(self.settings, key) for key in ("mirror", "far_rule", "resamples")},
             interval_level=LEVEL,
         )
-        return dict(similarity=self.name, **figures, settings=dict(settings, **more))
+        return dict(similarity=self.scorer.name, **figures, settings=dict(settings, **more))
 
-
-def _flipped(embeddings: Embeddings) -> bool | None:
-    return bool(embeddings.get("flip")) if "flip" in embeddings else None
-
-
-def _lengths(block: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("nd,nd->n", block, block))
-
-
-def _directions(embeddings: Embeddings, settings: Settings) -> Iterator[np.ndarray]:
-    """Yield blocks of vectors as long as their embeddings were."""
-    if settings.mirror == "add":
-        yield from map(np.add, embeddings.vectors("raw_image"), embeddings.vectors("raw_mirror"))
-    elif settings.mirror == "none" and "raw_image" in embeddings:
-        yield from embeddings.vectors("raw_image")
-    elif settings.use_norm and "norm" in embeddings:
-        norms, start = embeddings.numbers("norm"), 0
-        for block in embeddings.vectors("mu"):
-            own, start = norms[start : start + len(block)], start + len(block)
-            yield block * (own / _lengths(block)).astype(block.dtype)[:, None]
-    else:
-        yield from embeddings.vectors("mu")
-
-
-class Features:
-    """Each image's values, under settings that are settled for its embeddings."""
-
-    def __init__(self, embeddings: Embeddings, settings: Settings) -> None:
-        self.embeddings, self.settings = embeddings, settings.settled(embeddings)
-        self.scorer = scorer_of(embeddings, self.settings.similarity)
+    def _vectors(self, use_norm: bool) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield blocks with their rows: unit vectors, or as long as their embeddings were."""
+        embeddings, mirror, norms, start = self.embeddings, self.settings.mirror, None, 0
+        blocks: Iterator[np.ndarray] = embeddings.vectors("mu")
+        if mirror == "add":
+            blocks = map(np.add, embeddings.vectors("raw_image"), embeddings.vectors("raw_mirror"))
+        elif mirror == "none" and "raw_image" in embeddings:
+            blocks = embeddings.vectors("raw_image")
+        elif use_norm and "norm" in embeddings:
+            norms = embeddings.numbers("norm")
+        for block in blocks:
+            rows, start = slice(start, start + len(block)), start + len(block)
+            if norms is not None:
+                block = block * (norms[rows] / _lengths(block)).astype(block.dtype)[:, None]
+            yield rows, block if use_norm else block / _lengths(block)[:, None]
 
     @cached_property
     def mu(self) -> np.ndarray:
         """Unit vectors, ``(n, d)``."""
-        mu, start = np.empty(0), 0
-        for block in _directions(self.embeddings, replace(self.settings, use_norm=False)):
-            mu = mu if start else np.empty((len(self.embeddings), block.shape[1]), block.dtype)
-            np.divide(block, _lengths(block)[:, None], out=mu[start : start + len(block)])
-            start += len(block)
+        mu = np.empty(0)
+        for rows, block in self._vectors(use_norm=False):
+            mu = mu if rows.start else np.empty((len(self.embeddings), block.shape[1]), block.dtype)
+            mu[rows] = block
         return mu
 
     @cached_property
@@ -183,8 +170,7 @@ class Features:
         """The embeddings' lengths, ``(n,)``; ``None`` if the file has only unit vectors."""
         if self.settings.mirror == "fused" and "norm" in self.embeddings:
             return self.embeddings.numbers("norm")
-        blocks = _directions(self.embeddings, replace(self.settings, use_norm=True))
-        norms = np.concatenate([_lengths(block) for block in blocks])
+        norms = np.concatenate([_lengths(block) for _, block in self._vectors(use_norm=True)])
         return None if np.abs(norms - 1).max() < 1e-2 else norms
 
     @cached_property
@@ -227,10 +213,8 @@ class Features:
         """All faces to pool or to search, with a κ only where the settings read one."""
         return FaceEmbedding(self.mu, self._kappa_to_pool())
 
-    def blocks(self) -> Iterator[FaceEmbedding]:
-        """The same, a block at a time, and with ``use_norm`` at their own lengths."""
-        kappa, start = self._kappa_to_pool(), 0
-        for block in _directions(self.embeddings, self.settings):
-            own, start = slice(start, start + len(block)), start + len(block)
-            mu = block if self.settings.use_norm else block / _lengths(block)[:, None]
-            yield FaceEmbedding(mu, None if kappa is None else kappa[own])
+    def blocks(self) -> Iterator[tuple[slice, FaceEmbedding]]:
+        """The same in blocks, with their rows, and with ``use_norm`` at their own lengths."""
+        kappa = self._kappa_to_pool()
+        for rows, mu in self._vectors(self.settings.use_norm):
+            yield rows, FaceEmbedding(mu, None if kappa is None else kappa[rows])

@@ -10,16 +10,11 @@ from scipy.special import ndtri
 
 from mmhyperface.io.logs import Losses
 from mmhyperface.visualization.drawing import BELOW, literal, panels
-from mmhyperface.visualization.score_tables import (
-    RANKINGS,
-    discard_title,
-    error_name,
-    rankings,
-    score_name,
-)
+from mmhyperface.visualization.score_tables import RANKINGS, discard_title, error_name, score_name
 
 Results = Mapping[str, Mapping[str, Any]]
 _FEW_PAIRS = 100
+_BASELINES = dict(random=dict(c="grey", ls="--"), oracle=dict(c="black", ls=":"))
 _LOSSES = {
     "loss_margin": "Telling people apart",
     "loss_kl_dirac": "Learning κ",
@@ -48,9 +43,8 @@ def _roc_and_det(results: Results, others: Results) -> dict[str, Figure]:
     misses = np.concatenate([1 - tar for *_, tar in outlines])
     fewest = min(0.01, misses[misses > 0].min())
     for number, (label, far, tar) in enumerate(outlines):
-        style: dict[str, Any] = dict(
-            label=label, color=None if label else left.lines[-1].get_color()
-        )
+        colour = None if label else left.lines[-1].get_color()
+        style: dict[str, Any] = dict(label=label, color=colour)
         if number < own and others:
             style.update(label=f"the model, by {label}", lw=2, zorder=3)
         elif label.startswith("member "):
@@ -72,48 +66,32 @@ def _roc_and_det(results: Results, others: Results) -> dict[str, Figure]:
     return dict(roc=roc, det=det)
 
 
-def _rejection(results: Results) -> Figure:
-    figure, axes = panels(len(results), 2, (5, 4.6))
-    for panel, (name, result) in zip(axes, results.items(), strict=True):
-        rejection = result["rejection"]
-        for ranking, curve in rankings(rejection).items():
-            area = "" if curve["area"] is None else f" (area {curve['area']:.2%})"
-            style = dict(random=dict(c="grey", ls="--"), oracle=dict(c="black", ls=":"))
-            errors = np.array(curve["errors"], dtype=float)
-            label = literal(RANKINGS.get(ranking, ranking)) + area
-            shares = np.array(rejection["shares"])
-            (line,) = panel.plot(shares, errors, label=label, **style.get(ranking, {}))
-            few = np.array(curve.get("same_pairs", [_FEW_PAIRS] * len(shares))) < _FEW_PAIRS
-            panel.plot(shares[few], errors[few], "o", c=line.get_color(), mfc="white", ms=5)
-        if any(len(line.get_xdata()) and line.get_marker() == "o" for line in panel.lines):
-            label = f"under {_FEW_PAIRS} same-person pairs left"
-            panel.plot([], [], "o", c="grey", mfc="white", ms=5, label=label)
-        panel.set(xlabel="images rejected", ylabel=error_name(rejection), ylim=(0, None))
-        panel.set_title(literal(f"Scored by {score_name(name)}"))
-        panel.xaxis.set_major_formatter(PercentFormatter(1))
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.legend(**BELOW)
-    return figure
+def _rejection(panel: Any, rejection: Mapping[str, Any]) -> None:
+    shares = np.array(rejection["shares"])
+    circles: dict[str, Any] = dict(marker="o", ls="", mfc="white", ms=5)
+    for ranking, curve in rejection["ranked_by"].items():
+        area = "" if curve["area"] is None else f" (area {curve['area']:.2%})"
+        errors, label = np.array(curve["errors"], float), literal(RANKINGS.get(ranking, ranking))
+        (line,) = panel.plot(shares, errors, label=label + area, **_BASELINES.get(ranking, {}))
+        if (few := np.array(curve.get("same_pairs", _FEW_PAIRS)) < _FEW_PAIRS).any():
+            panel.plot(shares[few], errors[few], c=line.get_color(), **circles)
+    if len(panel.lines) > len(rejection["ranked_by"]):
+        panel.plot([], [], c="grey", label=f"under {_FEW_PAIRS} same-person pairs left", **circles)
+    panel.set(xlabel="images rejected", ylabel=error_name(rejection))
+    panel.legend(**BELOW)
 
 
-def _discard(results: Results) -> Figure:
-    figure, axes = panels(len(results), 2, (5, 4.6))
-    for panel, (name, edc) in zip(axes, results.items(), strict=True):
-        shares, start, labels = np.array(edc["shares"]), edc["starting_error"], []
-        shown = shares <= max(0.5, edc["limit"])
-        for ranking, errors in edc["errors"].items():
-            panel.step(shares[shown], np.array(errors)[shown], where="post")
-            labels.append(f"{RANKINGS.get(ranking, ranking)} (pAUC {edc['pauc'][ranking]:.4f})")
-        panel.axhline(start, c="grey", ls="--")
-        panel.plot(shares[shown], (start - shares[shown]).clip(0), c="black", ls=":")
-        panel.axvspan(0, edc["limit"], color="grey", alpha=0.1, lw=0)
-        panel.set(xlabel="same-person pairs discarded", ylabel=discard_title(edc))
-        panel.set(xlim=(0, shares[shown][-1]), ylim=(0, None))
-        panel.set_title(literal(f"Scored by {score_name(name)}"))
-        panel.xaxis.set_major_formatter(PercentFormatter(1))
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.legend(panel.lines, [*map(literal, labels), "random", "ideal"], **BELOW)
-    return figure
+def _discard(panel: Any, edc: Mapping[str, Any]) -> None:
+    shares = np.array([share for share in edc["shares"] if share <= max(0.5, edc["limit"])])
+    start, labels = edc["starting_error"], []
+    for ranking, errors in edc["errors"].items():
+        panel.step(shares, errors[: len(shares)], where="post")
+        labels.append(f"{RANKINGS.get(ranking, ranking)} (pAUC {edc['pauc'][ranking]:.4f})")
+    panel.axhline(start, **_BASELINES["random"])
+    panel.plot(shares, (start - shares).clip(0), **_BASELINES["oracle"])
+    panel.axvspan(0, edc["limit"], color="grey", alpha=0.1, lw=0)
+    panel.set(xlabel="same-person pairs discarded", ylabel=discard_title(edc), xlim=(0, shares[-1]))
+    panel.legend(panel.lines, [*map(literal, labels), "random", "ideal"], **BELOW)
 
 
 def score_figures(results: Results, others: Results | None = None) -> dict[str, Figure]:
@@ -122,10 +100,14 @@ def score_figures(results: Results, others: Results | None = None) -> dict[str, 
     The first two also show some ``others``, which are other models by cosine.
     """
     figures = _roc_and_det(results, others or {})
-    if rejected := {name: result for name, result in results.items() if "rejection" in result}:
-        figures["rejection"] = _rejection(rejected)
-    if discarded := {name: result["edc"] for name, result in results.items() if "edc" in result}:
-        figures["edc"] = _discard(discarded)
+    for key, draw in dict(rejection=_rejection, edc=_discard).items():
+        if names := [name for name, result in results.items() if key in result]:
+            figures[key], axes = panels(len(names), 2, (5, 4.6))
+            for panel, name in zip(axes, names, strict=True):
+                draw(panel, results[name][key])
+                panel.set(title=literal(f"Scored by {score_name(name)}"), ylim=(0, None))
+                panel.xaxis.set_major_formatter(PercentFormatter(1))
+                panel.yaxis.set_major_formatter(PercentFormatter(1))
     return figures
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.tables import Table
 
 _CENTERS = dict(
     classifier="by the classifier's centres of {:,} people",
@@ -30,52 +30,40 @@ def _percent(value: float | None, sign: str = "") -> str:
 
 
 def quantisation_text(found: Mapping[str, Any]) -> str:
-    rows = [
-        [
-            name,
-            f"{own['bytes'] / 2**20:,.2f}",
-            f"{own['faces_a_second']:,.0f}",
-            _percent(own["eer"]),
-        ]
-        for name, own in ((name, found[name]) for name in ("float", "int8"))
-    ]
+    rows = []
+    for name in ("float", "int8"):
+        size, speed, eer = (found[name][key] for key in ("bytes", "faces_a_second", "eer"))
+        rows.append([name, f"{size / 2**20:,.2f}", f"{speed:,.0f}", _percent(eer)])
     kappa = "" if found["kappa_error"] is None else " and κ by {kappa_error:.1%}"
     labels = " With labelled faces, the EER is measured too." * (found["int8"]["eer"] is None)
     notes = (
         "On {images:,} faces, μ moves by {degrees:.1f}°" + kappa + " on average. "
         "{float_activations} of {activations} activations stay in float." + labels
     )
-    return (
-        f"{table_text(Table([], ['Graph', 'MB', 'Faces/s', 'EER'], rows))}\n{notes.format(**found)}"
-    )
+    return f"{Table(['Graph', 'MB', 'Faces/s', 'EER'], rows)}\n{notes.format(**found)}"
 
 
 def _judged(found: Mapping[str, Any]) -> str:
-    return (
-        f"{_JUDGES[found['judged_by']].format(found['people'])}. Mixed: half of the images damaged."
-    )
+    judges = _JUDGES[found["judged_by"]].format(found["people"])
+    return f"{judges}. Mixed: half of the images damaged."
 
 
 def ensemble_text(found: Mapping[str, Any]) -> str:
     figures, rows = found["figures"], []
     for n, name in enumerate(found["members"]):
         share = f"{next(iter(figures.values()))['shares'][n]:.0%}"
-        rows.append(
-            [name, "own" if found["had_kappa"][n] else "new", f"{found['degrees'][n]:.0f}°", share]
-        )
+        kappa = "own" if found["had_kappa"][n] else "new"
+        rows.append([name, kappa, f"{found['degrees'][n]:.0f}°", share])
         for own in figures.values():
             rows[-1] += [_percent(own["alone"][n]), _percent(own["eer"] - own["without"][n], "+")]
     titles = dict(equal="Equal shares", fixed="These shares, without κ", eer="Ensemble")
     for key, title in titles.items():
-        rows.append(
-            [title, "", "", "", *(c for own in figures.values() for c in (_percent(own[key]), ""))]
-        )
-    groups = [("", 4), *((name, 2) for name in figures)]
-    table = Table(
-        groups, ["Model", "κ", "Angle", "Share", *["EER", "It adds"] * len(figures)], rows
-    )
+        cells = (cell for own in figures.values() for cell in (_percent(own[key]), ""))
+        rows.append([title, "", "", "", *cells])
+    columns = ["Model", "κ", "Angle", "Share", *["EER", "It adds"] * len(figures)]
+    table = Table(columns, rows, [("", 4), *((name, 2) for name in figures)])
     return (
-        f"Wrote {found['out']}, in the space of {found['space']}.\n{table_text(table)}\n"
+        f"Wrote {found['out']}, in the space of {found['space']}.\n{table}\n"
         f"A member adds the change in EER when it joins the others.\nBy cosine, {_judged(found)}"
     )
 
@@ -87,10 +75,9 @@ def distillation_text(found: Mapping[str, Any]) -> str:
         for row in found["models"]
     ]
     errors = [f"EER, {name}" for name in found["models"][0]["eer"]]
-    table = table_text(Table([], ["Model", "MB", "Faces/s", "Score", *errors], rows))
     lines = [
         f"Wrote {found['out']}. Its config is {found['config']}.",
-        table,
+        str(Table(["Model", "MB", "Faces/s", "Score", *errors], rows)),
         f"The student did not train on these faces. Measured {_judged(found)}",
     ]
     if found["worse"]:
@@ -105,11 +92,8 @@ def kappa_text(done: Mapping[str, Any]) -> str:
     wrote += ".\nTempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
     if not done["eer"]:
         return f"{wrote}, by a cautious rule."
-    rows = [
-        [title, *("-" if eer[key] is None else f"{eer[key]:.2%}" for eer in done["eer"].values())]
-        for key, title in _GAINS.items()
-    ]
+    rows = [[title, *(_percent(e[k]) for e in done["eer"].values())] for k, title in _GAINS.items()]
+    table = Table(["", *done["eer"]], rows)
     return (
-        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n"
-        + table_text(Table([], ["", *done["eer"]], rows))
+        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n{table}"
     )

@@ -1,30 +1,73 @@
-"""One self-contained page of tables, figures and faces."""
+"""The report's page: its findings in plain sentences, and then tables, figures and faces."""
 
 import base64
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
-from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import encode_image
-from mmhyperface.visualization.tables import Table
 
 _MOST_FACES = 120
+_STUDENT = "Distilled student (BEA-KD)"
+_TIE = 0.05
+"""A change by this share of an error rate, or less, is worded as none."""
 
 
-def write_page(
-    path: Path,
-    title: str,
-    introduction: str,
-    findings: Sequence[Sequence[str]],
-    tables: Mapping[str, Table],
-    figures: Mapping[str, bytes],
-    faces: FaceSet,
-    kappa: Mapping[int, float],
-) -> None:
-    """Show findings, tables, PNG figures, and the faces in ``kappa`` by falling κ."""
+def _change(what: str, before: float | None, after: float | None, against: str) -> str:
+    if before is None or after is None:
+        return f"{what} could not be judged on so few pairs."
+    verb = "lowered the error" if after < before else "raised the error"
+    verb = "made no real difference" if abs(after - before) <= _TIE * before else verb
+    return f"{what} {verb}: {after:.1%}, against {before:.1%} {against}."
+
+
+def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
+    """Say what each step of the method gained on the faces of mixed quality, or did not."""
+
+    def error(model: str, key: str = "cosine/eer") -> float | None:
+        return results["models"][model]["figures"]["mixed"].get(key)
+
+    student, people = error(_STUDENT), results["data"]["test"]["people"]
+    sizes = [results["models"][model]["weights"] for model in ("Ensemble (BEA)", _STUDENT)]
+    small = f"Distilling it into a student with {sizes[1] / sizes[0]:.0%} of its weights"
+    rejected = error(_STUDENT, "cosine/eer@reject=0.3")
+    return [
+        f"On {people} unseen people, with half of their photos damaged, by the equal error rate:",
+        _change("The ensemble", error("One member"), error("Ensemble (BEA)"), "for one member"),
+        _change(small, error("Student alone"), student, "for that student trained alone"),
+        _change("Rejecting the 30% of photos with the lowest κ", student, rejected, "with all"),
+        _change("Scoring by MLS", student, error(_STUDENT, "mls/eer"), "by the cosine"),
+        *["With so few people, a difference of a point or two may be chance."] * (people < 100),
+    ]
+
+
+def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> list[str]:
+    """Say how often a model errs, what its κ gains, and the error rates of ``others``."""
+    eer, span = results["cosine"]["eer"], results["cosine"]["intervals"].get("eer")
+    found = [f"On the images as they are, the model has an equal error rate of {eer:.1%}."]
+    if span:
+        low, high = span
+        found[0] += (
+            f" On other people like these, it would likely lie from {low:.1%} to {high:.1%}."
+        )
+    if "mls" in results:
+        found.append(_change("Scoring by MLS", eer, results["mls"]["eer"], "by the cosine"))
+    rejection = results["cosine"].get("rejection", dict(ranked_by={}))
+    if "kappa" in (curves := rejection["ranked_by"]):
+        column = list(rejection["shares"]).index(0.2)
+        by_chance, by_kappa = (curves[name]["errors"][column] for name in ("random", "kappa"))
+        rejecting = "Rejecting the fifth of the images with the lowest κ"
+        found.append(_change(rejecting, by_chance, by_kappa, "for a random fifth"))
+    if others:
+        listed = ", ".join(f"{rate:.1%} for {name}" for name, rate in others.items())
+        found.append(f"The same error rate is {listed}.")
+    return found
+
+
+def render_page(faces: FaceSet, kappa: Mapping[int, float], **content: Any) -> bytes:
+    """Fill ``report.html`` with the ``content`` that it names, and with faces by falling κ."""
     order = sorted(kappa, key=lambda index: -kappa[index])
     tiles = [
         dict(name=faces.name(i), kappa=float(kappa[i]), jpeg=encode_image(faces.read(i), ".jpg"))
@@ -34,13 +77,5 @@ def write_page(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    page = templates.get_template("report.html").render(
-        title=title,
-        introduction=introduction,
-        findings=findings,
-        tables=tables,
-        figures=figures,
-        tiles=tiles,
-        ranked=len(order),
-    )
-    write_bytes(path, page.encode(errors="backslashreplace"))
+    page = templates.get_template("report.html").render(content, tiles=tiles, ranked=len(order))
+    return page.encode(errors="backslashreplace")

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mmhyperface.visualization.tables import Table, table_text
+from mmhyperface.visualization.tables import Table
 
-RANKINGS = dict(
-    kappa="κ", pfe="PFE-G", norm="norm", outside="outside score", random="random", oracle="oracle"
-)
+RANKINGS = dict(kappa="κ", pfe="PFE-G", outside="outside score")
 _GROUP_RATES = dict(
     rejected="Rejected",
     far="FAR",
@@ -44,7 +42,7 @@ def _rates(result: Result, key: str, title: str, reached: str = "") -> Iterator[
         yield [title + at, _percent(rate), _span(interval), note]
 
 
-def figures_table(result: Result) -> Table:
+def _figures_table(result: Result) -> Table:
     rows = [
         [title, _percent(result[key]), _span(result["intervals"].get(key)), ""]
         for key, title in (("accuracy", "Accuracy"), ("eer", "EER"))
@@ -59,44 +57,33 @@ def figures_table(result: Result) -> Table:
         rows += _rates(part, "tpir_at_fpir", f"{name}TPIR@", "fpir_reached")
     # A benchmark with figures of its own gets them listed as they are.
     rows = rows or [[k, _percent(v), "", ""] for k, v in result.items() if isinstance(v, float)]
-    return Table([], ["Figure", "%", "95% interval", "FAR reached"], rows)
-
-
-def rankings(rejection: Result) -> dict[str, Any]:
-    """Each curve once: ``outside`` may only be a second name."""
-    own = "outside" in rejection.get("outside_columns", ["outside"])
-    return {k: curve for k, curve in rejection["ranked_by"].items() if own or k != "outside"}
+    return Table(["Figure", "%", "95% interval", "FAR reached"], rows)
 
 
 def discard_title(edc: Result) -> str:
     return "FNMR" if edc["fmr"] is None else f"FNMR at FMR {edc['fmr']:g}"
 
 
-def discard_table(edc: Result) -> Table:
+def _discard_table(edc: Result) -> Table:
     rows = []
     for name, area in edc["pauc"].items():
         relative, span = edc["relative"][name], edc["intervals"].get("relative", {}).get(name)
         rows.append([RANKINGS.get(name, name), f"{area:.5f}"])
         rows[-1].append("-" if relative is None else f"{relative:.3f}")
         rows[-1].append(" to ".join(f"{end:.3f}" for end in span or ()))
-    return Table([], ["Discarded by", "pAUC", "Relative to random", "95% interval"], rows)
+    return Table(["Discarded by", "pAUC", "Relative to random", "95% interval"], rows)
 
 
-def rejection_table(rejection: Result) -> Table:
-    shown = slice(None, None, 2)
-    rows = [
-        [
-            RANKINGS.get(name, name),
-            *map(_percent, [*curve["errors"][shown], curve["area"]]),
-            _span(curve["intervals"].get("area")),
-        ]
-        for name, curve in rankings(rejection).items()
-    ]
-    shares = [f"{share:.0%}" for share in rejection["shares"][shown]]
-    return Table([], ["Ranked by", *shares, "Area", "95% interval"], rows)
+def _rejection_table(rejection: Result) -> Table:
+    rows = []
+    for name, curve in rejection["ranked_by"].items():
+        errors = map(_percent, [*curve["errors"][::2], curve["area"]])
+        rows.append([RANKINGS.get(name, name), *errors, _span(curve["intervals"].get("area"))])
+    shares = [f"{share:.0%}" for share in rejection["shares"][::2]]
+    return Table(["Ranked by", *shares, "Area", "95% interval"], rows)
 
 
-def groups_table(groups: Result) -> Table:
+def _groups_table(groups: Result) -> Table:
     rates = {key: title for key, title in _GROUP_RATES.items() if key in groups["all"]}
     rows = []
     for name, group in [*groups["by_group"].items(), ("(everybody)", groups["all"])]:
@@ -105,34 +92,31 @@ def groups_table(groups: Result) -> Table:
         rows.append([name, *sizes, *(_percent(group[key]) for key in rates)])
         if group["intervals"]:
             rows.append(["", "", "", "", *(_span(group["intervals"][key]) for key in rates)])
-    return Table([], ["Group", "People", "Images", "Median κ", *rates.values()], rows)
+    return Table(["Group", "People", "Images", "Median κ", *rates.values()], rows)
 
 
 def score_tables(result: Result) -> dict[str, Table]:
     """Return a result's tables by their titles."""
-    counts = [
-        f"{result[key]:,} {key}"
-        for key in ("pairs", "templates", "probes", "distractors", "people")
-        if key in result
-    ]
+    kinds = "pairs", "templates", "probes", "distractors", "people"
+    counts = [f"{result[key]:,} {key}" for key in kinds if key in result]
     score = score_name(result["similarity"])
-    tables = {", ".join([*counts, f"by {score}"]): figures_table(result)}
+    tables = {", ".join([*counts, f"by {score}"]): _figures_table(result)}
     if rejection := result.get("rejection"):
         title = f"{error_name(rejection)} by {score} in %, as images are rejected"
-        tables[title] = rejection_table(rejection)
+        tables[title] = _rejection_table(rejection)
     if edc := result.get("edc"):
         title = f"{discard_title(edc)} by {score} is {edc['starting_error']:.2%}"
-        tables[f"{title}; up to {edc['limit']:.0%} of pairs discarded"] = discard_table(edc)
+        tables[f"{title}; up to {edc['limit']:.0%} of pairs discarded"] = _discard_table(edc)
     if groups := result.get("groups"):
         title = f"Groups in %, with intervals, at the {score} threshold {groups['threshold']:.4g}"
         if groups["kappa_floor"] is not None:
             title += f", before and after rejecting κ under {groups['kappa_floor']:.4g}"
-        tables[title] = groups_table(groups)
+        tables[title] = _groups_table(groups)
     return tables
 
 
 def score_text(result: Result) -> str:
-    return "\n\n".join(f"{k}\n{table_text(table)}" for k, table in score_tables(result).items())
+    return "\n\n".join(f"{k}\n{table}" for k, table in score_tables(result).items())
 
 
 def uncertainty_text(done: Result) -> str:
@@ -145,7 +129,7 @@ def uncertainty_text(done: Result) -> str:
             row.append(f"{others['medians'][row[0]]:.4g}")
             row += [_percent(found["auroc"]), _span(found["intervals"].get("auroc"))]
     heading = "Wrote {images:,} images to {out}; skipped {skipped:,}".format(**done)
-    return f"{heading}\n{table_text(Table([], columns, rows))}"
+    return f"{heading}\n{Table(columns, rows)}"
 
 
 def calibration_text(calibration: Result) -> str:
@@ -171,4 +155,4 @@ def calibration_text(calibration: Result) -> str:
         f"From {calibration['fitted_on']['people']:,} {who}, the "
         f"{score_name(calibration['similarity'])} threshold is {rule['threshold']:.4g}{floor}.\n"
         f"On {held['people']:,} other {who}, in %:\n"
-    ) + table_text(Table([], ["", "Asked", "Reached", "95% interval"], rows))
+    ) + str(Table(["", "Asked", "Reached", "95% interval"], rows))

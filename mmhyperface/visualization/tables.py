@@ -1,7 +1,7 @@
 """Tables for a terminal or a page, and those of a pipeline's results."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
@@ -10,9 +10,17 @@ from tabulate import tabulate
 class Table(NamedTuple):
     """Formatted cells. ``groups`` heads runs of ``columns``, as ``(title, width)``."""
 
-    groups: list[tuple[str, int]]
     columns: list[str]
     rows: list[list[str]]
+    groups: Sequence[tuple[str, int]] = ()
+
+    def __str__(self) -> str:
+        """Lay it out for a terminal, with a group's title above its first column."""
+        titles = ["" if n else title for title, width in self.groups for n in range(width)]
+        headers = [*map("{}\n{}".format, titles, self.columns)] or self.columns
+        align = ["left", *["right"] * (len(headers) - 1)] if self.rows else None
+        text = tabulate(self.rows, headers, "plain", colalign=align, disable_numparse=True)
+        return "\n".join(line.rstrip() for line in text.split("\n"))
 
 
 def _title(measure: str) -> str:
@@ -39,44 +47,35 @@ def results_tables(results: Mapping[str, Any]) -> dict[str, Table]:
             cells = [f"{100 * figures[key]:.1f}" if key in figures else "-" for key in keys]
             rows.append([label, f"{model['weights'] / 1e6:.2f} M", *cells])
         groups = [("", 1), ("", 1), *((title, len(group)) for title, group in measures.items())]
-        tables[condition] = Table(groups, ["Model", "Weights", *keys.values()], rows)
+        tables[condition] = Table(["Model", "Weights", *keys.values()], rows, groups)
     return tables
 
 
 def sizes_table(models: Mapping[str, Mapping[str, Any]]) -> Table:
     """Tabulate sizes and MACs, and how much less each model is than the ``ensemble``."""
-    whole, rows = models.get("ensemble"), []
-    for name, model in models.items():
-        millions = (
-            "-" if model[k] is None else f"{model[k] / 1e6:,.2f}" for k in ("weights", "macs")
-        )
-        rows.append([name, f"{model['megabytes']:,.1f}", *millions])
-        for key in ("megabytes", "macs") if whole else ():
-            known = whole and whole[key] and model[key] and model is not whole
-            rows[-1].append(f"{1 - model[key] / whole[key]:.1%}" if whole and known else "-")
-    saved = ["Smaller by", "Less work by"] if whole else []
-    return Table([], ["Model", "MB", "M weights", "M MACs", *saved], rows)
-
-
-def table_text(table: Table) -> str:
-    """Lay a table out for a terminal, with a group's title above its first column."""
-    titles = ["" if n else title for title, width in table.groups for n in range(width)]
-    headers = [*map("{}\n{}".format, titles, table.columns)] or table.columns
-    align = ["left", *["right"] * (len(headers) - 1)] if table.rows else None
-    text = tabulate(table.rows, headers, "plain", colalign=align, disable_numparse=True)
-    return "\n".join(line.rstrip() for line in text.split("\n"))
+    whole, rows = models.get("ensemble", {}), []
+    saved = dict(megabytes="Smaller by", macs="Less work by") if whole else {}
+    for name, own in models.items():
+        millions = ("-" if own[k] is None else f"{own[k] / 1e6:,.2f}" for k in ("weights", "macs"))
+        rows.append([name, f"{own['megabytes']:,.1f}", *millions])
+        for key in saved:
+            known = whole[key] and own[key] and own is not whole
+            rows[-1].append(f"{1 - own[key] / whole[key]:.1%}" if known else "-")
+    return Table(["Model", "MB", "M weights", "M MACs", *saved.values()], rows)
 
 
 def results_text(results: Mapping[str, Any]) -> str:
     """Lay the tables out for a terminal."""
-    tables = results_tables(results)
-    parts = [f"{condition} (in %)\n{table_text(table)}" for condition, table in tables.items()]
+    parts = [f"{name} (in %)\n{table}" for name, table in results_tables(results).items()]
     return "\n\n".join(parts) or "All stages are finished."
 
 
-def _marked(value: float, difference: Mapping[str, Any], sign: str = "") -> str:
-    marks = dict(better=" ▲", worse=" ▼")
-    return f"{100 * value:{sign}.1f}{marks.get(difference.get('verdict', ''), '')}"
+def _marked(figure: Mapping[str, Any] | None, sign: str = "") -> str:
+    """Spell a figure, or a difference, with the verdict on it."""
+    if not figure:
+        return ""
+    verdict = figure.get("difference", figure).get("verdict")
+    return f"{100 * figure['mean']:{sign}.1f}" + dict(better=" ▲", worse=" ▼").get(verdict, "")
 
 
 def comparison_markdown(results: Mapping[str, Any]) -> str:
@@ -87,22 +86,19 @@ def comparison_markdown(results: Mapping[str, Any]) -> str:
         "against the row's own cosine."
     ]
     for test, rows in results["tests"].items():
-        keys = list(dict.fromkeys(key for figures in rows.values() for key in figures))
-        measures = dict.fromkeys(key.partition("/")[2] for key in keys)
-        keys = [key for m in measures for key in (f"cosine/{m}", f"mls/{m}") if key in keys]
-        titles = [
-            f"{_title(m)}, {s.replace('mls', 'MLS')}" for s, m in (k.split("/") for k in keys)
-        ]
+        found = [key for figures in rows.values() for key in figures]
+        titles = {
+            f"{score}/{measure}": f"{_title(measure)}, {name}"
+            for measure in (key.partition("/")[2] for key in found)
+            for score, name in dict(cosine="cosine", mls="MLS").items()
+            if f"{score}/{measure}" in found
+        }
         gains = {"mls/eer": "EER, MLS − cosine", "mls_raw/eer": "the same, untempered"}
-        lines = [[test, "seeds", *titles, *gains.values()]]
+        lines = [[test, "seeds", *titles.values(), *gains.values()]]
         for label, figures in rows.items():
-            lines.append([label, str(len(figures["cosine/eer"]["seeds"]))])
-            for figure in map(figures.get, keys):
-                lines[-1].append(
-                    _marked(figure["mean"], figure.get("difference", {})) if figure else ""
-                )
-            for gain in (figures.get(key, {}).get("from_cosine") for key in gains):
-                lines[-1].append(_marked(gain["mean"], gain, "+") if gain else "")
+            marked = [_marked(figures.get(key)) for key in titles]
+            marked += [_marked(figures.get(key, {}).get("from_cosine"), "+") for key in gains]
+            lines.append([label, str(len(figures["cosine/eer"]["seeds"])), *marked])
         cells = [[html.escape(cell, False).replace("|", r"\|") for cell in row] for row in lines]
         parts.append(tabulate(cells, "firstrow", "github", stralign=None, disable_numparse=True))
     return "\n\n".join(parts) + "\n"

@@ -8,7 +8,7 @@ from helpers import refusal, result, run, write_config
 from processes import distributed
 
 from mmhyperface.apis.comparing import Comparison, _Job
-from mmhyperface.evaluation.stats.comparison import compare_runs
+from mmhyperface.evaluation.paired import compare_runs
 
 
 def test_pairing_finds_a_small_difference_and_seeds_that_disagree_hide_it():
@@ -54,10 +54,13 @@ def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     plan.write_text("".join(f"{key} = {value!r}\n" for key, value in settings.items()))
     command = "compare", plan, "--work-dir", tmp_path / "out", "--cfg-options", f"test_root={data}"
     found = result(*command)["tests"]["clean"]
-    eers = [result("test", config, tmp_path / f"out/s{n}.pth")["cosine/eer"] for n in (0, 1)]
+    plain = "--cfg-options", "test_evaluator.resamples=0"
+    eers = [
+        result("test", config, tmp_path / f"out/s{n}.pth", *plain)["cosine/eer"] for n in (0, 1)
+    ]
     assert found["alone"]["cosine/eer"]["seeds"] == pytest.approx(eers) and eers[0] != eers[1]
     student = result(
-        "test", config, trained.student, "--cfg-options", "test_evaluator.analysis.rejection=True"
+        "test", config, trained.student, *plain, "test_evaluator.analysis.rejection=True"
     )
     assert found["<b>|"]["mls/area"]["mean"] == pytest.approx(
         student["mls/rejection_area@by=kappa"]

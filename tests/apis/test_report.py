@@ -4,20 +4,36 @@ import json
 import pickle
 import re
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from helpers import refusal, result
+from helpers import refusal, result, score_pairs
 from references import save
 from sklearn.metrics import roc_auc_score
 
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model
+from mmhyperface.evaluation.features import Settings
+from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.people.pairs import all_pairs
+from mmhyperface.visualization import drawing
 
 FIGURES = (
     "roc det rejection people kappa_cosine disagreements angles uncertainty softmax losses sizes"
 )
+
+
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr("mmhyperface.apis.reporting.Settings", partial(Settings, resamples=5))
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are put together but not rendered, which takes most of a report's time."""
+    monkeypatch.setattr(drawing, "render", lambda figure: b"")
 
 
 @pytest.mark.slow
@@ -42,14 +58,16 @@ def test_the_report_holds_every_figure_and_keeps_names_as_text(data, trained, tm
     opening, stored = page.partition("<table>")[0], json.loads((out / "report.json").read_text())
     assert f"equal error rate of {done['results']['cosine']['eer']:.1%}" in opening
     for name, models in {"the ensemble": trained.members, "member 2": trained.members[1:]}.items():
-        alone = result("report", *models, faces, "--out", tmp_path / "other")["results"]["cosine"]
-        assert stored["eer_of_others"][name] == pytest.approx(alone["eer"])
+        alone = embed(load_model(models), faces)
+        pairs = all_pairs(np.array([image.split("/")[0] for image in alone["names"]]))
+        eer = Roc(score_pairs(pairs, alone["mu"]), pairs.same).eer()
+        assert stored["eer_of_others"][name] == pytest.approx(eer)
     first, second, whole, student = json.loads((out / "report.json").read_text())["sizes"].values()
     assert whole["weights"] == first["weights"] + second["weights"]
     assert f"<td>{1 - student['macs'] / whole['macs']:.1%}</td>" in page
 
 
-def test_a_model_without_kappa_gets_the_figures_that_apply(data, trained, tmp_path):
+def test_a_model_without_kappa_gets_the_figures_that_apply(data, trained, tmp_path, undrawn):
     result("pairs", data / "test", "--out", tmp_path / "p.txt", "--count", 20)
     command = "report", trained.first, data / "test", "--pairs", tmp_path / "p.txt", "--out"
     done = result(*command, tmp_path / "out")
@@ -64,8 +82,9 @@ def test_a_model_without_kappa_gets_the_figures_that_apply(data, trained, tmp_pa
     assert "no logged losses" in refusal(*command, tmp_path / "out", "--logs", data)
 
 
-@pytest.mark.slow
-def test_an_ensemble_is_reported_on_a_bin_whose_people_are_inferred(data, trained, tmp_path):
+def test_an_ensemble_is_reported_on_a_bin_whose_people_are_inferred(
+    data, trained, tmp_path, undrawn
+):
     order = [(p, 0, p, 1) for p in range(20, 25)] + [(p, 0, p + 1, 1) for p in range(20, 24)] * 2
     files = [data / f"test/p{p}/{n}.png" for pair in order for p, n in (pair[:2], pair[2:])]
     content = [file.read_bytes() for file in files], [a == b for a, _, b, _ in order]

@@ -1,12 +1,12 @@
-from mmhyperface.visualization.tables import Table, comparison_markdown, table_text
+from mmhyperface.visualization.tables import Table, comparison_markdown
 
 
 def test_cells_that_look_like_numbers_stay_as_they_are():
     rows = [["007", "1.50", "1e3"], ["0.10", "12,000", ""]]
-    assert table_text(Table([("", 1), ("EER", 2)], ["Group", "cosine", "MLS"], rows)) == (
+    assert str(Table(["Group", "cosine", "MLS"], rows, [("", 1), ("EER", 2)])) == (
         "              EER\nGroup      cosine    MLS\n007          1.50    1e3\n0.10       12,000"
     )
-    assert table_text(Table([], ["Group", "EER"], [])).split() == ["Group", "EER"]
+    assert str(Table(["Group", "EER"], [])).split() == ["Group", "EER"]
 
 
 def test_a_label_stays_one_cell_of_text_in_markdown():

@@ -101,13 +101,15 @@ KINDS = {
     "comparisons": (
         ["t1", "t2"],
         [(100, 101), (103, 101)],
-        lambda path: columns_of(ijb.read_comparisons(path, TEMPLATES, np.arange(4) // 2)),
+        lambda path: columns_of(
+            ijb.read_comparisons(path, ijb.Subjects(TEMPLATES, slice(None), np.arange(4) // 2))
+        ),
         [(0, 1, 1), (3, 1, 0)],
     ),
     "subjects": (
         ["TEMPLATE_ID", "SUBJECT_ID", "FILENAME"],
         [(100 + n // 2, 7 + n // 4, name) for n, name in enumerate(NAMES)],
-        lambda path: ijb.read_subjects(path, TEMPLATES),
+        lambda path: ijb.read_subjects(path, TEMPLATES)[1:],
         [(0, 1, 2, 3), (7, 7, 8, 8)],
     ),
     "metadata": (

@@ -48,9 +48,10 @@ def test_python_scores_files_and_arrays_as_the_command_does(embedded, data, trai
 BENCHMARK = """
 from mmhyperface.evaluation.benchmarks import Benchmark, Option
 
-def run(embeddings, settings, analysis, starting_with):
+def run(features, analysis, starting_with):
+    embeddings = features.embeddings
     share = sum(name.startswith(starting_with) for name in embeddings.names) / len(embeddings)
-    return settings.result(embeddings, dict(share=share))
+    return features.result(dict(share=share))
 
 BENCHMARKS = [Benchmark(Option("starting_with", "a name's start"), run, has_pairs=False)]
 """

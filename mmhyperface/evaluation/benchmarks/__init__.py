@@ -22,8 +22,8 @@ class Benchmark(NamedTuple):
 
     Attributes:
         chosen_by: The option that asks for it.
-        run: Takes the ``Embeddings``, the ``Settings``, the ``Analysis``, and by name the options
-            that are no settings. It returns the figures, through ``Settings.result``.
+        run: Takes the embeddings' ``Features``, the ``Analysis``, and by name the options that
+            are no settings. It returns the figures, through ``Features.result``.
         options: What else it reads. An option that it would ignore is refused.
         has_pairs: Whether rejection, groups and plots apply.
     """

@@ -1,7 +1,7 @@
 """What the metrics share: collecting embeddings, and reporting by each scorer."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,37 +16,31 @@ from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces, Part
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.features import Settings, similarities_of
+from mmhyperface.evaluation.features import Features, Settings, similarities_of
 from mmhyperface.io.embeddings import ARRAYS, Embeddings
 from mmhyperface.io.images import read_image_file
 from mmhyperface.parts.stored import storable
 from mmhyperface.scoring.scorers import build_scorer, chosen
 
 Columns = dict[str, np.ndarray]
+Results = Iterator[tuple[str, dict[str, Any]]]
 
 
 def _stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
     """Turn one record an image into columns, be they ours or mmpretrain's ``DataSample``s."""
     if "index" in (first := samples[0]):
-        return {
-            key: np.stack([sample[key] for sample in samples]) for key in first if key != "scorer"
-        }
+        return {key: np.stack([own[key] for own in samples]) for key in first if key != "scorer"}
     keys = {key: key for key in ARRAYS if key in first}
     if "mu" not in keys:
         if "pred_score" not in first:
             raise InputError("The predictions hold no embedding. Use a StockRecognizer as model.")
-        message = (
-            "The model gives no embedding, so its scores stand in. A StockRecognizer gives one."
-        )
-        print_log(message, "current", logging.WARNING)
+        note = "The model gives no embedding, so its scores stand in. A StockRecognizer gives one."
+        print_log(note, "current", logging.WARNING)
         keys["mu"] = "pred_score"
-    columns = {
-        key: torch.stack([torch.as_tensor(sample[field]) for sample in samples])
-        .float()
-        .cpu()
-        .numpy()
-        for key, field in keys.items()
-    }
+    columns = {}
+    for key, field in keys.items():
+        rows = [torch.as_tensor(sample[field]) for sample in samples]
+        columns[key] = torch.stack(rows).float().cpu().numpy()
     # A retriever's query lists its gallery images, and the first of those tells its kind.
     labels = ([*sample.get("gt_label", ()), UNLABELLED][0] for sample in samples)
     columns["label"] = np.array([int(label) for label in labels])
@@ -60,7 +54,7 @@ class _Predicted(FaceSet):
 
     def __init__(self, columns: Columns) -> None:
         self.source, self.labels = Path("the test set"), columns["label"]
-        self._names = columns.get("names", columns["index"])
+        self._names = columns["names"]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,16 +90,18 @@ class FaceMetric(BaseMetric):
     Attributes:
         details: The last evaluation's whole results, as ``mmhyperface score --json`` gives them,
             under the keys that its figures start with.
+        parts: The chosen sets of a ``FaceSets``, by name. A plain dataset has one, unnamed.
     """
 
     default_prefix = ""
-    pools = True
+    pools = needs_names = True
 
-    def __init__(self, settings: Settings, prefix: str | None, similarity: Any) -> None:
+    def __init__(self, settings: Settings, prefix: str | None, similarity: Any, sets: Any) -> None:
         super().__init__(prefix=prefix)
         asked = similarity if isinstance(similarity, list | tuple) else [similarity]
         self._asked = [chosen(build_scorer("cosine"), storable(own)).config for own in asked if own]
         self._scorer: str | None = None
+        self.sets, self.parts = [sets] if isinstance(sets, str) else sets, dict[str, Part]()
         self.settings, self.details = settings, dict[str, dict[str, Any]]()
 
     @property
@@ -115,38 +111,35 @@ class FaceMetric(BaseMetric):
 
     def bind(self, faces: FaceSet) -> None:
         """Check the images against the protocol. ``RecognizerHook`` does so before any step."""
-        raise NotImplementedError
-
-    def measure(self, columns: Columns) -> dict[str, dict[str, Any]]:
-        """Return results by key, from one row an image in the order of ``columns["index"]``."""
-        raise NotImplementedError
-
-    def choose(self, faces: FaceSet, names: Sequence[str] | None) -> dict[str, Part]:
-        """Find sets of a ``FaceSets`` by name; by default all. A plain dataset has one, unnamed."""
         parts = faces.parts if isinstance(faces, JoinedFaces) else {"": Part(0, faces)}
-        if unknown := [name for name in names or () if name not in parts]:
+        if unknown := [name for name in self.sets or () if name not in parts]:
             raise InputError(
                 f"{type(self).__name__} reads the set {unknown[0]!r}, and the dataset has "
                 f"{[name for name in parts if name]}. Use a FaceSets dataset with that name."
             )
-        return {name: parts[name] for name in names or parts}
+        self.parts = {name: parts[name] for name in self.sets or parts}
 
-    def unbound(self) -> InputError:
-        name = type(self).__name__
-        return InputError(f"{name} needs the images' names. Add RecognizerHook to the run.")
+    def measure(self, columns: Columns) -> Results:
+        """Yield results by key, from one row an image in the order of ``columns["index"]``."""
+        raise NotImplementedError
+
+    def check_bound(self) -> None:
+        if self.needs_names and not self.parts:
+            name = type(self).__name__
+            raise InputError(f"{name} needs the images' names. Add RecognizerHook to the run.")
 
     @staticmethod
-    def incomplete(count: int, part: Part) -> InputError:
-        return InputError(
-            f"Only {count} of the {len(part.faces)} images of {part.faces.source} were embedded. "
-            "Remove drop_last from the dataloader, and use DefaultSampler."
-        )
+    def check_complete(count: int, part: Part) -> None:
+        if count != len(part.faces):
+            raise InputError(
+                f"Only {count} of the {len(part.faces)} images of {part.faces.source} were "
+                "embedded. Remove drop_last from the dataloader, and use DefaultSampler."
+            )
 
     def embeddings(self, columns: Columns, part: Part) -> Embeddings:
         """Take one set's rows."""
         first, last = np.searchsorted(columns["index"], [part.start, part.stop])
-        if last - first != len(part.faces):
-            raise self.incomplete(last - first, part)
+        self.check_complete(last - first, part)
         arrays = select(columns, slice(first, last))
         return self.as_embeddings(part.faces.source, arrays, np.array(part.faces.names))
 
@@ -159,15 +152,12 @@ class FaceMetric(BaseMetric):
         self._scorer = samples[0].get("scorer")
         return _stack(samples)
 
-    def by_each_score(
-        self, name: str, embeddings: Embeddings, score: Callable[[Settings], dict[str, Any]]
-    ) -> dict[str, dict[str, Any]]:
-        results = {}
+    def each_score(self, name: str, embeddings: Embeddings) -> Iterator[tuple[str, Features]]:
+        """Yield a set's features for each scorer, under the key that its figures start with."""
         for title, similarity in similarities_of(embeddings, *self._asked).items():
             if not (self.pools and title == "pfe"):
-                settings = replace(self.settings, similarity=similarity).settled(embeddings)
-                results["/".join(filter(None, (self.prefix, name, title)))] = score(settings)
-        return results
+                key = "/".join(filter(None, (self.prefix, name, title)))
+                yield key, Features(embeddings, replace(self.settings, similarity=similarity))
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         self.results.append(self.stack(data_samples))
@@ -200,7 +190,8 @@ class FaceMetric(BaseMetric):
             columns[key] = columns[key][rows]
         if "names" in columns:
             self.bind(_Predicted(columns))
-        self.details = self.measure(columns)
+        self.check_bound()
+        self.details = dict(self.measure(columns))
         figures = {f"{k}/{name}": v for k, r in self.details.items() for name, v in _headline(r)}
         if unmeasured := [key for key, value in figures.items() if value is None]:
             print_log(f"Too few pairs to measure {', '.join(unmeasured)}.", "current", logging.INFO)

@@ -1,22 +1,19 @@
 """1:1 verification of images as an MMEngine metric."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.datasets.sources.joined import Part
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.benchmarks.pairs.protocol import score_pair_list
 from mmhyperface.evaluation.features import Features, Settings
-from mmhyperface.evaluation.metrics.base import Columns, FaceMetric
+from mmhyperface.evaluation.metrics.base import Columns, FaceMetric, Results
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
 from mmhyperface.evaluation.stats.rejection import error_of, surviving_pairs
-from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.people.pairs import Pairs, pairs_from_labels
 from mmhyperface.registry import METRICS
 
@@ -69,41 +66,35 @@ class MLSMetric(FaceMetric):
         settings = Settings(
             mirror=mirror, fars=fars, far_rule=far_rule, resamples=resamples, grid=grid
         )
-        super().__init__(settings, prefix, similarity)
-        self.pair_file, self.fars, self.reject = pairs, fars, reject
-        self.sets = [sets] if isinstance(sets, str) else sets
-        self.analysis = Analysis(**(analysis or {}))
-        self._bound: dict[str, tuple[Part, Pairs | None]] = {}
+        super().__init__(settings, prefix, similarity, sets)
+        self.pair_file, self.reject, self.analysis = pairs, reject, Analysis(**(analysis or {}))
+        self.needs_names, self._pairs = bool(pairs or sets), dict[str, Pairs | None]()
 
     def bind(self, faces: FaceSet) -> None:
-        parts = self.choose(faces, self.sets)
-        self._bound = {n: (p, pairs_of_set(p.faces, self.pair_file)) for n, p in parts.items()}
+        super().bind(faces)
+        self._pairs = {
+            k: pairs_of_set(part.faces, self.pair_file) for k, part in self.parts.items()
+        }
 
-    def measure(self, columns: Columns) -> dict[str, dict[str, Any]]:
-        sets = {n: (self.embeddings(columns, p), pairs) for n, (p, pairs) in self._bound.items()}
-        if not sets:
-            if self.pair_file is not None or self.sets:
-                raise self.unbound()
-            sets[""] = self.as_embeddings("the test set", columns, columns["index"]), None
-        results = {}
-        for name, (embeddings, pairs) in sets.items():
-            labels: Any = embeddings.get("label") if pairs is None else None
-            score = partial(self._score, embeddings, pairs or pairs_from_labels(labels), labels)
-            results.update(self.by_each_score(name, embeddings, score))
-        return results
+    def measure(self, columns: Columns) -> Results:
+        sets = {name: self.embeddings(columns, part) for name, part in self.parts.items()}
+        sets = sets or {"": self.as_embeddings("the test set", columns, columns["index"])}
+        for name, embeddings in sets.items():
+            pairs, labels = self._pairs.get(name), None
+            if pairs is None:
+                labels = embeddings.get("label")
+                pairs = pairs_from_labels(labels)
+            for key, features in self.each_score(name, embeddings):
+                yield key, self._score(features, pairs, labels)
 
-    def _score(
-        self, embeddings: Embeddings, pairs: Pairs, labels: np.ndarray | None, settings: Settings
-    ) -> dict[str, Any]:
-        source = self.pair_file or embeddings.source
-        result, scores, _ = score_pair_list(
-            embeddings, pairs, source, settings, self.analysis, labels
-        )
-        if self.reject and (kappa := Features(embeddings, settings).kappa) is not None:
-            kept = {f"{share:g}": surviving_pairs(pairs, kappa, share) for share in self.reject}
-            result["eer_at_reject"] = {
-                k: error_of(scores[v], pairs.same[v]) for k, v in kept.items()
-            }
+    def _score(self, features: Features, pairs: Pairs, labels: np.ndarray | None) -> dict[str, Any]:
+        source = self.pair_file or features.embeddings.source
+        result, scored = score_pair_list(features, self.analysis, pairs, source, labels)
+        if self.reject and features.kappa is not None:
+            errors = result["eer_at_reject"] = {}
+            for share in self.reject:
+                left = surviving_pairs(pairs, features.kappa, share)
+                errors[f"{share:g}"] = error_of(scored.scores[left], pairs.same[left])
         return result
 
 

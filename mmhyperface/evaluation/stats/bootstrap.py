@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mmhyperface.evaluation.stats.verification import equal_error
+from mmhyperface.people.pairs import Pairs
 from mmhyperface.progress import tracked
 
 RESAMPLES = 200
@@ -134,3 +135,22 @@ class WeightedPairs:
         if not true[-1] or not (total := total or false[-1]):
             return Curve(np.zeros(1), np.full(1, np.nan))
         return Curve(np.r_[0, false[self._passed]] / total, true / true[-1])
+
+
+class Scored(NamedTuple):
+    """Pairs of images or templates, their ``scores`` ``(p,)``, and each one's person, from 0."""
+
+    pairs: Pairs
+    scores: np.ndarray
+    people: np.ndarray
+
+    @property
+    def population(self) -> int:
+        return int(self.people.max()) + 1
+
+    def select(self, which: np.ndarray) -> "Scored":
+        return Scored(self.pairs.select(which), self.scores[which], self.people)
+
+    def weighted(self) -> WeightedPairs:
+        pairs, people = self.pairs, self.people.astype(np.int32)
+        return WeightedPairs(self.scores, pairs.same, people[pairs.first], people[pairs.second])

@@ -6,60 +6,39 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.stats.bootstrap import Measured, person_counts
+from mmhyperface.evaluation.stats.bootstrap import Measured, Scored, person_counts
 from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.people.pairs import Pairs
 
 _SHARES = np.arange(200) / 200
 
 
-class Discarding:
+class _Discarding:
     """Same-person pairs in the order in which they go: by rising quality, ties together."""
 
     def __init__(self, quality: np.ndarray, wrong: np.ndarray) -> None:
         self._turn, self._wrong = np.unique(quality, return_inverse=True)[1], wrong
 
-    def steps(self, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def steps(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of pairs gone before each turn, and the error among those left."""
-        weights = np.ones(len(self._wrong)) if weights is None else weights
         pairs, errors = (
             np.bincount(self._turn, own)[::-1].cumsum()[::-1]
             for own in (weights, weights * self._wrong)
         )
         return 1 - pairs / max(pairs[0], 1), errors / pairs.clip(min=1)
 
-    def area(self, limit: float, weights: np.ndarray | None = None) -> float:
+    def area(self, limit: float, weights: np.ndarray) -> float:
         """Each error holds until the next turn. The area is not divided by ``limit``."""
         gone, errors = self.steps(weights)
         return float(np.diff(gone.clip(max=limit), append=limit) @ errors)
 
     def outline(self) -> list[float]:
-        gone, errors = self.steps()
+        gone, errors = self.steps(np.ones(len(self._wrong)))
         return errors[np.searchsorted(gone, _SHARES, side="right") - 1].tolist()
 
 
-def _mistaken(
-    pairs: Pairs, scores: np.ndarray, fmr: float, starting_error: float | None
-) -> tuple[float, np.ndarray]:
-    """Return the lowest score that is a match, and which same-person pairs fall short of it."""
-    mated = scores[pairs.same]
-    if starting_error is not None:
-        threshold = np.quantile(mated, starting_error)
-    elif point := Roc(scores, pairs.same).at_far(fmr):
-        threshold = np.nextafter(point.threshold, np.inf)
-    else:
-        raise InputError(
-            f"{(~pairs.same).sum():,} different-person pairs cannot set an FMR of {fmr:g}. Give "
-            "more pairs, a higher --fmr, or a --starting-error."
-        )
-    return float(threshold), mated < threshold
-
-
 def error_against_discard(
-    pairs: Pairs,
-    scores: np.ndarray,
+    scored: Scored,
     qualities: Mapping[str, np.ndarray],
-    people: np.ndarray,
     fmr: float = 1e-3,
     limit: float = 0.2,
     starting_error: float | None = None,
@@ -72,10 +51,20 @@ def error_against_discard(
         discarding at random; and the ``errors`` at each of ``shares``. Resamples of people keep
         the threshold.
     """
-    threshold, wrong = _mistaken(pairs, scores, fmr, starting_error)
-    mated = pairs.select(pairs.same)
+    pairs, scores, people = scored
+    # The threshold is the lowest score that is a match.
+    if starting_error is not None:
+        threshold = float(np.quantile(scores[pairs.same], starting_error))
+    elif point := Roc(scores, pairs.same).at_far(fmr):
+        threshold = float(np.nextafter(point.threshold, np.inf))
+    else:
+        raise InputError(
+            f"{(~pairs.same).sum():,} different-person pairs cannot set an FMR of {fmr:g}. Give "
+            "more pairs, a higher --fmr, or a --starting-error."
+        )
+    mated, wrong = pairs.select(pairs.same), scores[pairs.same] < threshold
     curves = {
-        name: Discarding(np.minimum(quality[mated.first], quality[mated.second]), wrong)
+        name: _Discarding(np.minimum(quality[mated.first], quality[mated.second]), wrong)
         for name, quality in qualities.items()
     }
 
@@ -85,7 +74,7 @@ def error_against_discard(
         relative = {name: area / (start * limit) if start else None for name, area in areas.items()}
         return dict(starting_error=start, pauc=areas, relative=relative)
 
-    counts = person_counts(int(people.max()) + 1, resamples)
+    counts = person_counts(scored.population, resamples)
     draws = [figures(own[people[mated.first]]) for own in counts]
     whole = figures(np.ones(len(wrong)))
     start = whole["starting_error"]

@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from mmhyperface.evaluation.stats.bootstrap import Measured, Rate, person_counts
+from mmhyperface.evaluation.stats.bootstrap import Measured, Rate, Scored, person_counts
 from mmhyperface.evaluation.stats.rejection import accepted_images
 from mmhyperface.evaluation.stats.verification import Roc
-from mmhyperface.people.pairs import Pairs, paired_images
+from mmhyperface.people.pairs import paired_images
 
 
 def compare_groups(
-    pairs: Pairs,
-    scores: np.ndarray,
+    scored: Scored,
     group_of: np.ndarray,
-    people: np.ndarray,
     kappa: np.ndarray | None,
     far: float | None,
     reject: float,
@@ -24,19 +22,12 @@ def compare_groups(
 
     A same-person pair counts for the groups of its images. A different-person pair counts for a
     group if both images are in it, since that is where look-alikes are; ``all`` has every pair.
-
-    Args:
-        pairs: Of images.
-        scores: One a pair.
-        group_of: Each image's group, by name.
-        people: Each image's person, from 0.
-        kappa: Each image's κ, if there is one.
-        far: Where to set the threshold; at the EER if it is ``None`` or cannot be measured.
-        reject: The share of all images that falls under the κ floor.
-        resamples: For the intervals.
+    The threshold is at ``far``, or at the EER if that is ``None`` or cannot be measured. The floor
+    leaves the share ``reject`` of all images under it.
     """
+    pairs, scores, people = scored
     threshold, far = Roc(scores, pairs.same).working_threshold(far)
-    images, population = paired_images(pairs), int(people.max()) + 1
+    images, population = paired_images(pairs), scored.population
     wrong = (scores > threshold) != pairs.same
     accepted = (
         np.ones(len(people), bool) if kappa is None else accepted_images(pairs, kappa, reject)

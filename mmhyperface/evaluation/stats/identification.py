@@ -1,6 +1,5 @@
 """1:N identification against one gallery, in a closed and in an open set."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ def identify(
     gallery_people: np.ndarray,
     resamples: int,
     population: int,
-    fpirs: Sequence[float] = FPIRS,
 ) -> Measured:
     """Measure the ranks of enrolled probes, and how many are found at each false-positive rate.
 
@@ -37,11 +35,11 @@ def identify(
     hits = (gallery_people[entries] == probe_people[:, None])[enrolled]
     within = {str(rank): hits[:, :rank].any(axis=1) for rank in RANKS}
     strangers = np.flatnonzero(~enrolled)[np.argsort(-scores[~enrolled, 0])]
-    measurable = [rate for rate in fpirs if len(strangers) and allowed_errors(rate, len(strangers))]
+    measurable = [rate for rate in FPIRS if len(strangers) and allowed_errors(rate, len(strangers))]
 
     def measure(counts: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
         weights, passed = counts[probe_people[enrolled]], counts[probe_people[strangers]].cumsum()
-        found: dict[str, Any] = dict.fromkeys(map(far_label, fpirs))
+        found: dict[str, Any] = dict.fromkeys(map(far_label, FPIRS))
         thresholds = dict(found)
         for rate in measurable:
             found[label := far_label(rate)] = np.nan

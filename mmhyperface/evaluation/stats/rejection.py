@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import trapezoid
 
-from mmhyperface.evaluation.stats.bootstrap import Measured, WeightedPairs, person_counts
+from mmhyperface.evaluation.stats.bootstrap import Measured, Scored, person_counts
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.people.pairs import Pairs, enough_pairs, paired_images
 from mmhyperface.progress import tracked
@@ -46,11 +46,12 @@ def error_of(scores: np.ndarray, same: np.ndarray, far: float | None = None) -> 
     return None if point is None else 1 - point.tar
 
 
-def oracle_confidence(pairs: Pairs, scores: np.ndarray, size: int, far: float | None) -> np.ndarray:
+def _oracle_confidence(scored: Scored, far: float | None) -> np.ndarray:
     """Rank images knowing the answers: first those whose pairs are most often wrong.
 
     It is greedy, so it shows what is within reach rather than a strict bound.
     """
+    pairs, scores, size = scored.pairs, scored.scores, len(scored.people)
     roc = Roc(scores, pairs.same)
     wrong = (scores > roc.working_threshold(far)[0]) != pairs.same
     weight = np.where(pairs.same, 1 / roc.genuine, 1 / roc.impostors)
@@ -71,12 +72,7 @@ def _curve(errors: np.ndarray) -> dict[str, Any]:
 
 
 def rejection_curve(
-    pairs: Pairs,
-    scores: np.ndarray,
-    confidence: np.ndarray,
-    people: np.ndarray,
-    far: float | None = None,
-    resamples: int = 0,
+    scored: Scored, confidence: np.ndarray, far: float | None = None, resamples: int = 0
 ) -> Measured:
     """Measure the ``errors`` at each of ``SHARES``, and their mean over them, the ``area``.
 
@@ -84,6 +80,7 @@ def rejection_curve(
     is ``None`` if too few pairs are left to measure the whole curve. ``same_pairs`` counts those of
     one person that are left.
     """
+    pairs, scores, _ = scored
     place, count = _places(pairs, confidence)
     turn = np.minimum(place[pairs.first], place[pairs.second])
     errors = np.full((1 + resamples, len(SHARES)), np.nan)
@@ -95,9 +92,8 @@ def rejection_curve(
         errors[0, column] = error
         if not resamples:
             continue
-        kept = pairs.select(left)
-        weighted = WeightedPairs(scores[left], kept.same, people[kept.first], people[kept.second])
-        for row, counts in enumerate(person_counts(int(people.max()) + 1, resamples), 1):
+        weighted = scored.select(left).weighted()
+        for row, counts in enumerate(person_counts(scored.population, resamples), 1):
             curve = weighted.curve(*weighted.weights(counts))
             errors[row, column] = curve.eer() if far is None else 1 - curve.tar_at_far(far)
     areas = trapezoid(errors[1:], SHARES) / SHARES[-1]
@@ -108,32 +104,25 @@ def rejection_curve(
 
 
 def rejection_curves(
-    pairs: Pairs,
-    scores: np.ndarray,
-    confidences: Mapping[str, np.ndarray],
-    people: np.ndarray,
-    far: float | None = None,
-    resamples: int = 0,
+    scored: Scored, confidences: Mapping[str, np.ndarray], far: float | None, resamples: int
 ) -> dict[str, Any]:
     """Measure a curve for each confidence, and for ``random`` and the ``oracle``.
 
     Of more different-person pairs than ``enough_pairs``, a seeded sample stands for all.
     """
-    if (share := enough_pairs(far) / max(1, int((~pairs.same).sum()))) < 1:
-        kept = pairs.same | (np.random.default_rng(0).random(len(scores), np.float32) < share)
-        pairs, scores = pairs.select(kept), scores[kept]
+    same = scored.pairs.same
+    if (share := enough_pairs(far) / max(1, int((~same).sum()))) < 1:
+        drawn = np.random.default_rng(0).random(len(same), np.float32) < share
+        scored = scored.select(same | drawn)
 
     def errors(confidence: np.ndarray) -> np.ndarray:
-        curve = rejection_curve(pairs, scores, confidence, people, far)
-        return np.array(curve.figures["errors"], dtype=float)
+        return np.array(rejection_curve(scored, confidence, far).figures["errors"], dtype=float)
 
-    curves = {
-        k: rejection_curve(pairs, scores, c, people, far, resamples) for k, c in confidences.items()
-    }
-    orders = np.random.default_rng(0).random((_RANDOM_ORDERS, len(people)))
+    curves = {k: rejection_curve(scored, c, far, resamples) for k, c in confidences.items()}
+    orders = np.random.default_rng(0).random((_RANDOM_ORDERS, len(scored.people)))
     curves["random"] = Measured(_curve(np.mean([errors(order) for order in orders], axis=0)), [])
     # An oracle would stop before it made things worse, or ran out of pairs.
-    best = np.fmin.accumulate(errors(oracle_confidence(pairs, scores, len(people), far)))
+    best = np.fmin.accumulate(errors(_oracle_confidence(scored, far)))
     curves["oracle"] = Measured(_curve(best), [])
     results = {name: curve.result() for name, curve in curves.items()}
     return dict(error="eer" if far is None else "frr", far=far, shares=SHARES, ranked_by=results)

@@ -1,19 +1,12 @@
-"""The usual figures of a set of scored pairs."""
+"""The usual figures, with their resamples: of scored pairs, and of two kinds of image."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmhyperface.evaluation.stats.bootstrap import (
-    RESAMPLES,
-    Measured,
-    WeightedPairs,
-    person_counts,
-    share,
-)
+from mmhyperface.evaluation.stats.bootstrap import RESAMPLES, Measured, Scored, person_counts, share
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
-from mmhyperface.people.pairs import Pairs
 
 FARS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 
@@ -52,43 +45,49 @@ def resampled_tars(curve: Any, figures: dict[str, Any], reading: Reading) -> dic
 
 
 def verify_pairs(
-    pairs: Pairs,
-    scores: np.ndarray,
-    people: np.ndarray,
-    reading: Reading,
-    folds: bool = True,
-    population: int | None = None,
+    scored: Scored, reading: Reading, folds: bool = False, population: int | None = None
 ) -> Measured:
-    """Measure the EER, the TAR at each FAR and, with ``folds``, the ten-fold accuracy.
+    """Measure the EER, the TAR at each FAR and, if the pairs' order gives ``folds``, the accuracy.
 
-    Args:
-        pairs: Of images or of templates.
-        scores: One a pair.
-        people: The person in each image or template, numbered from 0.
-        reading: Where and how to read the ROC.
-        folds: Whether the order of the pairs gives folds.
-        population: The people to draw from, if other splits hold more of them.
+    ``population`` counts the people to draw from, if other splits hold more of them.
     """
+    pairs, scores, _ = scored
     roc = Roc(scores, pairs.same)
     figures: dict[str, Any] = dict(pairs=len(scores), same_pairs=roc.genuine)
-    if judged := judge_folds(scores, pairs.same, pairs.exhaustive, reading.grid) if folds else None:
-        accuracies = judged.accuracies
+    if folds:
+        accuracies, right = judge_folds(scores, pairs.same, pairs.exhaustive, reading.grid)
         figures.update(accuracy=float(accuracies.mean()), accuracy_std=float(accuracies.std()))
     figures.update(eer=roc.eer(), **read_roc(roc, reading), roc=roc.outline())
     if not reading.resamples:
         return Measured(figures, [])
-    people = people.astype(np.int32)
-    weighted, draws = (
-        WeightedPairs(scores, pairs.same, people[pairs.first], people[pairs.second]),
-        [],
-    )
-    right = [judged.right[kind] for kind in (weighted.genuine, weighted.impostor)] if judged else []
+    weighted, draws = scored.weighted(), []
+    kinds = [right[weighted.genuine], right[weighted.impostor]] if folds else []
     same_share = 0.5 if pairs.exhaustive else roc.genuine / len(scores)
-    for counts in person_counts(population or int(people.max()) + 1, reading.resamples):
+    for counts in person_counts(population or scored.population, reading.resamples):
         weights = weighted.weights(counts)
         curve = weighted.curve(*weights)
         draws.append(dict(eer=curve.eer(), tar_at_far=resampled_tars(curve, figures, reading)))
-        if judged:
-            genuine, impostor = map(share, right, weights)
+        if folds:
+            genuine, impostor = map(share, kinds, weights)
             draws[-1]["accuracy"] = same_share * genuine + (1 - same_share) * impostor
     return Measured(figures, draws)
+
+
+def auroc(
+    high: np.ndarray, low: np.ndarray, high_units: np.ndarray, low_units: np.ndarray
+) -> dict[str, Any]:
+    """The chance that one of ``high`` lies above one of ``low``, ties counting half.
+
+    The units number each value's person or photograph from 0, and are resampled for the interval.
+    """
+    order, first = np.argsort(low), int(high_units.max()) + 1
+    under, up_to = (np.searchsorted(low[order], high, side) for side in ("left", "right"))
+
+    def measure(counts: np.ndarray) -> dict[str, float]:
+        weight = np.r_[0, counts[first + low_units[order]].cumsum()]
+        beaten = (weight[under] + weight[up_to]) / (2 * weight[-1] or np.nan)
+        return dict(auroc=share(beaten, counts[high_units]))
+
+    units = first + int(low_units.max()) + 1
+    draws = [measure(counts) for counts in person_counts(units, RESAMPLES)]
+    return Measured(measure(np.ones(units)), draws).result()

@@ -145,16 +145,9 @@ def _best_threshold(falling: np.ndarray, gains: np.ndarray, grid: bool) -> float
     return float(falling[count - 1] + falling[count]) / 2
 
 
-class Folds(NamedTuple):
-    """Each fold's accuracy, ``(10,)``, and whether each pair was judged rightly, ``(p,)``."""
-
-    accuracies: np.ndarray
-    right: np.ndarray
-
-
 def judge_folds(
     scores: np.ndarray, same: np.ndarray, balanced: bool = False, grid: bool = False
-) -> Folds:
+) -> tuple[np.ndarray, np.ndarray]:
     """Judge each of ten folds at the threshold that is best on the other nine.
 
     Args:
@@ -164,6 +157,9 @@ def judge_folds(
             each kind of pair is dealt over the folds in turn, and the two kinds count equally.
             Otherwise the folds are contiguous, as in the benchmarks' lists.
         grid: For cosines, try only insightface's 400 thresholds.
+
+    Returns:
+        Each fold's accuracy, ``(10,)``, and whether each pair was judged rightly, ``(p,)``.
     """
     kinds = [np.flatnonzero(same), np.flatnonzero(~same)]
     if (min(map(len, kinds)) if balanced else len(same)) < FOLDS:
@@ -191,4 +187,4 @@ def judge_folds(
         accuracies.append(
             (right[truth].mean() + right[~truth].mean()) / 2 if balanced else right.mean()
         )
-    return Folds(np.array(accuracies), judged)
+    return np.array(accuracies), judged

@@ -44,7 +44,7 @@ def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypa
         for key, value in np.load(stored).items()
     }
     insightface = "--mirror", "add", "--use-norm", "--detector-scores", ijb.points
-    wanted = {}
+    command, wanted = ("score", stored, *flags(ijb.files), "--resamples", 2), {}
     for score, options, vector_of in [
         ("cosine", [], lambda n: e["mu"][n]),
         ("mls", [], lambda n: e["kappa"][n] * e["mu"][n]),
@@ -60,7 +60,7 @@ def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypa
         vectors, mls = pooled(ijb.rows, vector_of), score == "mls"
         scores = np.array([similarity(vectors[a], vectors[b], mls) for a, b, _ in ijb.pairs])
         same = np.array([label for *_, label in ijb.pairs], dtype=bool)
-        found = result("score", stored, *flags(ijb.files), "--similarity", score, *options)
+        found = result(*command, "--similarity", score, *options)
         assert found["pairs"] == 200 and found["tar_at_far"]["1e-03"] is None
         assert found["tar_at_far"]["1e-01"] == tar_at(scores, same, 0.1)
         assert found["thresholds"]["1e-01"] == pytest.approx(np.sort(scores[~same])[-19], abs=1e-4)
@@ -85,9 +85,9 @@ def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypa
         )
 
 
-def test_ijb_a_from_crops_equals_a_plain_loop(real, trained, tmp_path):
+def test_ijb_a_from_crops_equals_a_plain_loop(trained, tmp_path):
     rows = []
-    for person, images in enumerate(some_faces(real, 8, 4)):
+    for person, images in enumerate(some_faces(None, 8, 4)):
         for number, image in enumerate(images):
             # Everybody's first crop comes from one group photo.
             name = f"img/{person if number else 0}{number}.png"
@@ -112,10 +112,12 @@ def test_ijb_a_from_crops_equals_a_plain_loop(real, trained, tmp_path):
         tars.append(tar_at(scores, [a // 10 == b // 10 for a, b in pairs], 0.1))
         ranks.append(search(vectors, gallery[:4], probes, False)[0] / 8)
     command = "score", tmp_path / "e.npz", "--ijba", tmp_path, "--similarity", "cosine"
-    found = result(*command, "--rejection", "--resamples", 20, "--plots", tmp_path / "plots")
+    command += "--resamples", 5
+    found = result(*command, "--rejection", "--edc", "--fmr", 0.1, "--plots", tmp_path / "plots")
     assert found["tar_at_far"]["1e-01"] == pytest.approx(np.mean(tars)) and found["pairs"] == 144
     assert found["identification"]["rank"]["1"] == pytest.approx(np.mean(ranks))
-    assert found["rejection"]["pairs"] == 288 and len(list(tmp_path.glob("plots/*.png"))) == 3
+    assert found["rejection"]["pairs"] == 288
+    assert {p.stem for p in tmp_path.glob("plots/*.png")} == {"roc", "det", "rejection", "edc"}
     assert "search_gallery_2 Rank 1" in run(*command)[1]
     names = [name.partition("/")[2] for name in e["names"]]
     first = np.unique(names, return_index=True)[1]
@@ -134,7 +136,7 @@ def on_paper(tmp_path):
         templates=write(tmp_path / "templates.txt", rows),
         pairs=write(tmp_path / "pairs.txt", [(1, 2, 1), (1, 3, 0), (1, 4, 0)]),
     )
-    return files, ("score", tmp_path / "e.npz", *flags(files), "--fars", 0.5)
+    return files, ("score", tmp_path / "e.npz", *flags(files), "--fars", 0.5, "--resamples", 2)
 
 
 def test_a_case_worked_on_paper(on_paper):

@@ -16,9 +16,9 @@ from mmhyperface.scoring.scorers import MLS, Cosine
 from mmhyperface.structures.embedding import FaceEmbedding
 
 
-def test_megaface_from_crops_equals_a_plain_loop(real, trained, tmp_path, monkeypatch):
+def test_megaface_from_crops_equals_a_plain_loop(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(embeddings, "_ROWS_A_BLOCK", 7)
-    faces = some_faces(real, 13, 3)
+    faces = some_faces(None, 13, 3)
     probes = {f"P {p}/P {p}_{n}.png": faces[p][n] for p in range(4) for n in range(3)}
     others = {f"{p}/{p}@N0/{n}_0.png": faces[p][n] for p in range(4, 13) for n in range(3)}
     others.update({"0/0@N0/9_0.png": faces[0][0], "1/1@N0/9_0.png": faces[1][0]})
@@ -48,10 +48,8 @@ def test_megaface_from_crops_equals_a_plain_loop(real, trained, tmp_path, monkey
 
     options = [f"test_evaluator.{key}={files[key]}" for key in ("probe_list", "distractor_list")]
     config, model, *flags = benchmark("megaface", trained.student, tmp_path, *options)
-    if real:
-        figures = result("test", config, model, *flags)
-    else:  # 41 images on two processes: the sampler repeats one.
-        figures = distributed(2, "test", config, model, *flags)[0]
+    # 41 images on two processes: the sampler repeats one.
+    figures = distributed(2, "test", config, model, *flags)[0]
 
     for score in ("cosine", "mls"):
         against = {

@@ -62,11 +62,12 @@ def test_faults_in_either_file_are_named(stored):
 )
 def test_the_benchmarks_own_lists_give_their_folds(face_data, protocol, images, half):
     faces = open_faces(face_data / images)
-    for names in (faces.names, [f"{images}/{name}" for name in faces.names]):
-        pairs = read_pairs(face_data / protocol, names)
-        assert pairs.same.tolist() == ([True] * half + [False] * half) * 10
-        assert np.array_equal(faces.labels[pairs.first] == faces.labels[pairs.second], pairs.same)
-        assert {"profile" in names[index] for index in pairs.second} == {protocol.endswith("FP")}
+    # One list is read for images that have more leading folders than it gives.
+    names = [f"{images}/{name}" for name in faces.names] if "FP" in protocol else faces.names
+    pairs = read_pairs(face_data / protocol, names)
+    assert pairs.same.tolist() == ([True] * half + [False] * half) * 10
+    assert np.array_equal(faces.labels[pairs.first] == faces.labels[pairs.second], pairs.same)
+    assert {"profile" in names[index] for index in pairs.second} == {protocol.endswith("FP")}
 
 
 def test_a_result_records_its_settings_and_what_it_could_not_measure(stored):

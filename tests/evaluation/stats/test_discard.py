@@ -3,6 +3,7 @@ import pytest
 from helpers import refusal, result, run
 from layouts import write
 
+from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.discard import error_against_discard
 from mmhyperface.io.columns import read_score_columns
 from mmhyperface.people.pairs import Pairs
@@ -22,7 +23,8 @@ def test_the_area_is_that_of_dasecs_quality_assessment_evaluation(ties, limit, a
     quality, sides, same = rng.rand(200), rng.randint(200, size=(2, 3000)), np.arange(3000) < 1000
     scores = rng.randn(3000) * 0.15 + same * (0.2 + 0.5 * quality[sides].min(axis=0))
     given = dict(q=(quality * ties).round() if ties else quality)
-    found = error_against_discard(Pairs(*sides, same), scores, given, np.arange(200), 0, limit, 0.1)
+    scored = Scored(Pairs(*sides, same), scores, np.arange(200))
+    found = error_against_discard(scored, given, 0, limit, 0.1)
     assert (found["pauc"]["q"], found["ideal_pauc"]) == pytest.approx((area, ideal), abs=1e-12)
 
 
@@ -53,15 +55,15 @@ def test_every_outside_column_is_measured_under_its_name(tmp_path):
     for name in ("q.csv", "other.txt"):
         command += "--outside-scores", tmp_path / name
     command += "--resamples", 20
-    edc = result(*command, "--edc", "--fmr", 0.01, "--limit", 0.3, "--plots", tmp_path)["edc"]
-    assert edc["pauc"].keys() == columns.keys() and (tmp_path / "edc.png").is_file()
+    edc = result(*command, "--edc", "--fmr", 0.01, "--limit", 0.3)["edc"]
+    assert edc["pauc"].keys() == columns.keys()
     for name, quality in columns.items():
         start, area = plain_area(cosines, same, quality[sides].min(axis=0), 0.01, 0.3)
         assert (edc["starting_error"], edc["pauc"][name]) == pytest.approx((start, area))
         assert edc["relative"][name] == pytest.approx(area / start / 0.3)
     low, high = edc["intervals"]["relative"]["kappa"]
     assert low < edc["relative"]["kappa"] < high < 1
-    table = run(*command, "--rejection", "--edc")[1]
+    table = run(*command, "--rejection", "--edc", "--resamples", 2)[1]
     assert table.count("\nsharp ") == table.count("\nother ") == 2 and "outside" not in table
     assert "cannot set an FMR of 1e-05" in refusal(*command, "--fmr", 1e-5)
     assert "--limit must lie between" in refusal(*command, "--limit", 20)

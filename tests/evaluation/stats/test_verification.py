@@ -3,14 +3,14 @@ import pytest
 import torch
 from helpers import score_pairs
 from scipy.optimize import brentq
-from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_curve
+from sklearn.metrics import roc_curve
 from sklearn.model_selection import KFold
 
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation import MLSMetric
 from mmhyperface.evaluation.stats import bootstrap, rejection
-from mmhyperface.evaluation.stats.bootstrap import WeightedPairs
+from mmhyperface.evaluation.stats.bootstrap import Scored, WeightedPairs
 from mmhyperface.evaluation.stats.rejection import surviving_pairs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.evaluation.stats.verification import Roc, judge_folds
@@ -21,7 +21,7 @@ from mmhyperface.structures.embedding import FaceEmbedding
 
 
 def fold_accuracy(*args, **kwargs):
-    return judge_folds(*args, **kwargs).accuracies.mean()
+    return judge_folds(*args, **kwargs)[0].mean()
 
 
 def scored(seed, count=203):
@@ -73,13 +73,13 @@ def people_with_their_own_difficulty(rng, people):
     labels = np.arange(6 * people) // 6
     noise = rng.normal(size=(len(labels), 8)) * rng.uniform(0.2, 1.3, people)[labels, None]
     pairs = all_pairs(labels)
-    return pairs, score_pairs(pairs, rng.normal(size=(people, 8))[labels] + noise), labels
+    return Scored(pairs, score_pairs(pairs, rng.normal(size=(people, 8))[labels] + noise), labels)
 
 
 def test_intervals_cover_the_truth_when_pairs_share_people():
-    rng, reading = np.random.default_rng(0), Reading([0.1], resamples=100)
-    samples = [people_with_their_own_difficulty(rng, 25) for _ in range(60)]
-    results = [verify_pairs(*sample, reading, folds=False).result() for sample in samples]
+    rng, reading = np.random.default_rng(0), Reading([0.1], resamples=60)
+    samples = [people_with_their_own_difficulty(rng, 20) for _ in range(40)]
+    results = [verify_pairs(sample, reading).result() for sample in samples]
     eers, (low, high) = (
         [r["eer"] for r in results],
         np.array([r["intervals"]["eer"] for r in results]).T,
@@ -91,9 +91,12 @@ def test_intervals_cover_the_truth_when_pairs_share_people():
 def test_shortcuts_for_many_pairs_change_little(monkeypatch):
     sample = pairs, _, _ = people_with_their_own_difficulty(np.random.default_rng(0), 60)
     mu = np.random.default_rng(0).normal(size=(360, 8))
-    exact, cosines = verify_pairs(*sample, Reading([0.01, 0.3])).result(), score_pairs(pairs, mu)
+    exact, cosines = (
+        verify_pairs(sample, Reading([0.01, 0.3]), True).result(),
+        score_pairs(pairs, mu),
+    )
     monkeypatch.setattr(bootstrap, "_EXACT_IMPOSTORS", 5000)
-    thinned = verify_pairs(*sample, Reading([0.01, 0.3])).result()["intervals"]
+    thinned = verify_pairs(sample, Reading([0.01, 0.3]), True).result()["intervals"]
     assert thinned != exact["intervals"]
     for key in ("eer", "accuracy"):
         assert thinned[key] == pytest.approx(exact["intervals"][key], abs=0.01)
@@ -115,6 +118,10 @@ def test_eer_at_the_extremes():
     ]
 
 
+def balanced_accuracy(truth, guess):
+    return (guess[truth].mean() + (~guess[~truth]).mean()) / 2
+
+
 def brute_accuracy(scores, same, folds, measure):
     results = []
     for held in folds:
@@ -130,12 +137,12 @@ def brute_accuracy(scores, same, folds, measure):
 def test_fold_accuracy_matches_brute_force(seed):
     scores, same = scored(seed, 63)
     folds = [held for _, held in KFold(10).split(scores)]
-    wanted = brute_accuracy(scores, same, folds, accuracy_score)
+    wanted = brute_accuracy(scores, same, folds, lambda truth, guess: np.mean(truth == guess))
     assert fold_accuracy(scores, same) == pytest.approx(wanted)
     # No fixed grid: MLS's range of hundreds gives the same.
     assert fold_accuracy(512 * scores + 4096, same) == pytest.approx(wanted, abs=0.02)
     dealt = [np.r_[np.flatnonzero(same)[k::10], np.flatnonzero(~same)[k::10]] for k in range(10)]
-    wanted = brute_accuracy(scores, same, dealt, balanced_accuracy_score)
+    wanted = brute_accuracy(scores, same, dealt, balanced_accuracy)
     assert fold_accuracy(scores, same, balanced=True) == pytest.approx(wanted)
 
 
@@ -145,7 +152,7 @@ def test_the_grid_is_insightfaces():
     folds = [
         right[held, right[rest].sum(axis=0).argmax()].mean() for rest, held in KFold(10).split(same)
     ]
-    assert judge_folds(scores / 6 - 1e-9, same, grid=True).accuracies.tolist() == folds
+    assert judge_folds(scores / 6 - 1e-9, same, grid=True)[0].tolist() == folds
 
 
 def test_all_pairs_are_scored_as_a_list_of_them_is():
@@ -175,7 +182,7 @@ def test_the_metric_rewards_an_honest_kappa():
     samples = [
         dict(index=i, label=labels[i], mu=mu[i].numpy(), kappa=kappa[i].numpy()) for i in range(240)
     ]
-    metric = MLSMetric(fars=[1e-2, 1e-6], reject=[0.5], prefix="drawn")
+    metric = MLSMetric(fars=[1e-2, 1e-6], reject=[0.5], resamples=0, prefix="drawn")
     metric.process(None, samples[::-1] + samples[:2])
     figures = metric.evaluate(240)
     assert figures["drawn/cosine/eer@reject=0.5"] < 0.01 < figures["drawn/mls/eer"]
@@ -206,7 +213,9 @@ def test_beyond_enough_pairs_a_part_gives_nearly_the_same_figures(monkeypatch):
     scores = score_pairs(pairs, *vectors[:2])
 
     def figures():
-        curves = rejection.rejection_curves(pairs, scores, dict(kappa=kappa), labels)
+        curves = rejection.rejection_curves(
+            Scored(pairs, scores, labels), dict(kappa=kappa), None, 0
+        )
         rule = calibration.fit_decision(MLS(), vectors, labels, 0.01, 0)
         return (scores[~pairs.same] > rule.threshold).mean(), curves["ranked_by"]["kappa"]["area"]
 

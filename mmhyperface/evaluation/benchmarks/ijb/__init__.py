@@ -5,28 +5,11 @@ from typing import Any
 from mmhyperface.evaluation.benchmarks import Benchmark, Option
 
 
-def _run(
-    embeddings: Any,
-    settings: Any,
-    analysis: Any,
-    ijb_templates: str,
-    ijb_pairs: str | None = None,
-    ijb_galleries: Any = (),
-    ijb_probes: str | None = None,
-    detector_scores: str | None = None,
-) -> dict[str, Any]:
+def _run(features: Any, analysis: Any, **options: Any) -> dict[str, Any]:
     from mmhyperface.evaluation.benchmarks.ijb.protocol import IJB
 
-    lists = ijb_templates, ijb_pairs, ijb_galleries, ijb_probes, detector_scores
-    return IJB(embeddings.names, *lists).score(embeddings, settings, analysis)
-
-
-def _run_splits(
-    embeddings: Any, settings: Any, analysis: Any, ijba: str, detector_scores: str | None = None
-) -> dict[str, Any]:
-    from mmhyperface.evaluation.benchmarks.ijb.protocol import IJBA
-
-    return IJBA(embeddings.names, ijba, detector_scores).score(embeddings, settings, analysis)
+    lists = {name.removeprefix("ijb_"): value for name, value in options.items()}
+    return IJB(features.embeddings.names, **lists).score(features, analysis)
 
 
 _LISTS = [
@@ -46,7 +29,4 @@ _TEMPLATES = Option("ijb_templates", "IJB-B's or IJB-C's face_tid_mid.txt")
 _SPLITS = Option(
     "ijba", "IJB-A_11_sets, IJB-A_1N_sets, or the folder with both", dict(metavar="DIR")
 )
-BENCHMARKS = [
-    Benchmark(_TEMPLATES, _run, _LISTS + _POOLING),
-    Benchmark(_SPLITS, _run_splits, _POOLING),
-]
+BENCHMARKS = [Benchmark(_TEMPLATES, _run, _LISTS + _POOLING), Benchmark(_SPLITS, _run, _POOLING)]

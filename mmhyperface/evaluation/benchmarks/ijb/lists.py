@@ -23,9 +23,10 @@ from mmhyperface.people.pairs import Pairs
 
 
 class Subjects(NamedTuple):
-    """Templates, by their place in ``Templates.ids``, and the subject of each."""
+    """Some of the ``templates``, by their ``places`` in its ``ids``, and the subject of each."""
 
-    templates: np.ndarray
+    templates: Templates
+    places: np.ndarray | slice
     subjects: np.ndarray
 
 
@@ -111,11 +112,11 @@ def read_subjects(path: Path, templates: Templates) -> Subjects:
                 "same benchmark."
             )
         found[place_of[template]] = subject
-    return Subjects(np.array(list(found)), np.array(list(found.values())))
+    return Subjects(templates, np.array(list(found)), np.array(list(found.values())))
 
 
-def read_metadata(path: Path, find: Finder) -> tuple[Templates, np.ndarray]:
-    """Read one of IJB-A's lists of images; return its templates and each one's subject.
+def read_metadata(path: Path, find: Finder) -> Subjects:
+    """Read one of IJB-A's lists of images.
 
     A photo may show several subjects, so its crop is first looked for as ``subject/file``.
     """
@@ -130,13 +131,13 @@ def read_metadata(path: Path, find: Finder) -> tuple[Templates, np.ndarray]:
         rows.append((image, template, rest[1]))
         subjects[template] = subject
     templates = _templates(rows)
-    return templates, np.array([subjects[number] for number in templates.ids.tolist()])
+    return Subjects(templates, slice(None), np.array([subjects[n] for n in templates.ids.tolist()]))
 
 
-def read_comparisons(path: Path, templates: Templates, subjects: np.ndarray) -> Pairs:
+def read_comparisons(path: Path, listed: Subjects) -> Pairs:
     """Read IJB-A's ``verify_comparisons_K.csv``."""
-    first, second = _places(templates, read_numbers(path, "template template"), path).T
-    return Pairs(first, second, subjects[first] == subjects[second])
+    first, second = _places(listed.templates, read_numbers(path, "template template"), path).T
+    return Pairs(first, second, listed.subjects[first] == listed.subjects[second])
 
 
 def find_splits(folder: Path, first: str, second: str) -> list[tuple[Path, Path]]:

@@ -1,29 +1,14 @@
 """MegaFace: FaceScrub's probes among up to a million distractors."""
 
-from pathlib import Path
 from typing import Any
 
 from mmhyperface.evaluation.benchmarks import Benchmark, Option
 
 
-def _run(
-    probes: Any,
-    settings: Any,
-    analysis: Any,
-    megaface: Any,
-    write_features: str | None = None,
-    algorithm: str = "mmhyperface",
-    **lists: str,
-) -> dict[str, Any]:
-    from mmhyperface.evaluation.benchmarks.megaface.protocol import MegaFace
-    from mmhyperface.io.embeddings import read_embeddings
+def _run(probes: Any, analysis: Any, **options: Any) -> dict[str, Any]:
+    from mmhyperface.evaluation.benchmarks.megaface.protocol import score_files
 
-    distractors = read_embeddings(megaface)
-    benchmark = MegaFace(probes.names, distractors.names, **lists)
-    found = benchmark.score(probes, distractors, settings)
-    if write_features:
-        benchmark.write_features(probes, distractors, settings, Path(write_features), algorithm)
-    return found
+    return score_files(probes, **options)
 
 
 _OPTIONS = [

@@ -4,6 +4,7 @@ import struct
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from mmhyperface.io.text import read_json
 _FLOAT32_IN_OPENCV = 5
 
 
-def read_devkit_list(path: Path, names: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:
-    """Read a JSON list; return its images' indices, their paths and, if it has them, their ids."""
-    content = read_json(path, "Give the devkit's list.")
+def read_devkit_list(path: Any, names: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:
+    """Return a JSON list's images, their paths and any ids. Without a list, all are listed."""
+    if path is None:
+        return np.arange(len(names)), list(names), []
+    content = read_json(Path(path).expanduser(), "Give the devkit's list.")
     paths, ids = (content.get(k) if isinstance(content, dict) else None for k in ("path", "id"))
     if not (isinstance(paths, list) and paths and all(isinstance(p, str) for p in paths)) or (
         ids is not None and not (isinstance(ids, list) and len(ids) == len(paths))
@@ -32,13 +35,16 @@ def read_devkit_list(path: Path, names: Sequence[str]) -> tuple[np.ndarray, list
     return indices, paths, [str(person) for person in ids or ()]
 
 
-def read_noise(path: Path, names: Sequence[str], components: int) -> np.ndarray:
+def read_noise(path: str | Path | None, names: Sequence[str], components: int) -> np.ndarray:
     """Mark the images that a noise list names by the last ``components`` of their paths."""
+    if path is None:
+        return np.zeros(len(names), dtype=bool)
 
     def key(name: str) -> str:  # FaceScrub's own names have spaces, and insightface's have none.
         return "/".join(stem(clean_name(name)).split("/")[-components:]).replace(" ", "_")
 
-    listed = {key(max(row.fields[::-1], key=is_image_name)) for row in image_rows(path, "image")}
+    rows = image_rows(Path(path).expanduser(), "image")
+    listed = {key(max(row.fields[::-1], key=is_image_name)) for row in rows}
     noisy = np.array([key(name) in listed for name in names])
     if not noisy.any():
         warnings.warn(

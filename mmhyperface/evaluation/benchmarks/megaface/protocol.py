@@ -9,66 +9,31 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.evaluation.benchmarks.megaface.files import (
-    read_devkit_list,
-    read_noise,
-    write_features,
-)
-from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan, replace_noisy
-from mmhyperface.evaluation.features import Features, Settings, scorer_of
+from mmhyperface.evaluation.benchmarks.megaface import files
+from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan
+from mmhyperface.evaluation.features import Features, scorer_of
 from mmhyperface.evaluation.stats.summary import FARS
-from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.structures.embedding import FaceEmbedding
 
 _USUAL_FALSE_ACCEPTS = 100_000
 _MOST_FALSE_ACCEPTS = 4_000_000
 # The devkit measures distances, so this coordinate puts a noisy distractor out of reach.
 _NOISE_MARK = 100.0
-
-
-def _listed(path: str | None, names: Sequence[str]) -> tuple[np.ndarray, list[str], list[str]]:
-    if path is None:
-        return np.arange(len(names)), list(names), []
-    return read_devkit_list(Path(path).expanduser(), names)
-
-
-def _noisy(path: str | None, names: Sequence[str], components: int) -> np.ndarray:
-    if path is None:
-        return np.zeros(len(names), dtype=bool)
-    return read_noise(Path(path).expanduser(), names, components)
+_LISTS = "probe_list", "distractor_list", "probe_noise", "distractor_noise"
 
 
 class MegaFace:
-    """The protocol's lists, read and checked.
-
-    Args:
-        probes: The names of the embedded probes, each in its person's folder.
-        distractors: The names of the embedded distractors.
-        probe_list: The devkit's JSON list of the probes to use; by default, all.
-        distractor_list: The same for the distractors.
-        probe_noise: insightface's ``facescrub_noises.txt``.
-        distractor_noise: Its ``megaface_noises.txt``.
+    """The protocol's ``lists``, which ``MegaFaceMetric`` explains, checked against the names.
 
     Attributes:
         counted: Whether each embedded distractor is listed and not noisy.
     """
 
-    def __init__(
-        self,
-        probes: Sequence[str],
-        distractors: Sequence[str],
-        probe_list: str | None = None,
-        distractor_list: str | None = None,
-        probe_noise: str | None = None,
-        distractor_noise: str | None = None,
-    ) -> None:
-        self._files = dict(
-            probe_list=probe_list,
-            distractor_list=distractor_list,
-            probe_noise=probe_noise,
-            distractor_noise=distractor_noise,
-        )
-        self._probes, self._probe_paths, people = _listed(probe_list, probes)
+    def __init__(self, probes: Sequence[str], distractors: Sequence[str], **lists: Any) -> None:
+        self._files = {key: lists.get(key) for key in _LISTS}
+        probe_list, distractor_list, probe_noise, distractor_noise = self._files.values()
+        self._probes, self._probe_paths, people = files.read_devkit_list(probe_list, probes)
         people = people or [posixpath.dirname(path) for path in self._probe_paths]
         if "" in people:
             raise InputError(
@@ -76,91 +41,93 @@ class MegaFace:
                 "person a folder, or give the devkit's list of probes, with its ids."
             )
         self._people = np.unique(people, return_inverse=True)[1]
-        self._noisy_probes = _noisy(probe_noise, self._probe_paths, 1)
+        self._noisy_probes = files.read_noise(probe_noise, self._probe_paths, 1)
         if len(lost := np.flatnonzero(~np.isin(self._people, self._people[~self._noisy_probes]))):
             raise InputError(
                 f"{probe_noise} names every probe of {people[lost[0]]}, so none is left to stand "
                 "in for them. Add a clean probe, or leave that person out."
             )
-        listed, paths, _ = _listed(distractor_list, distractors)
+        listed, paths, _ = files.read_devkit_list(distractor_list, distractors)
         self._paths = np.full(len(distractors), "", dtype=object)
         self._paths[listed] = paths
         self._noisy = np.zeros(len(distractors), dtype=bool)
-        self._noisy[listed] = _noisy(distractor_noise, paths, 3)
+        self._noisy[listed] = files.read_noise(distractor_noise, paths, 3)
         self.counted = (self._paths != "") & ~self._noisy
 
-    def _clean_probes(self, probes: Embeddings, settings: Settings) -> FaceEmbedding:
-        listed = Features(probes, settings).vectors().select(self._probes)
-        return replace_noisy(listed, self._people, self._noisy_probes)
+    def _clean(self, probes: Features) -> FaceEmbedding:
+        """Give each noisy probe the mean of its person's clean ones, as insightface does."""
+        (mu, kappa, _), noisy = probes.vectors().select(self._probes), self._noisy_probes
+        for person in np.unique(self._people[noisy]):
+            own = self._people == person
+            total = mu[own & ~noisy].sum(axis=0)
+            mu[own & noisy] = total / np.linalg.norm(total)
+            if kappa is not None:
+                kappa[own & noisy] = kappa[own & ~noisy].mean()
+        return FaceEmbedding(mu, kappa)
 
-    def start(self, probes: Embeddings, settings: Settings) -> DistractorScan:
-        """Begin a scan, to which the ``counted`` distractors are then added."""
+    def scan(self, probes: Features, others: Features | None, rows: np.ndarray) -> DistractorScan:
+        """Stream the marked ``rows`` of some distractors, or of none, past the probes."""
         distractors = int(self.counted.sum())
         pairs = distractors * len(self._probes)
-        fars = settings.fars or [f for f in FARS if f * pairs <= _USUAL_FALSE_ACCEPTS] or FARS[-1:]
+        usual = [far for far in FARS if far * pairs <= _USUAL_FALSE_ACCEPTS] or FARS[-1:]
+        fars = probes.settings.fars or usual
         if max(fars) * pairs > _MOST_FALSE_ACCEPTS:
             raise InputError(
                 f"A FAR of {max(fars):g} among {pairs:,} pairs needs too many scores in memory. "
                 f"Ask for {_MOST_FALSE_ACCEPTS / pairs:.1e} or less."
             )
-        reading, scorer = (
-            settings.reading._replace(fars=fars),
-            scorer_of(probes, settings.similarity),
-        )
-        return DistractorScan(scorer, self._clean_probes(probes, settings), reading, distractors)
+        reading = probes.reading._replace(fars=fars)
+        scan = DistractorScan(probes.scorer, self._clean(probes), reading, distractors)
+        for own, block in others.blocks() if others else ():
+            scan.add(block.select(rows[own]))
+        return scan
 
-    def finish(
-        self, scan: DistractorScan, probes: Embeddings, settings: Settings
-    ) -> dict[str, Any]:
+    def result(self, probes: Features, scan: DistractorScan, **more: Any) -> dict[str, Any]:
         figures = dict(
             scan.measure(self._people).result(),
             people=int(self._people.max()) + 1,
             noisy_probes=int(self._noisy_probes.sum()),
             noisy_distractors=int(self._noisy.sum()),
         )
-        return settings.result(probes, figures, **self._files)
+        return probes.result(figures, **self._files, **more)
 
-    def score(
-        self, probes: Embeddings, distractors: Embeddings, settings: Settings
-    ) -> dict[str, Any]:
-        """Stream the distractors past the probes."""
-        settings = _settled(probes, distractors, settings)
-        scan, start = self.start(probes, settings), 0
-        others, tempering = Features(distractors, settings), scorer_of(probes).tempering
-        if settings.name == "mls":  # Both files' kappa must end up as it is, under one tempering.
-            others.scorer = replace(others.scorer, tempering=tempering)
-        for block in others.blocks():
-            own, start = self.counted[start : start + len(block.mu)], start + len(block.mu)
-            scan.add(block.select(own))
-        result = self.finish(scan, probes, settings)
-        result["settings"]["distractors"] = str(distractors.source)
-        return result
-
-    def write_features(
-        self, probes: Embeddings, distractors: Embeddings, settings: Settings, out: Path, name: str
-    ) -> None:
+    def write_features(self, probes: Features, others: Features, out: Path, name: str) -> None:
         """Write the devkit's files: cleaned as insightface's, if there is a noise list."""
-        settings = _settled(probes, distractors, settings)
         cleaning = self._files["probe_noise"] or self._files["distractor_noise"]
 
-        def marked(mu: np.ndarray, noisy: Any) -> np.ndarray:
-            return np.c_[mu, _NOISE_MARK * noisy] if cleaning else mu
+        def write(folder: str, paths: Any, mu: np.ndarray, noisy: np.ndarray) -> None:
+            marked = np.c_[mu, _NOISE_MARK * noisy] if cleaning else mu
+            files.write_features(out / folder, paths, marked, name)
 
-        mu, start = self._clean_probes(probes, settings).mu, 0
-        write_features(out / "facescrub", self._probe_paths, marked(mu, np.zeros(len(mu))), name)
-        for mu, *_ in Features(distractors, settings).blocks():
-            own, start = slice(start, start + len(mu)), start + len(mu)
-            listed = self._paths[own] != ""
-            features = marked(mu, self._noisy[own])[listed]
-            write_features(out / "megaface", self._paths[own][listed].tolist(), features, name)
-
-
-def _settled(probes: Embeddings, distractors: Embeddings, settings: Settings) -> Settings:
-    for key in ("space_id", "flip"):
-        values = [side.get(key) for side in (probes, distractors) if key in side]
-        if probes.dim != distractors.dim or (len(values) == 2 and values[0] != values[1]):
-            raise InputError(
-                f"{probes.source} and {distractors.source} differ in their size, space or mirror "
-                "setting. Embed both with one model and the same flags."
+        write("facescrub", self._probe_paths, self._clean(probes).mu, np.zeros(len(self._probes)))
+        for rows, block in others.blocks():
+            listed = self._paths[rows] != ""
+            write(
+                "megaface", self._paths[rows][listed], block.mu[listed], self._noisy[rows][listed]
             )
-    return settings.settled(probes).settled(distractors)
+
+
+def score_files(
+    probes: Features,
+    megaface: Any,
+    write_features: str | None = None,
+    algorithm: str = "mmhyperface",
+    **lists: str,
+) -> dict[str, Any]:
+    """Score the probes among the distractors that ``megaface`` stores."""
+    own, distractors = probes.embeddings, read_embeddings(megaface)
+    protocol = MegaFace(own.names, distractors.names, **lists)
+    shared = [key for key in ("space_id", "flip") if key in own and key in distractors]
+    if own.dim != distractors.dim or any(own.get(key) != distractors.get(key) for key in shared):
+        raise InputError(
+            f"{own.source} and {distractors.source} differ in their size, space or mirror "
+            "setting. Embed both with one model and the same flags."
+        )
+    others, tempering = Features(distractors, probes.settings), scorer_of(own).tempering
+    if probes.scorer.name == "mls":  # Both files' kappa must end up as it is, under one tempering.
+        others.scorer = replace(others.scorer, tempering=tempering)
+    scan = protocol.scan(probes, others, protocol.counted)
+    result = protocol.result(probes, scan, distractors=str(distractors.source))
+    if write_features:
+        protocol.write_features(probes, others, Path(write_features), algorithm)
+    return result

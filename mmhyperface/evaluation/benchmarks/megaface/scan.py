@@ -17,33 +17,17 @@ from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.vmf._search import growing_slices
 
 
-def replace_noisy(probes: FaceEmbedding, people: np.ndarray, noisy: np.ndarray) -> FaceEmbedding:
-    """Give each noisy probe the mean of its person's clean ones, as insightface's cleaning does."""
-    mu, kappa, _ = probes.select(np.arange(len(people)))
-    for person in np.unique(people[noisy]):
-        own = people == person
-        total = mu[own & ~noisy].sum(axis=0)
-        mu[own & noisy] = total / np.linalg.norm(total)
-        if kappa is not None:
-            kappa[own & noisy] = kappa[own & ~noisy].mean()
-    return FaceEmbedding(mu, kappa)
-
-
 class DistractorScan:
     """Each probe's best distractor, and the highest scores of all, as distractors stream past.
 
-    Args:
-        scorer: What compares them.
-        probes: Unit vectors.
-        reading: Its highest FAR decides how many scores are kept.
-        distractors: How many will come, over all scans that are to be merged.
+    The highest FAR of the ``reading`` decides how many scores are kept. ``distractors`` says how
+    many will come, over all scans that are to be merged.
     """
 
     def __init__(
         self, scorer: Scorer, probes: FaceEmbedding, reading: Reading, distractors: int
     ) -> None:
-        self._probes, self._reading, self._seen = probes, reading, 0
-        self._scorer = scorer
+        self._scorer, self._probes, self._reading, self._seen = scorer, probes, reading, 0
         # Twice the FAR, for the rule "nearest" and for resamples.
         self._keep = int(2 * max(reading.fars) * distractors * len(probes.mu)) + 1000
         self._best = torch.full((len(probes.mu),), -math.inf, dtype=torch.float64)

@@ -2,19 +2,15 @@
 
 from typing import Any
 
-from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks import Benchmark, Option
 
 PAIR_LISTS = "'image image label' lines, a benchmark's own list, CFP's Split/FP or FF, or a .bin"
 
 
-def _run(embeddings: Any, settings: Any, analysis: Any, pairs: str | None = None) -> dict[str, Any]:
-    from mmhyperface.evaluation.benchmarks.pairs.protocol import pairs_of, score_pair_list
+def _run(features: Any, analysis: Any, pairs: str | None = None) -> dict[str, Any]:
+    from mmhyperface.evaluation.benchmarks.pairs.protocol import score_file
 
-    if settings.grid and settings.name != "cosine":
-        raise InputError("--grid holds thresholds for cosines. Add --similarity cosine.")
-    listed, source = pairs_of(embeddings, pairs), pairs or embeddings.source
-    return score_pair_list(embeddings, listed, source, settings, analysis).result
+    return score_file(features, analysis, pairs)
 
 
 _PAIRS = Option("pairs", f"{PAIR_LISTS} (default: those of an embedded .bin)")

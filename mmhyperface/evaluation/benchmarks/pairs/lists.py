@@ -103,13 +103,12 @@ def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
     if len(first) > 3 and len(flags) == 1:
         kept = [n for n, field in enumerate(first) if is_image_name(field)] + flags
         if "fold" in heading:
-            message = (
-                f"{path}: the accuracy is over ten runs of lines, not over its column of folds."
-            )
-            warnings.warn(message, InputWarning, stacklevel=1)
-        whole = (row for row in rows if len(row.fields) == len(first))
-        picked = {row.line: Row(row.line, [row.fields[n] for n in kept]) for row in whole}
-        rows = [picked.get(row.line, row) for row in rows]
+            note = f"{path}: the accuracy is over ten runs of lines, not over its column of folds."
+            warnings.warn(note, InputWarning, stacklevel=1)
+        rows = [
+            Row(line, [fields[n] for n in kept] if len(fields) == len(first) else fields)
+            for line, fields in rows
+        ]
     return [_plain_pair(path, row) for row in rows]
 
 
@@ -267,9 +266,8 @@ def _cfp_pairs(split: Path) -> Iterator[_Listed]:
                     f"{path}, line {line}: {fields} are not numbers from {lists[0].name} and "
                     f"{lists[1].name}. Copy the protocol again."
                 )
-            yield _Listed(
-                f"{path}, line {line}", left[numbers[0]], right[numbers[1]], path.stem == "same"
-            )
+            place = f"{path}, line {line}"
+            yield _Listed(place, left[numbers[0]], right[numbers[1]], path.stem == "same")
 
 
 def _cfp_images(path: Path) -> dict[int | None, str]:

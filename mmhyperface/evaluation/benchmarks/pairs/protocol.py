@@ -3,36 +3,18 @@
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mmhyperface.errors import InputError, located
 from mmhyperface.evaluation.analysis import Analysis
 from mmhyperface.evaluation.benchmarks.pairs.lists import consecutive_pairs, read_pairs
-from mmhyperface.evaluation.features import Features, Settings
+from mmhyperface.evaluation.features import Features
+from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.summary import verify_pairs
 from mmhyperface.io.columns import person_names
-from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.people.pairs import Pairs, paired_people, people_of
-
-
-class Scored(NamedTuple):
-    result: dict[str, Any]
-    scores: np.ndarray
-    people: np.ndarray
-
-
-def pairs_of(embeddings: Embeddings, pair_list: str | Path | None) -> Pairs:
-    """Read a pair list, or take the pairs that were stored with the embeddings of a ``.bin``."""
-    if pair_list is not None:
-        return read_pairs(pair_list, embeddings.names)
-    if "issame" not in embeddings:
-        raise InputError(
-            f"{embeddings.source} is not from a .bin, so it holds no pairs. Name a protocol, as "
-            "with --pairs FILE; 'mmhyperface pairs' writes a list for your own folder."
-        )
-    return consecutive_pairs(embeddings.get("issame"), embeddings.names, embeddings.source)
 
 
 def infer_people(pairs: Pairs, names: Sequence[str], mu: np.ndarray | None = None) -> np.ndarray:
@@ -46,32 +28,30 @@ def infer_people(pairs: Pairs, names: Sequence[str], mu: np.ndarray | None = Non
 
 
 def score_pair_list(
-    embeddings: Embeddings,
-    pairs: Pairs,
-    source: str | Path,
-    settings: Settings,
-    analysis: Analysis | None = None,
-    labels: np.ndarray | None = None,
-) -> Scored:
-    """Measure the accuracy, the EER and the TARs, with intervals.
-
-    Args:
-        embeddings: Of the images.
-        pairs: Among them.
-        source: Where the pairs come from.
-        settings: How to score.
-        analysis: What to add.
-        labels: Each image's person, if it is known; otherwise it is inferred for the intervals.
-    """
-    features = Features(embeddings, settings)
-    settings, scores = features.settings, features.compare(pairs)
+    features: Features, analysis: Analysis, pairs: Pairs, source: str | Path, labels: Any = None
+) -> tuple[dict[str, Any], Scored]:
+    """Measure the accuracy, the EER and the TARs. Without ``labels``, the people are inferred."""
     if labels is None:
-        labels = infer_people(pairs, embeddings.names, features.mu)
-    people = paired_people(pairs, labels)
+        labels = infer_people(pairs, features.embeddings.names, features.mu)
+    scored = Scored(pairs, features.compare(pairs), paired_people(pairs, labels))
     with located(source):
-        figures = verify_pairs(pairs, scores, people, settings.reading).result()
-    figures["people"] = int(people.max()) + 1
-    if analysis:
-        figures.update(analysis.run(features, pairs, scores, people))
-    result = settings.result(embeddings, figures, pair_list=str(source), grid=settings.reading.grid)
-    return Scored(result, scores, people)
+        figures = verify_pairs(scored, features.reading, folds=True).result()
+    figures.update(people=scored.population, **analysis.run(features, scored))
+    return features.result(figures, pair_list=str(source), grid=features.reading.grid), scored
+
+
+def score_file(features: Features, analysis: Analysis, pair_list: str | None) -> dict[str, Any]:
+    """Score a pair list, or the pairs that were stored with the embeddings of a ``.bin``."""
+    embeddings = features.embeddings
+    if features.settings.grid and not features.reading.grid:
+        raise InputError("--grid holds thresholds for cosines. Add --similarity cosine.")
+    if pair_list is not None:
+        pairs = read_pairs(pair_list, embeddings.names)
+    elif "issame" in embeddings:
+        pairs = consecutive_pairs(embeddings.get("issame"), embeddings.names, embeddings.source)
+    else:
+        raise InputError(
+            f"{embeddings.source} is not from a .bin, so it holds no pairs. Name a protocol, as "
+            "with --pairs FILE; 'mmhyperface pairs' writes a list for your own folder."
+        )
+    return score_pair_list(features, analysis, pairs, pair_list or embeddings.source)[0]
