@@ -112,7 +112,9 @@ class Report:
         if len(embedded) > 2:
             others.update({f"member {n}": own.mu.numpy() for n, own in enumerate(embedded) if n})
         rocs = ((name, Roc(pair_cosines(pairs, mu), pairs.same)) for name, mu in others.items())
-        self.others = {name: dict(eer=roc.eer(), roc=roc.outline()) for name, roc in rocs}
+        self.others: dict[str, Any] = {
+            name: dict(eer=roc.eer(), roc=roc.outline()) for name, roc in rocs
+        }
         self.figures, people = score_figures(self.results, self.others), scored["cosine"].people
         if (kappa := arrays.get("kappa_raw")) is not None:
             self.figures.update(

@@ -121,8 +121,9 @@ def _uncertainties(columns: Mapping[str, np.ndarray]) -> Figure:
 
 def _scale(path: str | None) -> float:
     """The scale of a member's logits. One that came inside a saved ensemble has no file."""
-    content = Weights(Path(path).expanduser()).content if path else None
-    head = content[RECORD]["model"].get("head") if path and find_record(content, path) else None
+    if path is None or not find_record(content := Weights(Path(path).expanduser()).content, path):
+        return _USUAL_SCALE
+    head = content[RECORD]["model"].get("head")
     return (head or {}).get("scale", _USUAL_SCALE)
 
 

@@ -61,8 +61,8 @@ class MegaFaceMetric(FaceMetric):
     def bind(self, faces: FaceSet) -> None:
         super().bind(faces)
         self._probes, self._distractors = self.parts.values()
-        names = self._probes.faces.names, self._distractors.faces.names
-        self._protocol = MegaFace(*names, **self._lists)
+        probes, distractors = (part.faces.names for part in self.parts.values())
+        self._protocol = MegaFace(probes, distractors, **self._lists)
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         self.check_bound()
