@@ -68,11 +68,12 @@ def check_folder(folder: Path, data: Path) -> None:
 
 
 @contextmanager
-def atomic_path(target: str | Path, bulk: bool = False) -> Iterator[Path]:
+def atomic_path(target: str | Path, bulk: bool = False, private: bool = False) -> Iterator[Path]:
     """Yield a path beside ``target``, and rename it to ``target`` if the block succeeds.
 
     Writers of one file take turns, so each can take over what a killed one left. ``bulk`` is
     for a million small files: it takes no lock and does not wait for the disk, which takes hours.
+    A new file that is ``private``, as people's vectors and crops are, is for its owner alone.
     """
     target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -80,11 +81,12 @@ def atomic_path(target: str | Path, bulk: bool = False) -> Iterator[Path]:
     with nullcontext() if bulk else FileLock(lock):
         try:
             partial.unlink(missing_ok=True)
+            partial.touch(0o600 if private or target.is_file() else 0o666, exist_ok=False)
             yield partial
             if not bulk:
                 with partial.open("rb+") as file:
                     os.fsync(file.fileno())
-            if target.is_file():  # A private file stays private.
+            if target.is_file():
                 shutil.copymode(target, partial)
             partial.replace(target)
         except Exception as error:
@@ -96,11 +98,11 @@ def atomic_path(target: str | Path, bulk: bool = False) -> Iterator[Path]:
             lock.unlink(missing_ok=True)
 
 
-def write_bytes(target: str | Path, data: bytes) -> None:
+def write_bytes(target: str | Path, data: bytes, private: bool = False) -> None:
     """Write a file atomically, and leave it untouched if it already holds ``data``."""
     if Path(target).is_file() and Path(target).read_bytes() == data:
         return
-    with atomic_path(target) as partial:
+    with atomic_path(target, private=private) as partial:
         partial.write_bytes(data)
 
 

@@ -27,8 +27,8 @@ class Column(NamedTuple):
 
 
 def write_npz(path: str | Path, arrays: Mapping[str, Any]) -> None:
-    """Write arrays, plain values and ``Column``s atomically, uncompressed."""
-    with atomic_path(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+    """Write arrays, plain values and ``Column``s atomically, uncompressed and private."""
+    with atomic_path(path, private=True) as partial, zipfile.ZipFile(partial, "w") as archive:
         for key, value in arrays.items():
             with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
                 if not isinstance(value, Column):

@@ -130,7 +130,7 @@ class TeacherCache:
         if self._checked:
             rows["checksum"] = _checksums(rows)
         np.save(buffer := io.BytesIO(), rows)  # To a file, NumPy would not say why a write failed.
-        write_bytes(self._shard(view, start)[0], buffer.getvalue())
+        write_bytes(self._shard(view, start)[0], buffer.getvalue(), private=True)
 
     def rows(self, indices: np.ndarray, field: str) -> np.ndarray:
         """Return the first view's ``"mu"`` or ``"kappa"`` of some images, whose indices rise."""

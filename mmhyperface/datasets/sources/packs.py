@@ -121,7 +121,7 @@ def write_pack(path: Path, images: Iterable[tuple[int, bytes]]) -> tuple[int, in
     # The index appears last: without it, nothing takes the pack for a whole one.
     with (
         atomic_path(path.with_suffix(".idx")) as partial_index,
-        atomic_path(path) as partial_pack,
+        atomic_path(path, private=True) as partial_pack,
         partial_index.open("w", newline="\n") as index,
         partial_pack.open("wb") as pack,
     ):

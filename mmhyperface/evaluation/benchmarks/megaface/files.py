@@ -62,5 +62,5 @@ def write_features(folder: Path, names: Sequence[str], features: np.ndarray, suf
         relative = clean_name(f"{name}_{suffix}.bin").lstrip("/")
         if relative.startswith("../"):
             raise InputError(f"The features of {name} would lie outside {folder}. Rename it.")
-        with atomic_path(folder / relative, bulk=True) as partial:
+        with atomic_path(folder / relative, bulk=True, private=True) as partial:
             partial.write_bytes(header + feature.tobytes())
