@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmhyperface.baselines import PFEGHead
+from mmhyperface.baselines.pfe import PFEGHead
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.degradations import KINDS, RandomDegrade
 from mmhyperface.datasets.sources.opening import open_faces
@@ -33,7 +33,9 @@ from mmhyperface.kappa.fitting import fit_head, temper_and_measure
 from mmhyperface.kappa.targets import Targets, find_targets
 from mmhyperface.kappa.tempering import temper
 from mmhyperface.kappa.views import Views, stored_views
-from mmhyperface.models import PooledRvMFHead, RvMFHead, load_recognizer
+from mmhyperface.models.heads.pooled import PooledRvMFHead
+from mmhyperface.models.heads.rvmf import RvMFHead
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.splitting import hold_out
 from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.visualization.tables import comparison_markdown

@@ -19,8 +19,9 @@ from mmhyperface.datasets.degradations import RandomDegrade
 from mmhyperface.evaluation.stats.comparison import compare_runs
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.fusion.rules import stacked
-from mmhyperface.models import FaceEmbedding, FaceEnsemble
+from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.scoring.scorers import Cosine
+from mmhyperface.structures.embedding import FaceEmbedding
 
 CHANGES = dict(
     clean=lambda image: image, mixed=lambda image: RandomDegrade()(dict(img=image))["img"]

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import spearmanr
 from torch import Tensor
 
-from mmhyperface.models import OnnxBackbone
+from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.onnx.graphs import image_path
 from mmhyperface.onnx.networks import Network
 

@@ -28,7 +28,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.inference.deciding import decision_of
 from mmhyperface.kappa.tempering import temper
-from mmhyperface.models import load_recognizer
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.pairs import all_pairs
 from mmhyperface.scoring.cosines import pair_cosines
 from mmhyperface.scoring.scorers import MLS, stored_scorer

@@ -29,10 +29,12 @@ from mmhyperface.kappa.fitting import fit_head
 from mmhyperface.kappa.heads import Regression
 from mmhyperface.kappa.targets import Targets, find_targets
 from mmhyperface.kappa.views import Block, Views, stored_views
-from mmhyperface.models import FaceEmbedding, PooledRvMFHead, load_recognizer
+from mmhyperface.models.heads.pooled import PooledRvMFHead
 from mmhyperface.models.recognizer import Pass
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.centers import group_sums
 from mmhyperface.scoring.cosines import pair_cosines
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.tables import Table, table_text
 
 SEEDS, FMR, LIMIT = 3, 1e-3, 0.3

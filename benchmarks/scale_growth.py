@@ -13,7 +13,7 @@ IMAGES, PAIRS = 13_233, 6000
 def write_set(folder: Path, times: int, images: int = IMAGES) -> float:
     import cv2
 
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     rng, faces = np.random.default_rng(0), folder / "faces"

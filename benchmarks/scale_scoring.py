@@ -119,7 +119,7 @@ def open_gallery(folder: Path) -> Any:
 
 
 def write_model(folder: Path) -> None:
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     parts = dict(

@@ -23,7 +23,7 @@ def _normalised(crops: np.ndarray) -> np.ndarray:
 
 def _write_model(network: str, folder: Path) -> None:
     from mmhyperface.apis import export_onnx
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     head = dict(type="RvMFHead", channels=48, use_norm=True)  # As fit-kappa adds it.

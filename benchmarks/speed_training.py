@@ -37,7 +37,7 @@ def write_faces(folder: Path, images: int = IMAGES) -> None:
 
 def plain_network(parts: dict[str, Any], device: str) -> torch.nn.Module:
     """A backbone and its neck as arcface_torch runs them: eagerly, with channels first."""
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
 
     model = FaceRecognizer(**parts)
     network = torch.nn.Sequential(model.backbone, model.neck)
@@ -51,7 +51,7 @@ def _classifier_batch(stage: Stage) -> tuple[torch.Tensor, torch.Tensor]:
 
 def our_classifier(rate: float, stage: Stage) -> None:
     from mmhyperface.engine.optim.sharding import ShardedOptimWrapper
-    from mmhyperface.models import PartialFCHead
+    from mmhyperface.models.heads.partial_fc import PartialFCHead
 
     head = PartialFCHead(MANY_CLASSES, 512, rate, m3=0.4).to(stage.device)
     raw, labels = _classifier_batch(stage)
@@ -155,7 +155,7 @@ def their_step(network: str, stage: Stage) -> None:
 def our_batches(stage: Stage) -> None:
     from mmengine.registry import init_default_scope
 
-    from mmhyperface.engine import FaceRunner
+    from mmhyperface.engine.runner import FaceRunner
 
     init_default_scope("mmhyperface")
     cfg = _config("cosface/cosface_r24_8xb128-20e_ms1mv2", stage.folder, "cpu", {})
@@ -170,7 +170,7 @@ def bare_decoding(stage: Stage) -> None:
 
 
 def _write_recognizer(folder: Path) -> None:
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     write_faces(folder, 2 * SMALL_BATCH)
@@ -190,7 +190,7 @@ def kappa_step(stage: Stage) -> None:
 
 @torch.no_grad()
 def frozen_forward(stage: Stage) -> None:
-    from mmhyperface.models import load_recognizer
+    from mmhyperface.models.storage import load_recognizer
 
     model = load_recognizer(stage.folder / "model.pth").to(stage.device)
     images = torch.randint(256, (2 * SMALL_BATCH, 3, 112, 112), device=stage.device).byte()
@@ -199,7 +199,7 @@ def frozen_forward(stage: Stage) -> None:
 
 
 def _write_teachers(folder: Path) -> None:
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     write_faces(folder, SMALL_BATCH)
@@ -225,7 +225,7 @@ def distillation_step(cached: bool, stage: Stage) -> None:
 
 def student_step(stage: Stage) -> None:
     """The student with its κ head and its optimiser, but no data, no Runner and a token loss."""
-    from mmhyperface.models import FaceRecognizer
+    from mmhyperface.models.face_recognizer import FaceRecognizer
 
     parts = _config(_DISTILLATION, stage.folder, stage.device, {}).model.student.to_dict()
     model = FaceRecognizer(parts["backbone"], kappa_head=parts["kappa_head"], joint=True)

@@ -4,12 +4,14 @@ from mmengine import registry as root
 from mmengine.registry import Registry
 
 from mmhyperface import compat
+from mmhyperface.modules import module_names
 
 compat.fix_upstream()
 
 
 def _child(parent: Registry, *modules: str) -> Registry:
-    locations = [f"mmhyperface.{module}" for module in modules or ["registry"]]
+    """Make a registry that, on first use, imports some modules and all that lie in them."""
+    locations = [name for own in modules or ["registry"] for name in module_names(own)]
     return Registry(parent.name, parent=parent, scope="mmhyperface", locations=locations)
 
 

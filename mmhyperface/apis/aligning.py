@@ -15,14 +15,14 @@ from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import check_points, degrees_between, procrustes
 from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.files import check_target
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 
 _MOST_DEGREES = 75.0
 
 
-def _shared_images(models: list[Recognizer], faces: FaceSet, most: int) -> list[Tensor]:
+def embed_alike(models: list[Recognizer], faces: FaceSet, most: int) -> list[Tensor]:
+    """Return each model's μ of the same faces, without the mirror."""
     rows, indices = [], spread(len(faces), most)
     for model in models:
         arrays = join(embed_faces(model.to(get_device()), faces, indices, flip=False), faces)
@@ -64,7 +64,7 @@ def align(
         source, target = _shared_centers({path: turning, to: reference}, most)
     else:
         check_points(min(most, len(faces)), "images", turning.dim)
-        source, target = _shared_images([turning, reference], faces, most)
+        source, target = embed_alike([turning, reference], faces, most)
     basis = "centres" if faces is None else "images"
     check_points(len(source), basis, turning.dim)
     # The fitted points always look well aligned, so the angle is measured on a fifth left out.

@@ -15,8 +15,7 @@ from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
 from mmhyperface.io.checkpoints import RECORD, find_record, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models.families import Weights
-from mmhyperface.models.loading import load_recognizer
-from mmhyperface.models.storage import as_checkpoint
+from mmhyperface.models.storage import as_checkpoint, load_recognizer
 from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.people.grouping import find_people
 from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS, has_mate

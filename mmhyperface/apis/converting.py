@@ -7,8 +7,7 @@ from mmhyperface.engine.configs import load_config
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target
 from mmhyperface.models.families import Weights, arcface_torch
-from mmhyperface.models.loading import convert_weights, find_family
-from mmhyperface.models.storage import describe, save_recognizer
+from mmhyperface.models.storage import convert_weights, describe, find_family, save_recognizer
 
 
 def convert(

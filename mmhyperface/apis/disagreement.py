@@ -17,8 +17,7 @@ from mmhyperface.fusion.disagreement import COLUMNS, member_uncertainty
 from mmhyperface.inference.embedding import image_batches, join
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
-from mmhyperface.models import BEATeacher
-from mmhyperface.models.teacher import model_paths
+from mmhyperface.models.teacher import BEATeacher, model_paths
 
 # The direction is fixed beforehand, so a measure that points the wrong way scores under 0.5.
 _HIGHER_FOR_NON_FACES = dict(epistemic=1, pairwise_kl=1, pairwise_degrees=1, kappa=-1, norm=-1)

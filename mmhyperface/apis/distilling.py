@@ -31,10 +31,10 @@ from mmhyperface.io.files import check_folder, check_target, write_bytes
 from mmhyperface.io.hub import on_hub
 from mmhyperface.io.list_columns import Columns
 from mmhyperface.io.teacher_cache import TeacherCache
-from mmhyperface.models import FaceRecognizer, load_recognizer
 from mmhyperface.models.base import unwrap
+from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.models.teacher import BEATeacher, Models, model_paths
 from mmhyperface.parts import build_part
 from mmhyperface.people.splitting import (

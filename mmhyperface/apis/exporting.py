@@ -10,23 +10,24 @@ import torch
 from torch import Tensor, nn
 
 import mmhyperface
-from mmhyperface.datasets.sources.joined import readable_part
+from mmhyperface.apis.aligning import embed_alike
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.fusion.rotation import degrees_between
 from mmhyperface.inference.deciding import calibration_of, decision_of
 from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.io.hub import local_file
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.onnx.exporting import HALF_RANGE, as_onnx
 from mmhyperface.onnx.graphs import EXPORT_VERSION, library, merge_outputs, sealed
 from mmhyperface.onnx.networks import open_session
 from mmhyperface.onnx.quantising import quantise
 
 _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
+_MEASURED_FACES = 2000
 
 
 def _metadata(model: Recognizer) -> dict[str, str]:
@@ -81,17 +82,17 @@ def export_onnx(
         model: A checkpoint, an ``.onnx`` or a saved ensemble.
         out: The file to write.
         single_output: Give only ``embedding``, which is ``kappa · mu``, as insightface needs.
-        int8: Quantise it, so that it equals the model only nearly.
-        data: For ``int8``, faces to calibrate on and to measure on. With labels, the EER is too.
+        int8: Store the weights in 8 bits, so that it equals the model only nearly.
+        data: For ``int8``, faces on which to measure how far μ moves.
 
     Returns:
         ``out``, the ``metadata``, and the float graph's largest ``differences`` from PyTorch.
-        With ``int8``, also what that changed, under that name.
+        Under ``int8``, the ``bytes`` and ``float_bytes``, and the mean ``degrees`` on ``images``.
     """
     check_target(out, "an ONNX model", model)
-    if int8 != (data is not None):
-        raise InputError("--int8 calibrates on the faces of --data. Give both, or neither.")
-    faces = None if data is None else readable_part(open_faces(data))
+    if data is not None and not int8:
+        raise InputError("--data measures what --int8 changes. Add --int8, or leave out --data.")
+    faces = None if data is None else open_faces(data)
     onnx, network = library("onnx"), load_recognizer(model)
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
@@ -114,9 +115,10 @@ def export_onnx(
     done: dict[str, Any] = dict(out=str(out), differences=differences)
     merged = single_output and network.has_kappa
     metadata = dict(_metadata(network), length="kappa" if merged else "one")
-    if faces is not None:
-        graph, done["int8"] = quantise(graph, faces)
-        metadata["weights"] = digest_weights({}, [metadata["weights"], faces.digest])
+    if int8:
+        done["int8"] = dict(float_bytes=graph.ByteSize())
+        quantise(graph.graph)
+        metadata["weights"] = digest_weights({}, [metadata["weights"], "int8"])
         if metadata.pop("thresholds", None):
             message = f"The thresholds are the float model's, and were left out. Calibrate {out}."
             warnings.warn(message, InputWarning, stacklevel=1)
@@ -124,6 +126,12 @@ def export_onnx(
         merge_outputs(graph.graph)
     onnx.helper.set_model_props(graph, metadata)
     write_bytes(out, sealed(graph.SerializeToString()))
+    if int8:
+        done["int8"]["bytes"] = Path(out).stat().st_size
+    if faces is not None:
+        both = embed_alike([network, load_recognizer(out)], faces, _MEASURED_FACES)
+        degrees = degrees_between(*both)
+        done["int8"].update(images=len(degrees), degrees=float(degrees.mean()))
     return dict(done, outputs=[output.name for output in graph.graph.output], metadata=metadata)
 
 

@@ -13,9 +13,8 @@ from mmhyperface.io.files import check_target
 from mmhyperface.kappa.fitting import EPOCHS, add_head, fit_head
 from mmhyperface.kappa.targets import check_classifier, find_targets
 from mmhyperface.kappa.views import stored_views
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.families.onnx import tapped
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.people.splitting import FEWEST_PEOPLE, sample_people, sample_runs
 
 _CHANNELS = 48

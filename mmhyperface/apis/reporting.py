@@ -22,12 +22,13 @@ from mmhyperface.fusion.pooling import averaged
 from mmhyperface.inference.embedding import as_embeddings, embed_faces, image_batches, join
 from mmhyperface.io.files import check_folder, write_json
 from mmhyperface.io.logs import Losses, read_losses
-from mmhyperface.models import BEATeacher, FaceEmbedding, FaceEnsemble
 from mmhyperface.models.complexity import complexity
-from mmhyperface.models.teacher import Models, load_model, model_paths
+from mmhyperface.models.ensemble import FaceEnsemble
+from mmhyperface.models.teacher import BEATeacher, Models, load_model, model_paths
 from mmhyperface.people.pairs import Pairs, all_pairs, paired_images
 from mmhyperface.people.splitting import sample_people
 from mmhyperface.scoring.cosines import pair_cosines
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization import diagnostics, report_figures
 from mmhyperface.visualization.curves import loss_figure, score_figures
 from mmhyperface.visualization.drawing import save_figures, show_figures

@@ -18,8 +18,8 @@ from mmhyperface.engine.configs import load_config, with_amp
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target, write_json
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.base import unwrap
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.scoring.scorers import Choice
 

@@ -14,8 +14,9 @@ from mmhyperface.errors import InputError
 from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.models.base import at_least_float32
 from mmhyperface.models.data_preprocessor import labels_of
-from mmhyperface.models.heads import MarginHead, PartialFCHead
 from mmhyperface.models.heads.access import head_loss
+from mmhyperface.models.heads.margin import MarginHead
+from mmhyperface.models.heads.partial_fc import PartialFCHead
 from mmhyperface.models.necks import FCNeck
 from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.parts import build_part
@@ -28,10 +29,7 @@ class HydraNeck(nn.Module):
     """An ``FCNeck``, and then one linear head a teacher. The embedding is the heads' mean.
 
     Args:
-        in_shape: The feature map's shape.
         heads: As many as there are teachers. They start alike.
-        out_channels: The embedding's size.
-        dropout: As for ``FCNeck``.
     """
 
     def __init__(

@@ -74,7 +74,7 @@ class _SoftTargets(nn.Module):
 
     def weights(self, lesson: Lesson, teachers: Tensor, student: Tensor) -> Any:
         """Weigh the teachers, ``(n,)`` or ``(b, n)``, given everyone's log probabilities."""
-        raise NotImplementedError
+        return [1.0]
 
     def divergence(self, teachers: Tensor, student: Tensor) -> Tensor:
         terms = teachers.exp() * (teachers - student)
@@ -95,9 +95,6 @@ class TAKD(_SoftTargets):
         super().__init__(teachers, dim, **settings)
         if teachers != 1:
             raise InputError(f"TAKD learns from one network, not {teachers}. Use DGKD for more.")
-
-    def weights(self, lesson: Lesson, teachers: Tensor, student: Tensor) -> Any:
-        return [1.0]
 
 
 @MODELS.register_module()

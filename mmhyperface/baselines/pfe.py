@@ -9,26 +9,20 @@ from torch import Tensor, nn
 from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.models.heads.rvmf import RvMFHead
+from mmhyperface.models.losses import WeightedLoss
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorers import gaussian_likelihood
 
 
 @MODELS.register_module()
-class PairwiseMLSLoss(nn.Module):
+class PairwiseMLSLoss(WeightedLoss):
     """Less the mean MLS of a batch's same-person pairs, over ``d``. Batch by ``PersonSampler``.
 
     On an ``RvMFHead`` it makes PFE-v, and it is a ``PFEGHead``'s default.
-
-    Args:
-        loss_weight: Multiplies the loss.
     """
 
     takes_labels = True
     score = staticmethod(vmf.mutual_likelihood)
-
-    def __init__(self, loss_weight: float = 1.0) -> None:
-        super().__init__()
-        self.loss_weight = loss_weight
 
     def forward(self, mu: Tensor, kappa: Tensor, labels: Tensor) -> Tensor:
         first, second = (labels[:, None] == labels).triu(diagonal=1).nonzero().T

@@ -6,7 +6,6 @@ from mmhyperface import apis
 from mmhyperface.cli import arguments as a
 from mmhyperface.cli.arguments import Args, Flags, Result, call, command, flag
 from mmhyperface.errors import InputError
-from mmhyperface.visualization.model_tables import quantisation_text
 from mmhyperface.visualization.score_tables import calibration_text
 
 
@@ -101,7 +100,10 @@ def export(args: Args) -> Result:
     """Write a model as ONNX, with the outputs mu and kappa, or with their product."""
     done = call(apis.export_onnx, args, data=a.open_data(args))
     if args.int8:
-        return done, f"Wrote {args.out}.\n{quantisation_text(done['int8'])}"
+        text = "Wrote {out}: {bytes:,} bytes, from {float_bytes:,} in float."
+        if args.data:
+            text += " On {images:,} faces, μ moves by {degrees:.1f}° on average."
+        return done, text.format(out=args.out, **done["int8"])
     differences = ", ".join(f"{name} by {value:.1e}" for name, value in done["differences"].items())
     return done, f"Wrote {args.out}. It differs from PyTorch in {differences} at most."
 

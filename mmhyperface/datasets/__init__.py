@@ -1,5 +1,5 @@
 """Registered datasets, samplers and transforms, and the ``sources`` that they read."""
 
-import lazy_loader
+from mmhyperface.modules import offer_registered
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = offer_registered(__name__, "DATASETS", "DATA_SAMPLERS", "TRANSFORMS")

@@ -14,10 +14,10 @@ from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.inference.embedding import faces_a_second
 from mmhyperface.inference.views import embed_shown
 from mmhyperface.kappa.fitting import check_spread
-from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel, evaluating
 from mmhyperface.models.complexity import complexity
 from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.people.splitting import People
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import build_scorer

@@ -14,7 +14,7 @@ from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.data_preprocessor import labels_of
-from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import BEATeacher, asked_rule
 from mmhyperface.parts import build_part

@@ -23,12 +23,12 @@ from mmhyperface.kappa import heads
 from mmhyperface.kappa.fitting import add_head, fit_head
 from mmhyperface.kappa.targets import find_targets
 from mmhyperface.kappa.views import stored_views
-from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.families.onnx import tapped
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.people.splitting import found_people, labelled_people, sample_runs
 from mmhyperface.progress import say
 from mmhyperface.scoring.tempering import tempering_for

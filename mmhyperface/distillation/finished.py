@@ -5,10 +5,10 @@ from itertools import accumulate
 from pathlib import Path
 
 from mmhyperface.errors import InputError
-from mmhyperface.models.backbones import OnnxBackbone
+from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.ensemble import FaceEnsemble
-from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.recognizer import Part, Recognizer
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorers import Choice
 

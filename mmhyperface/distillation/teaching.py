@@ -15,9 +15,9 @@ from mmhyperface.distillation.distiller import Distiller
 from mmhyperface.distillation.ensembling import saved_ensemble
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import POINTS_A_DIMENSION, fewest_points, procrustes
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.structures.batch import Batch
 
 

@@ -17,8 +17,8 @@ from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
 from mmhyperface.compat.distributed import leave_group, meet, start_group
 from mmhyperface.errors import InputError
-from mmhyperface.models import StockRecognizer
 from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.teacher import asked_rule
 from mmhyperface.registry import RUNNERS
 

@@ -7,8 +7,9 @@ from mmengine.logging import print_log
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import RECORD
-from mmhyperface.models import MarginHead, StockRecognizer
+from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.recognizer import Recognizer, State
+from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.storage import check_fit
 
 

@@ -29,10 +29,9 @@ from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.io.files import write_json
 from mmhyperface.kappa.tempering import temper, tempering_people
-from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.teacher import BEATeacher, load_model
 from mmhyperface.parts import build_part
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS

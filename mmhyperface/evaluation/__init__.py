@@ -1,5 +1,5 @@
 """From embeddings to figures. Only ``metrics`` needs OpenMMLab."""
 
-import lazy_loader
+from mmhyperface.modules import offer_registered
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = offer_registered(__name__, "METRICS")

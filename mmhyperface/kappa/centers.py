@@ -8,10 +8,11 @@ from torch import Tensor
 
 from mmhyperface.datasets.access import count_people, source_of
 from mmhyperface.errors import InputError
-from mmhyperface.models import MarginHead, load_recognizer
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.data_preprocessor import labels_of
+from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.centers import center_rank
 
 PROBE_IMAGES = 256

@@ -14,8 +14,9 @@ from torch.utils.data import Dataset
 from mmhyperface.inference.views import CLEAN
 from mmhyperface.kappa.targets import Targets
 from mmhyperface.kappa.views import Block, Views
-from mmhyperface.models import PooledRvMFHead, RvMFHead
 from mmhyperface.models.base import evaluating
+from mmhyperface.models.heads.pooled import PooledRvMFHead
+from mmhyperface.models.heads.rvmf import RvMFHead
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.registry import RUNNERS
 

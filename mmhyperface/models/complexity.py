@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models.backbones import OnnxBackbone
+from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.base import FaceModel, evaluating
 
 
@@ -22,9 +22,7 @@ def complexity(model: FaceModel) -> dict[str, Any]:
     weights = sum(parameter.numel() for parameter in model.parameters())
     rotations = (value for name, value in model.named_buffers() if name.endswith("rotation"))
     weights += sum(rotation.numel() for rotation in rotations)
-    graphs = [
-        module.graph.numel() for module in model.modules() if isinstance(module, OnnxBackbone)
-    ]
+    graphs = [own.graph.numel() for own in model.modules() if isinstance(own, OnnxBackbone)]
     megabytes = (4 * weights + sum(graphs)) / 2**20
     if graphs:
         return dict(weights=None, megabytes=megabytes, macs=None)
@@ -40,6 +38,5 @@ def complexity(model: FaceModel) -> dict[str, Any]:
         model.embed_once(torch.zeros(1, 3, CROP_SIZE, CROP_SIZE, device=model.device))
     for hook in hooks:
         hook.remove()
-    return dict(
-        weights=weights, megabytes=megabytes, macs=flops.get_total_flops() // 2 + sum(elements)
-    )
+    macs = flops.get_total_flops() // 2 + sum(elements)
+    return dict(weights=weights, megabytes=megabytes, macs=macs)

@@ -19,11 +19,11 @@ class FaceDataPreprocessor(BaseDataPreprocessor):
         mixer: mmpretrain's own preprocessor, set to do nothing but Mixup, CutMix and the like.
     """
 
+    _device: torch.device
+
     def __init__(self) -> None:
         super().__init__(non_blocking=torch.cuda.is_available())
         self.mixer: Any = None
-
-    _device: torch.device
 
     def _apply(self, fn: Any, recurse: bool = True) -> "FaceDataPreprocessor":
         """Follow the weights, however they are moved. MMEngine's notices only a model's ``to``."""
@@ -72,13 +72,3 @@ def labels_of(samples: Samples) -> torch.Tensor:
     if "label" not in samples:
         raise InputError("Training this model needs a label for every image, and some have none.")
     return samples["label"]
-
-
-def stock_samples(samples: Samples, count: int) -> list[Any]:
-    """Return the ``DataSample``s that mmpretrain's parts take, whichever dataset gave the batch."""
-    if "stock" in samples:
-        return samples["stock"]
-    from mmpretrain.structures import DataSample
-
-    labels = samples["label"].split(1) if "label" in samples else None
-    return [DataSample().set_gt_label(labels[n]) if labels else DataSample() for n in range(count)]

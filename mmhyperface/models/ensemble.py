@@ -120,11 +120,7 @@ class FaceEnsemble(Recognizer):
 
     def run(self, images: Tensor, piped: bool = False) -> Pass:
         passes = self.run_members(images, piped)
-        return self.run_from(passes[0].features, [ran.embedding for ran in passes])
-
-    def run_from(self, features: Tensor, members: Sequence[FaceEmbedding]) -> Pass:
-        """Go on from the first member's features and every member's embedding."""
-        fused = self.fuse(members)
+        features, fused = passes[0].features, self.fuse([ran.embedding for ran in passes])
         raw = fused.mu * fused.norm[:, None]
         own = fused if self.is_plain else self._embedding(features, raw)
         return Pass(features, raw, own if self.kappa_head else own._replace(kappa=fused.kappa))

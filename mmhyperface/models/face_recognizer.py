@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.compat.memory import fastest_safe_layout
 from mmhyperface.models.base import at_least_float32, evaluating
-from mmhyperface.models.heads import MarginHead
+from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.necks import PooledNeck
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map, last_of
@@ -37,7 +37,6 @@ class FaceRecognizer(Recognizer):
         preprocess: ``crop``, ``size``, ``channel_order``, ``mean`` and ``std``.
         joint: Train μ together with κ.
         flip_test: When tested, fuse each image with its mirror.
-        init_cfg: MMEngine's initialisation.
         data_preprocessor: An mmpretrain config's, which the Runner passes. If it normalises,
             that is the default of ``preprocess``.
         scorer: The name or the config of what the model decides by; by default MLS, given a κ,
@@ -46,6 +45,7 @@ class FaceRecognizer(Recognizer):
 
     mu_parts = "backbone", "neck"
     classifier_path = "head"
+    _gives_vectors = False
 
     def __init__(
         self,
@@ -65,11 +65,8 @@ class FaceRecognizer(Recognizer):
         if head and head.get("num_classes", 0) is None:  # Nobody counted, so it cannot be trained.
             head = None
         self.parts = copy.deepcopy(dict(backbone=backbone, neck=neck, head=head))
-        given = (
-            normalisation(data_preprocessor)
-            if data_preprocessor and data_preprocessor.get("mean")
-            else {}
-        )
+        stock = data_preprocessor or {}
+        given = normalisation(stock) if stock.get("mean") else {}
         self.preprocess = Preprocess(**{**given, **(preprocess or {})})
         self.backbone = build_part(backbone)
         self.preprocess.layout = fastest_safe_layout(self.backbone)
@@ -84,12 +81,11 @@ class FaceRecognizer(Recognizer):
         self.head = build_part(head, in_channels=self.dim) if head else None
         self._finish(kappa_head, scorer)
 
-    _gives_vectors = False
-
     def _probe_backbone(self) -> tuple[int, ...]:
         with evaluating(self.backbone):
-            self._gives_vectors = last_of(self.backbone(self.preprocess(self._blank()))).ndim == 2
-            return tuple(self.features_of(self._blank()).shape[1:])
+            outputs = self.backbone(self.preprocess(self._blank()))
+        self._gives_vectors = last_of(outputs).ndim == 2
+        return tuple(as_map(outputs).shape[1:])
 
     def project(self, features: Tensor) -> Tensor:
         if not self._stock_neck:
@@ -102,10 +98,7 @@ class FaceRecognizer(Recognizer):
         return as_map(self.backbone(self.preprocess(images, piped)))
 
     def run(self, images: Tensor, piped: bool = False) -> Pass:
-        return self.run_from(self.backbone(self.preprocess(images, piped)))
-
-    def run_from(self, outputs: Any) -> Pass:
-        """Go on from the backbone's outputs."""
+        outputs = self.backbone(self.preprocess(images, piped))
         raw = self.project(as_map(outputs))
         features = as_map(outputs[0] if self._tapped else outputs)
         return Pass(features, raw, self._embedding(features, raw))

@@ -10,13 +10,18 @@ from mmhyperface import vmf
 from mmhyperface.registry import MODELS
 
 
+class WeightedLoss(nn.Module):
+    def __init__(self, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.loss_weight = loss_weight
+
+
 @MODELS.register_module()
 class KLDiracLoss(nn.Module):
     """HypersFace's loss: κ learns how near a face lands to its class centre.
 
     Args:
         radius: The papers use 64. It only adds a constant to the logged loss.
-        loss_weight: Multiplies the loss.
     """
 
     def __init__(self, radius: float = 1.0, loss_weight: float = 1.0) -> None:
@@ -28,19 +33,12 @@ class KLDiracLoss(nn.Module):
 
 
 @MODELS.register_module()
-class VMFKLLoss(nn.Module):
+class VMFKLLoss(WeightedLoss):
     """BEA-KD's loss: ``KL(target ‖ student) / d``.
 
     Its gradient in μ is about κ times a cosine loss's, and κ grows with ``d``; the division
     keeps the usual learning rates usable.
-
-    Args:
-        loss_weight: Multiplies the loss.
     """
-
-    def __init__(self, loss_weight: float = 1.0) -> None:
-        super().__init__()
-        self.loss_weight = loss_weight
 
     def forward(self, mu: Tensor, kappa: Tensor, target_mu: Tensor, target_kappa: Tensor) -> Tensor:
         divergence = vmf.kl_divergence(target_mu, target_kappa, mu, kappa)
@@ -48,16 +46,8 @@ class VMFKLLoss(nn.Module):
 
 
 @MODELS.register_module()
-class NaturalParameterLoss(nn.Module):
-    """Another reading of BEA-KD's loss: ``‖κ μ − κ̄ μ̄‖² / d²``, with κ̄ μ̄ the target's.
-
-    Args:
-        loss_weight: Multiplies the loss.
-    """
-
-    def __init__(self, loss_weight: float = 1.0) -> None:
-        super().__init__()
-        self.loss_weight = loss_weight
+class NaturalParameterLoss(WeightedLoss):
+    """Another reading of BEA-KD's loss: ``‖κ μ − κ̄ μ̄‖² / d²``, with κ̄ μ̄ the target's."""
 
     def forward(self, mu: Tensor, kappa: Tensor, target_mu: Tensor, target_kappa: Tensor) -> Tensor:
         error = (kappa[:, None] * mu - target_kappa[:, None] * target_mu) / mu.shape[-1]

@@ -1,6 +1,7 @@
 """Necks: the last feature map in, an unnormalised embedding out.
 
 ``FaceRecognizer`` offers each neck the map's ``in_shape``, as ``(channels, height, width)``.
+``out_channels`` is the embedding's size.
 """
 
 import math
@@ -18,8 +19,6 @@ class FCNeck(nn.Sequential):
     """BatchNorm, flatten, dropout, a linear layer and BatchNorm, as in ArcFace.
 
     Args:
-        in_shape: The feature map's shape.
-        out_channels: The embedding's size.
         dropout: The share of features dropped in training.
         learn_scale: Train the last BatchNorm's scale, for a margin that shapes the norm.
         eps: Of both BatchNorms.
@@ -52,8 +51,6 @@ class GDCNeck(nn.Sequential):
     """MobileFaceNet's ending: widen, weigh each position by a global depthwise kernel, project.
 
     Args:
-        in_shape: The feature map's shape.
-        out_channels: The embedding's size.
         hidden_channels: The width of the depthwise kernel.
     """
 
@@ -74,12 +71,7 @@ class GDCNeck(nn.Sequential):
 
 @MODELS.register_module()
 class PooledNeck(nn.Module):
-    """EdgeFace's ending: the mean over the map, LayerNorm and a linear layer.
-
-    Args:
-        in_shape: The feature map's shape.
-        out_channels: The embedding's size.
-    """
+    """EdgeFace's ending: the mean over the map, LayerNorm and a linear layer."""
 
     def __init__(self, in_shape: Sequence[int], out_channels: int = 512) -> None:
         super().__init__()
@@ -91,12 +83,7 @@ class PooledNeck(nn.Module):
 
 @MODELS.register_module()
 class TokenNeck(nn.Module):
-    """The ending of arcface_torch's ViT: all tokens in a row, and two linear layers with BatchNorm.
-
-    Args:
-        in_shape: The feature map's shape.
-        out_channels: The embedding's size.
-    """
+    """The ending of arcface_torch's ViT: all tokens in a row, and two normalised linear layers."""
 
     def __init__(self, in_shape: Sequence[int], out_channels: int = 512) -> None:
         super().__init__()

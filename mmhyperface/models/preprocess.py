@@ -40,11 +40,13 @@ def resized(x: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
     return functional.interpolate(x, size, mode="bilinear", antialias=antialias)
 
 
-def centered(images: Tensor, part: Sequence[int], whole: Sequence[int]) -> tuple[int, ...]:
-    """Top, left, height and width of the middle that is to the images as ``part`` to ``whole``."""
-    sides = [int(side) for side in images.shape[2:]]
-    kept = [round(side * a / b) for side, a, b in zip(sides, part, whole, strict=True)]
-    return *((side - own) // 2 for side, own in zip(sides, kept, strict=True)), *kept
+def middle(images: Tensor, part: Sequence[int], whole: Sequence[int] = (CROP_SIZE,) * 2) -> Tensor:
+    """Cut out the middle that is to the images as ``part`` is to ``whole``."""
+    for axis, kept, of in zip((2, 3), part, whole, strict=True):
+        side = int(images.shape[axis])
+        length = round(side * kept / of)
+        images = images.narrow(axis, (side - length) // 2, length)
+    return images
 
 
 class Preprocess(nn.Module):
@@ -88,9 +90,8 @@ class Preprocess(nn.Module):
 
     def _framed(self, images: Tensor, piped: bool) -> Tensor:
         # A pipeline's image of another size is taken for the whole crop, resized.
-        top, left, height, width = centered(images, self.crop, (CROP_SIZE, CROP_SIZE))
-        x = images[..., top : top + height, left : left + width]
-        x = x.to(self.mean.dtype, memory_format=torch.channels_last)
+        x = middle(images, self.crop).to(self.mean.dtype, memory_format=torch.channels_last)
+        height, width = int(x.shape[2]), int(x.shape[3])
         if height % self.size[0] or width % self.size[1]:
             return resized(x, self.size)
         if self.size != (height, width):

@@ -18,13 +18,8 @@ from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.base import FaceModel, at_least_float32, evaluating
 from mmhyperface.models.collapse import warn_if_collapsed
 from mmhyperface.models.data_preprocessor import labels_of
-from mmhyperface.models.heads import MarginHead
-from mmhyperface.models.heads.access import (
-    build_kappa_head,
-    center_layer,
-    head_loss,
-    look_up_centers,
-)
+from mmhyperface.models.heads.access import build_kappa_head, center_layer, head_loss
+from mmhyperface.models.heads.margin import MarginHead
 from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.parts import is_stock
 from mmhyperface.parts.contracts import loss_terms
@@ -242,15 +237,20 @@ class Recognizer(FaceModel):
         return self.head is not None and not any(p.requires_grad for p in self.head.parameters())
 
     def centers_of(self, labels: Tensor, mu: Tensor | None = None) -> Tensor:
-        """Look up unit class centres, ``(b, d)``, without a gradient."""
+        """Look up unit class centres, ``(b, d)``; of several sub-centres, the nearest to ``mu``."""
         if isinstance(self.head, MarginHead):
             return self.head.centers(labels)
-        if self._center_layer is None:
+        if (layer := self._center_layer) is None:
             raise InputError(
                 "κ learns from class centres, and the model's head has no weight matrix of "
                 f"{self.dim} columns. Use one that has, or 'mmhyperface fit-kappa'."
             )
-        return look_up_centers(self._center_layer, labels, mu)
+        own = layer.weight.detach().unflatten(0, (self.num_classes, -1))[labels]
+        own = normalize(own, dim=-1)
+        if mu is None or own.shape[1] == 1:
+            return own[:, 0]
+        nearest = (own * mu.detach()[:, None]).sum(dim=-1).argmax(dim=1)
+        return own.take_along_dim(nearest[:, None, None], dim=1)[:, 0]
 
     def run(self, images: Tensor, piped: bool = False) -> Pass:
         """Run the network on crops or, if ``piped``, on what one of mmpretrain's pipelines gave."""
@@ -279,9 +279,8 @@ class Recognizer(FaceModel):
 
     def shield_from_classifier(self) -> None:
         """Let the labels train the classifier alone, which then only reads the embedding."""
-        self.get_submodule(self.classifier_path or "head").register_forward_pre_hook(
-            _detached, with_kwargs=True
-        )
+        classifier = self.get_submodule(self.classifier_path or "head")
+        classifier.register_forward_pre_hook(_detached, with_kwargs=True)
 
     def label_losses(self, ran: Pass, samples: Samples) -> dict[str, Tensor]:
         """Return the classifier's own loss, if it has one."""

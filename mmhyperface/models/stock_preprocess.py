@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.io.images import CROP_SIZE
-from mmhyperface.models.preprocess import Preprocess, centered, resized
+from mmhyperface.models.preprocess import Preprocess, middle, resized
 
-MIXING = "to_onehot", "num_classes", "batch_augments"
+_RESIZING = "Resize", "ResizeEdge", "RandomResizedCrop", "EfficientNetRandomCrop"
 _LUMA = 0.299, 0.587, 0.114
 
 
@@ -51,12 +51,8 @@ class StockPreprocess(Preprocess):
         x = images.to(self.mean.dtype)
         if piped:  # Training may use another size than testing. A teacher gets its own.
             return x if self.training or x.shape[2:] == self.size else resized(x, self.size)
-        if self.crop != (CROP_SIZE, CROP_SIZE):
-            top, left, height, width = centered(x, self.crop, (CROP_SIZE, CROP_SIZE))
-            x = x[..., top : top + height, left : left + width]
-        x = resized(x, self.resize, self.settings["antialias"])
-        top, left, height, width = centered(x, self.size, self.resize)
-        return x[..., top : top + height, left : left + width]
+        x = resized(middle(x, self.crop), self.resize, self.settings["antialias"])
+        return middle(x, self.size, self.resize)
 
     def forward(self, images: Tensor, piped: bool = False) -> Tensor:
         x, divisor = super().forward(images, piped), self.settings["pad_size_divisor"]
@@ -104,8 +100,13 @@ def _sides(size: Any) -> tuple[int, ...]:
     return (size, size) if isinstance(size, int) else (size[1], size[0])
 
 
-def framing(base: Mapping[str, Any]) -> dict[str, Any]:
-    """Follow a square crop through the config's test pipeline, or else through its training's."""
+def preprocessor_of(base: Mapping[str, Any], given: Any = None) -> Mapping[str, Any]:
+    """Find a config's ``data_preprocessor``, in the order in which MMEngine does."""
+    return base["model"].get("data_preprocessor") or given or base.get("data_preprocessor") or {}
+
+
+def preprocess_of(base: Mapping[str, Any], preprocessor: Mapping[str, Any]) -> dict[str, Any]:
+    """Follow a square crop through the test pipeline, or else the training's, to the network."""
     found: dict[str, Any] = dict(size=(CROP_SIZE, CROP_SIZE), resize=(CROP_SIZE, CROP_SIZE))
     for step in (step for step in _pipeline(base) if isinstance(step, Mapping)):
         name, pillow = bare_name(step), step.get("backend") == "pillow"
@@ -113,12 +114,7 @@ def framing(base: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError("The pipeline has a Normalize. Move it into the data_preprocessor.")
         if name == "LoadImageFromFile":
             found["grey"] = "grayscale" in step.get("color_type", "color")
-        elif name in (
-            "Resize",
-            "ResizeEdge",
-            "RandomResizedCrop",
-            "EfficientNetRandomCrop",
-        ) and step.get("scale"):
+        elif name in _RESIZING and step.get("scale"):
             sides = _sides(step["scale"])
             if name.endswith("Crop"):  # mmpretrain's own give the height first.
                 sides = sides[::-1]
@@ -134,4 +130,5 @@ def framing(base: Mapping[str, Any]) -> dict[str, Any]:
         elif name != "PackInputs" and not name.startswith(("Rand", "Auto", "Color")):
             message = f"Outside the config's own runs, its pipeline's {name} is left out."
             warnings.warn(message, InputWarning, stacklevel=1)
-    return found
+    padding = {key: value for key, value in preprocessor.items() if key.startswith("pad_")}
+    return found | normalisation(preprocessor) | padding

@@ -13,7 +13,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.heads.access import center_layer
 from mmhyperface.models.recognizer import Part, Pass, Recognizer, State, as_map, last_of
-from mmhyperface.models.stock_preprocess import MIXING, StockPreprocess, framing, normalisation
+from mmhyperface.models.stock_preprocess import StockPreprocess, preprocess_of, preprocessor_of
 from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorers import Choice
@@ -21,6 +21,7 @@ from mmhyperface.structures.batch import Samples
 
 # These serve only the config's own runs, or name other files.
 _NOT_STORED = "data_preprocessor", "train_cfg", "prototype", "loss", "margins"
+_MIXING = "to_onehot", "num_classes", "batch_augments"
 # ArcFace's scale. Of 1, 16 and 64, it did best on LFW's validation people.
 _TAUGHT_MU_GAIN = 64
 
@@ -29,18 +30,6 @@ def network_of(model: Mapping[str, Any]) -> Part:
     """Keep of a stock model's config what its embedding needs."""
     kept = {key: value for key, value in model.items() if key not in _NOT_STORED}
     return dict(kept, head=network_of(kept["head"])) if kept.get("head") else kept
-
-
-def preprocessor_of(base: Mapping[str, Any], given: Part | None = None) -> Part:
-    """Find a config's ``data_preprocessor``, in the order in which MMEngine does."""
-    return dict(
-        base["model"].get("data_preprocessor") or given or base.get("data_preprocessor") or {}
-    )
-
-
-def preprocess_of(base: Mapping[str, Any], preprocessor: Part) -> Part:
-    padding = {key: value for key, value in preprocessor.items() if key.startswith("pad_")}
-    return {**framing(base), **normalisation(preprocessor), **padding}
 
 
 def _with_gradient_times(x: Tensor, gain: Tensor) -> Tensor:
@@ -86,24 +75,19 @@ class StockRecognizer(Recognizer):
     ) -> None:
         super().__init__(joint, flip_test, None)
         if not isinstance(base, Mapping) or not isinstance(base.get("model"), Mapping):
-            raise InputError(
-                "StockRecognizer needs a whole mmpretrain config. Give it base=_base_."
-            )
+            raise InputError("StockRecognizer needs a whole mmpretrain config. Give base=_base_.")
         model = copy.deepcopy(dict(base["model"]))
         preprocessor = preprocessor_of(base, data_preprocessor)
-        stored = dict(model=network_of(model))
-        self.parts = dict(type="StockRecognizer", base=stored)
-        self.preprocess = own = StockPreprocess(
-            **{**preprocess_of(base, preprocessor), **(preprocess or {})}
-        )
+        self.parts = dict(type="StockRecognizer", base=dict(model=network_of(model)))
+        settings = {**preprocess_of(base, preprocessor), **(preprocess or {})}
+        self.preprocess = own = StockPreprocess(**settings)
         alike = dict(own.stock_settings(), num_classes=preprocessor.get("num_classes"))
         self._adopt(dict(model, data_preprocessor=alike))
 
-        mixing = {key: preprocessor[key] for key in MIXING if key in preprocessor}
+        mixing = {key: preprocessor[key] for key in _MIXING if key in preprocessor}
         mixing.setdefault("batch_augments", model.get("train_cfg"))
-        self.data_preprocessor.mixer = build_part(
-            dict(mixing, type="mmpretrain.ClsDataPreprocessor")
-        )
+        mixing["type"] = "mmpretrain.ClsDataPreprocessor"
+        self.data_preprocessor.mixer = build_part(mixing)
 
         self.projection: nn.Module = nn.Identity()
         with evaluating(nn.ModuleList(self._network())):
@@ -143,9 +127,7 @@ class StockRecognizer(Recognizer):
     def _network_outputs(self, x: Tensor) -> tuple[Tensor, Any, Tensor]:
         """Return the feature map, what the head takes, and the embedding."""
         if (encoder := getattr(self, "image_encoder", None)) is None:
-            first, *rest = (
-                getattr(self, name) for name in ("backbone", "neck") if hasattr(self, name)
-            )
+            first, *rest = (getattr(self, n) for n in ("backbone", "neck") if hasattr(self, n))
         else:
             first, *rest = encoder if isinstance(encoder, nn.Sequential) else [encoder]
         features = as_map(outputs := first(x))
@@ -174,15 +156,10 @@ class StockRecognizer(Recognizer):
         return _with_gradient_times(mu, mu_gain), _with_gradient_times(kappa, gain)
 
     def classify(self, images: Tensor, samples: Samples) -> list[Any]:
-        if "image_encoder" not in self.mu_parts and self._center_free:
+        classifier = self.head and self.get_submodule(self.classifier_path or "head")
+        if "image_encoder" not in self.mu_parts and isinstance(classifier, nn.Identity | None):
             return samples["stock"]
         return self.stock.predict(self.preprocess(images, True), samples["stock"])
-
-    @property
-    def _center_free(self) -> bool:
-        return self.head is None or isinstance(
-            self.get_submodule(self.classifier_path or "head"), nn.Identity
-        )
 
     def train(self, mode: bool = True) -> "StockRecognizer":
         if mode and hasattr(self.stock, "prototype_inited"):
@@ -197,9 +174,8 @@ class StockRecognizer(Recognizer):
     def centers_of(self, labels: Tensor, mu: Tensor | None = None) -> Tensor:
         if self.rotation is None:
             return super().centers_of(labels, mu)
-        return (
-            super().centers_of(labels, None if mu is None else mu @ self.rotation.T) @ self.rotation
-        )
+        unturned = None if mu is None else mu @ self.rotation.T
+        return super().centers_of(labels, unturned) @ self.rotation
 
     def set_classifier(self, state: State) -> None:
         if self.head is not None:

@@ -1,4 +1,4 @@
-"""Between a recogniser and its checkpoint."""
+"""Between a recogniser and its file, whether that is ours or another project's."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,9 +8,10 @@ import torch
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.calibration import checked
-from mmhyperface.io.checkpoints import RECORD, write_checkpoint
+from mmhyperface.io.checkpoints import RECORD, find_record, not_ours, write_checkpoint
 from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.models.face_recognizer import FaceRecognizer
+from mmhyperface.models.families import Family, Weights, all_families
 from mmhyperface.models.recognizer import Recognizer, State
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.parts.stored import check_stored
@@ -22,9 +23,7 @@ _KINDS = dict(StockRecognizer=StockRecognizer, FaceEnsemble=FaceEnsemble)
 
 def describe(model: Recognizer) -> Record:
     """Return the record from which a checkpoint rebuilds ``model``, with its space by name."""
-    record = model.record()
-    record["space_id"] = model.space_id
-    return record
+    return {**model.record(), "space_id": model.space_id}
 
 
 def check_fit(given: State, wanted: State, source: str | Path) -> None:
@@ -71,15 +70,54 @@ def take_record(model: Recognizer, record: Record) -> None:
     model.set_tempering(Tempering(**record["tempering"]))
 
 
-def build_recognizer(
-    checkpoint: Mapping[str, Any], source: str | Path, classifier: bool = False
-) -> Recognizer:
-    """Rebuild a checkpoint's model for inference."""
-    record = checkpoint[RECORD]
-    model = rebuild(record["model"], checkpoint["state_dict"], source, classifier)
+def find_family(weights: Weights) -> Family:
+    if find_record(weights.content, weights.path):
+        raise InputError(f"{weights.path} is an mmhyperface checkpoint already. Use it as it is.")
+    for family in (families := all_families()):
+        if family.recognizes(weights):
+            return family
+    vit = any("patch_embed" in key for key in weights.state)
+    kind = "a vision transformer" if vit else f"a network with the keys {list(weights.state)[:3]}"
+    raise InputError(
+        f"{weights.path} holds {kind if weights.state else 'no backbone'}, of no family that is "
+        f"known: {', '.join(family.title for family in families)}. Export it to ONNX and give "
+        "that, or, if it is mmpretrain's, pass its --config."
+    )
+
+
+def convert_weights(weights: Weights) -> Recognizer:
+    """Load the weights of any family that is known."""
+    family = find_family(weights)
+    try:
+        parts, state = family.translate(weights)
+    except KeyError as error:
+        raise InputError(
+            f"{weights.path} looks like {family.title}'s, but has no {error}. If its network was "
+            "changed, export it to ONNX and give that."
+        ) from None
+    model = rebuild(parts, state, weights.path, weights.classifier)
+    if weights.record:
+        take_record(model, weights.record)
+    return model
+
+
+def load_recognizer(path: str | Path, classifier: bool = False) -> Recognizer:
+    """Load a checkpoint, an ``.onnx`` or published weights, on the CPU and in eval mode.
+
+    Args:
+        path: The file, or ``hf://owner/repo/file``. No config is needed.
+        classifier: Also load the classifier, if there is one. Inference does not use it.
+    """
+    weights = Weights(path, classifier=classifier)
+    if not find_record(weights.content, path):
+        if not any(own.recognizes(weights) for own in all_families() if not own.needs_convert):
+            raise not_ours(path)
+        return convert_weights(weights)
+    record = weights.content[RECORD]
+    model = rebuild(record["model"], weights.content["state_dict"], path, classifier)
     take_record(model, record)
     if record.get("calibration") is not None:
-        model.calibration = checked(record["calibration"], source)
+        model.calibration = checked(record["calibration"], path)
     return model
 
 

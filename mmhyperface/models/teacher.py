@@ -14,8 +14,8 @@ from mmhyperface.errors import InputError
 from mmhyperface.fusion.rules import USUAL_FUSION, fusion_config
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.models.ensemble import FaceEnsemble
-from mmhyperface.models.loading import load_recognizer
 from mmhyperface.models.recognizer import Pass, Recognizer
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorers import Choice
 from mmhyperface.structures.batch import Samples

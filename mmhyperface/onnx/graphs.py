@@ -1,10 +1,7 @@
 """ONNX graphs as data: reading one whole, and finding places in it."""
 
-import logging
-import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +18,6 @@ _REARRANGING = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Iden
 
 def library(name: str) -> Any:
     return optional(name, "An ONNX model", "onnx onnxruntime onnxscript")
-
-
-@contextmanager
-def silence() -> Iterator[None]:
-    """The exporter and the quantiser log advice that is meant for their own developers."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
 
 
 def parse(graph: bytes, source: str | Path) -> Any:
@@ -93,13 +77,12 @@ def read_graph(source: str | Path) -> bytes:
             raise InputError(f"{path} keeps its weights in {name}. Copy that file into its folder.")
     if len(graph) + sum(file.stat().st_size for file in files.values() if file) > LARGEST_GRAPH:
         raise InputError(f"{path} has over 2 GB of weights, the limit. Convert its PyTorch file.")
+    load = library("onnx.external_data_helper").load_external_data_for_tensor
     for tensor, entry in zip(tensors, entries, strict=True):
         file = Path(files[entry.value] or "").resolve()
         entry.value = file.name
         try:
-            library("onnx.external_data_helper").load_external_data_for_tensor(
-                tensor, str(file.parent)
-            )
+            load(tensor, str(file.parent))
         except Exception as error:  # onnx's errors share no base class.
             raise InputError(f"{file} does not hold the weights of {path}: {error}") from None
         tensor.data_location = tensor.DEFAULT
@@ -159,12 +142,8 @@ def waists(graph: Any, output: str) -> list[str]:
 
 def merge_outputs(graph: Any) -> None:
     """Replace an export's ``mu`` and ``kappa`` by one ``embedding``, their product."""
-    helper = library("onnx.helper")
-    graph.node.extend(
-        [
-            helper.make_node("Flatten", ["kappa"], ["kappa/column"], "kappa/Flatten"),
-            helper.make_node("Mul", ["mu", "kappa/column"], ["embedding"], "kappa/Mul"),
-        ]
-    )
+    make_node = library("onnx.helper").make_node
+    graph.node.append(make_node("Flatten", ["kappa"], ["kappa/column"], "kappa/Flatten"))
+    graph.node.append(make_node("Mul", ["mu", "kappa/column"], ["embedding"], "kappa/Mul"))
     del graph.output[1:]
     graph.output[0].name = "embedding"

@@ -66,7 +66,6 @@ class Network:
         source: For messages.
         size: The ``(height, width)`` to try; by default the declared one, or else a crop's.
         taps: Tensors inside it that can be asked for too.
-        gpu: Run it on a GPU, if there is one.
 
     Attributes:
         model: The graph as it is run, with no shape declared but the image's.
@@ -81,7 +80,6 @@ class Network:
         source: str | Path,
         size: Sequence[int] | None = None,
         taps: Sequence[str] = (),
-        gpu: bool = True,
     ) -> None:
         self.source, self.model = source, parse(graph, source)
         inner = self.model.graph
@@ -95,7 +93,7 @@ class Network:
             output.type.tensor_type.ClearField("shape")
         for name in dict.fromkeys(name for name in taps if name not in self.outputs):
             inner.output.add(name=name)
-        self._session = open_session(self.model.SerializeToString(), source, gpu)
+        self._session = open_session(self.model.SerializeToString(), source)
         self.batch: int | None = None
         try:
             self._try(declared + 1)

@@ -1,4 +1,4 @@
-"""What ``fit-kappa``, ``ensemble``, ``distil`` and ``export --int8`` found, for a terminal."""
+"""What ``fit-kappa``, ``ensemble`` and ``distil`` found, for a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,27 +27,6 @@ _JUDGES = dict(
 
 def _percent(value: float | None, sign: str = "") -> str:
     return "-" if value is None else f"{value:{sign}.2%}"
-
-
-def quantisation_text(found: Mapping[str, Any]) -> str:
-    rows = [
-        [
-            name,
-            f"{own['bytes'] / 2**20:,.2f}",
-            f"{own['faces_a_second']:,.0f}",
-            _percent(own["eer"]),
-        ]
-        for name, own in ((name, found[name]) for name in ("float", "int8"))
-    ]
-    kappa = "" if found["kappa_error"] is None else " and κ by {kappa_error:.1%}"
-    labels = " With labelled faces, the EER is measured too." * (found["int8"]["eer"] is None)
-    notes = (
-        "On {images:,} faces, μ moves by {degrees:.1f}°" + kappa + " on average. "
-        "{float_activations} of {activations} activations stay in float." + labels
-    )
-    return (
-        f"{table_text(Table([], ['Graph', 'MB', 'Faces/s', 'EER'], rows))}\n{notes.format(**found)}"
-    )
 
 
 def _judged(found: Mapping[str, Any]) -> str:

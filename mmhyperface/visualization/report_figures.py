@@ -19,8 +19,9 @@ from mmhyperface.fusion.rotation import degrees_between
 from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.checkpoints import RECORD, find_record
 from mmhyperface.kappa.centers import check_class_count
-from mmhyperface.models import BEATeacher, load_recognizer
 from mmhyperface.models.families import Weights
+from mmhyperface.models.storage import load_recognizer
+from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.people.centers import group_sums, leave_one_out_centers
 from mmhyperface.people.pairs import Pairs
 from mmhyperface.structures.embedding import FaceEmbedding

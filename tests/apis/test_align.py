@@ -7,8 +7,7 @@ from scipy.stats import ortho_group
 
 from mmhyperface.apis import embed, load_model
 from mmhyperface.fusion.rotation import procrustes
-from mmhyperface.models import load_recognizer
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 
 
 def test_procrustes_matches_scipy():

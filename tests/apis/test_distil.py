@@ -10,7 +10,7 @@ from processes import distributed
 from torch.nn.functional import normalize
 
 from mmhyperface.apis import embed, load_config, load_model, open_faces
-from mmhyperface.baselines import AdaDistillLoss
+from mmhyperface.baselines.adadistill import AdaDistillLoss
 from mmhyperface.datasets import UnsureSampler
 from mmhyperface.distillation import caching
 from mmhyperface.engine import AnchorHook, FaceTrainLoop

@@ -18,8 +18,8 @@ from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import procrustes
 from mmhyperface.fusion.weighting import best_weights
-from mmhyperface.models import BEATeacher, load_recognizer
-from mmhyperface.models.storage import save_recognizer
+from mmhyperface.models import BEATeacher
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.people.pairs import sample_pairs
 
 

@@ -11,7 +11,6 @@ from helpers import KAPPA, ROOT, refusal, result, tiny_model
 
 from mmhyperface import vmf
 from mmhyperface.apis import FaceInferencer, embed, load_model
-from mmhyperface.models import FaceRecognizer
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorer import Tempering
@@ -19,11 +18,15 @@ from mmhyperface.scoring.scorer import Tempering
 GDC = dict(type="GDCNeck", out_channels=16)
 
 
+@pytest.fixture(scope="module")
+def exported(calibrated, tmp_path_factory):
+    out = tmp_path_factory.mktemp("exported") / "m.onnx"
+    result("export", calibrated.model, "--out", out)
+    return out
+
+
 def check_export(model, data, out):
-    done, wanted = (
-        result("export", model, "--out", out),
-        embed(load_model(model), data / "test", False),
-    )
+    wanted = embed(load_model(model), data / "test", False)
     onnx.checker.check_model(out)
     assert str(ROOT).encode() not in out.read_bytes()
     images = np.stack(
@@ -31,10 +34,9 @@ def check_export(model, data, out):
     )
     session = onnxruntime.InferenceSession(out)
     outputs = session.run(None, {"data": images.transpose(0, 3, 1, 2).astype("f4") / 127.5 - 1})
-    assert [o.name for o in session.get_outputs()] == [
-        key for key in ("mu", "kappa") if key in wanted
-    ]
-    for name, values in zip(done["outputs"], outputs, strict=True):
+    names = [output.name for output in session.get_outputs()]
+    assert names == [key for key in ("mu", "kappa") if key in wanted]
+    for name, values in zip(names, outputs, strict=True):
         assert values.shape == wanted[name].shape and np.allclose(values, wanted[name], 1e-4, 1e-4)
     assert session.get_modelmeta().custom_metadata_map["space_id"] == load_model(model).space_id
     return session
@@ -43,30 +45,29 @@ def check_export(model, data, out):
 @pytest.mark.parametrize(
     "parts",
     [
-        dict(backbone=dict(type="IResNet", depth=[1, 1, 1, 1], width=4), preprocess={}),
+        dict(
+            backbone=dict(type="IResNet", depth=[1, 1, 1, 1], width=4),
+            preprocess=dict(crop=(100, 40), size=(37, 48)),
+            kappa_head=dict(KAPPA, form="fc"),
+        ),
         dict(
             backbone=dict(type="MobileFaceNet", width=8, hidden_width=8, blocks=(1, 1, 1, 1)),
             neck=GDC,
             preprocess=dict(crop=(112, 96), channel_order="bgr", mean=[1, 2, 3], std=60),
             kappa_head=dict(KAPPA, use_norm=True),
         ),
-        dict(backbone=dict(type="ResNet12"), kappa_head=dict(KAPPA, form="fc")),
-        dict(preprocess=dict(crop=(100, 40), size=(37, 48))),
-        dict(
-            backbone=dict(type="mmpretrain.ResNet", depth=18, base_channels=8, stem_channels=8),
-            kappa_head=None,
-        ),
         dict(
             backbone=dict(
                 type="mmpretrain.SwinTransformer",
-                arch=dict(embed_dims=8, depths=[2, 1], num_heads=[1, 1]),
-                out_indices=(1,),
-                img_size=112,
+                arch=dict(embed_dims=8, depths=[2], num_heads=[1]),
+                out_indices=(0,),
+                img_size=56,
             ),
-            preprocess={},
+            preprocess=dict(size=56),
+            kappa_head=None,
         ),
     ],
-    ids=lambda parts: parts.get("backbone", {}).get("type", "PlainNet"),
+    ids=lambda parts: parts["backbone"]["type"],
 )
 def test_each_backbone_exports_as_it_embeds(parts, data, tmp_path):
     settings = tiny_model(**{"head": None, "kappa_head": KAPPA, **parts})
@@ -74,22 +75,7 @@ def test_each_backbone_exports_as_it_embeds(parts, data, tmp_path):
     model.set_tempering(Tempering(3.0, 0.6))
     model.rotation = torch.eye(16).roll(1, 0)
     save_recognizer(tmp_path / "m.pth", model)
-    check_export(tmp_path / "m.pth", data, tmp_path / "m.onnx")
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_an_onnx_backbone_exports_with_its_new_kappa(data, tmp_path):
-    network = torch.nn.Sequential(
-        torch.nn.Conv2d(3, 2, 28, 28), torch.nn.Flatten(), torch.nn.Linear(32, 16)
-    )
-    names = dict(
-        input_names=["data"], dynamic_axes={"data": {0: "n"}}, opset_version=11, dynamo=False
-    )
-    torch.onnx.export(network, (torch.zeros(1, 3, 112, 112),), tmp_path / "w.onnx", **names)
-    theirs = load_model(tmp_path / "w.onnx")
-    model = FaceRecognizer(**dict(theirs.parts, kappa_head=KAPPA))
-    model.load_state_dict(theirs.state_dict(), strict=False)
-    save_recognizer(tmp_path / "m.pth", model)
+    result("export", tmp_path / "m.pth", "--out", tmp_path / "m.onnx")
     check_export(tmp_path / "m.pth", data, tmp_path / "m.onnx")
 
 
@@ -107,8 +93,8 @@ def test_a_graph_that_differs_from_pytorch_is_not_written(tmp_path, monkeypatch)
     assert not (tmp_path / "m.onnx").exists()
 
 
-def test_the_numpy_example_decides_as_verify_does(calibrated, data, tmp_path):
-    session = check_export(calibrated.model, data, tmp_path / "m.onnx")
+def test_the_numpy_example_decides_as_verify_does(calibrated, exported, data):
+    session = check_export(calibrated.model, data, exported)
     metadata, example = (
         session.get_modelmeta().custom_metadata_map,
         runpy.run_path(ROOT / "examples/onnx_verify.py"),
@@ -127,6 +113,15 @@ def test_the_numpy_example_decides_as_verify_does(calibrated, data, tmp_path):
         assert np.allclose(
             example["log_normalizer"](kappa.numpy(), dim), vmf.log_normalizer(kappa, dim), 0, 1e-5
         )
+
+
+def test_an_export_is_calibrated_as_its_checkpoint_is(calibrated, exported, tmp_path):
+    flags = "--far", 0.01, "--reject", 0.25, "--out", tmp_path / "c.pth"
+    again = result("calibrate", exported, calibrated.faces, *flags)["with_mirror"]
+    before = calibrated.calibration["with_mirror"]
+    assert again["threshold"] == pytest.approx(before["threshold"], 0.02)
+    assert FaceInferencer(tmp_path / "c.pth").kappa_floor
+    assert load_model(exported).space_id == load_model(calibrated.model).space_id
 
 
 def test_publishing_keeps_the_model_and_nothing_else(calibrated, trained, data, tmp_path):

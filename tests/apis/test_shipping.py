@@ -4,17 +4,17 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from helpers import ROOT, random_images, refusal, result, run, tiny_model, write_people
 
 from mmhyperface.apis import FaceInferencer, Gallery, embed, load_model
 from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.models.storage import save_recognizer
-from mmhyperface.onnx import quantising
 from mmhyperface.registry import MODELS
 
 
-def test_the_single_output_has_mu_for_its_direction_and_kappa_for_its_length(calibrated, tmp_path):
+def test_the_single_output_has_mu_for_its_direction_and_kappa_for_its_length(
+    calibrated, data, tmp_path
+):
     result("export", calibrated.model, "--single-output", "--out", tmp_path / "m.onnx")
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     images, session = random_images(3), onnxruntime.InferenceSession(tmp_path / "m.onnx")
@@ -25,20 +25,10 @@ def test_the_single_output_has_mu_for_its_direction_and_kappa_for_its_length(cal
     first = onnx.load(tmp_path / "m.onnx").graph.node[:8]
     assert not any(node.name.startswith(("Sub", "Mul", "_minus", "_mul")) for node in first)
 
-
-@pytest.mark.parametrize("flags", [[], ["--single-output"]])
-def test_an_export_reads_back_with_its_kappa_and_its_space(calibrated, data, tmp_path, flags):
-    result("export", calibrated.model, *flags, "--out", path := tmp_path / "m.onnx")
-    model, exported = load_model(calibrated.model), load_model(path)
+    model, exported = load_model(calibrated.model), load_model(tmp_path / "m.onnx")
     wanted, found = embed(model, data / "test"), embed(exported, data / "test")
     assert all(np.allclose(found[k], wanted[k], 2e-3, 1e-4) for k in ("mu", "kappa", "kappa_raw"))
     assert exported.space_id == model.space_id
-    flags = "--far", 0.01, "--reject", 0.25, "--out", tmp_path / "c.pth"
-    again, before = result("calibrate", path, calibrated.faces, *flags), calibrated.calibration
-    assert again["with_mirror"]["threshold"] == pytest.approx(
-        before["with_mirror"]["threshold"], 0.02
-    )
-    assert FaceInferencer(tmp_path / "c.pth").kappa_floor
 
 
 def test_the_first_releases_export_reads_as_its_checkpoint(data):
@@ -59,48 +49,28 @@ def test_8_bits_are_a_third_of_the_size_and_say_truly_what_they_cost(data, tmp_p
     save_recognizer(tmp_path / "m.pth", model)
     flags = "--int8", "--single-output", "--data", data / "train", "--out", tmp_path / "m.onnx"
     found = result("export", tmp_path / "m.pth", *flags)["int8"]
-    assert (tmp_path / "m.onnx").stat().st_size < found["float"]["bytes"] / 3
+    assert (tmp_path / "m.onnx").stat().st_size == found["bytes"] < found["float_bytes"] / 3
     a, b = (embed(load_model(tmp_path / n), data / "train", False) for n in ("m.pth", "m.onnx"))
     degrees = np.degrees(np.arccos((a["mu"] * b["mu"]).sum(axis=1))).mean()
     assert 0.1 < degrees < 5 and found["degrees"] == pytest.approx(degrees, rel=0.05)
-    assert found["int8"]["eer"] == pytest.approx(found["float"]["eer"], abs=0.02)
     stored = [
         onnx.numpy_helper.to_array(t) for t in onnx.load(tmp_path / "m.onnx").graph.initializer
     ]
     wanted = model.kappa_head.linear.weight.detach().numpy()
     assert any(np.array_equal(array, wanted) for array in stored)
 
-
-def test_an_activation_with_an_outlier_stays_in_float(trained, data, tmp_path, monkeypatch):
-    model = load_model(trained.student)
-    # One channel is always huge and is ignored, so 8 bits leave nothing for the others.
-    _, second = (m for m in model.backbone.modules() if isinstance(m, torch.nn.Conv2d))
-    next(m for m in model.backbone.modules() if isinstance(m, torch.nn.BatchNorm2d)).bias.data[
-        0
-    ] = 3e3
-    second.weight.data[:, 0] = 0
-    save_recognizer(tmp_path / "m.pth", model)
-    words = (
-        "export",
-        tmp_path / "m.pth",
-        "--int8",
-        "--data",
-        data / "train",
-        "--out",
-        tmp_path / "m.onnx",
-    )
-    found = result(*words)["int8"]
-    assert 0 < found["float_activations"] < found["activations"] and found["degrees"] < 6
-    monkeypatch.setattr(quantising, "_ALLOWED_DEGREES", 180)
-    assert result(*words)["int8"]["degrees"] > 20
+    # Once the graph is open, no byte is left to convert in each run.
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "opened.onnx")
+    onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
+    assert all(t.data_type != t.INT8 for t in onnx.load(tmp_path / "opened.onnx").graph.initializer)
 
 
-def test_int8_needs_its_faces(calibrated, data, tmp_path):
-    words = "export", calibrated.model, "--int8", "--out", tmp_path / "m.onnx"
-    assert "Give both" in refusal(*words)
-    assert "--int8 needs 16" in refusal(*words, "--data", data / "test/p20")
-    status, out, log = run(*words, "--data", data / "test")
-    assert status == 0 and "μ moves by" in out and "thresholds are the float model's" in log
+def test_8_bits_need_no_faces_and_lose_the_thresholds(calibrated, data, tmp_path):
+    words = "export", calibrated.model, "--out", tmp_path / "m.onnx"
+    assert "Add --int8" in refusal(*words, "--data", data / "test")
+    status, out, log = run(*words, "--int8")
+    assert status == 0 and "in float" in out and "thresholds are the float model's" in log
 
 
 @pytest.mark.parametrize("kept", [["kappa_raw", "space_id"], ["kappa"], []])

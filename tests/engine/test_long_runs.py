@@ -9,7 +9,7 @@ from processes import distributed
 
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.engine.hooks import short_log
-from mmhyperface.models import load_recognizer
+from mmhyperface.models.storage import load_recognizer
 
 LONG = {
     "train_cfg.max_epochs": 2,

@@ -19,7 +19,7 @@ from mmengine.runner import Runner
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
-from mmhyperface.models import load_recognizer
+from mmhyperface.models.storage import load_recognizer
 
 HOOKED = dict(custom_hooks=[dict(type="EnsembleHook")])
 

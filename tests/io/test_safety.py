@@ -36,7 +36,7 @@ from mmhyperface.io.checkpoints import read_checkpoint
 from mmhyperface.io.columns import read_groups, read_score_columns, read_scores
 from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.teacher_cache import TeacherCache
-from mmhyperface.models import load_recognizer
+from mmhyperface.models.storage import load_recognizer
 
 POINTS = np.stack([_TARGETS.real, _TARGETS.imag], axis=1)
 

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_curve
 from torch.nn.functional import normalize
 
-from mmhyperface import baselines, vmf
+from mmhyperface import models, vmf
 from mmhyperface.apis import embed, load_model
 from mmhyperface.baselines.methods import Lesson
 from mmhyperface.datasets import FaceDataset, PersonSampler, sampler
@@ -52,30 +52,28 @@ def used(method, steps=60):
 def test_mse_aims_at_the_direction_of_the_teachers_mean():
     given = lesson()
     cosine = torch.cosine_similarity(given.mu, given.teachers.sum(dim=1)).mean().item()
-    assert baselines.EmbeddingMSE(3, 8)(given)["loss_mse"].item() == pytest.approx(2 - 2 * cosine)
+    assert models.EmbeddingMSE(3, 8)(given)["loss_mse"].item() == pytest.approx(2 - 2 * cosine)
 
 
 def test_takd_is_hintons_loss_to_one_network():
     given = lesson(teachers=1)
-    assert baselines.TAKD(1, 8)(given)["loss_kd"].item() == pytest.approx(
-        hinton(given).mean(), 1e-5
-    )
+    assert models.TAKD(1, 8)(given)["loss_kd"].item() == pytest.approx(hinton(given).mean(), 1e-5)
     with pytest.raises(InputError, match="one network"):
-        baselines.TAKD(2, 8)
+        models.TAKD(2, 8)
 
 
 def test_dgkd_uses_all_its_trainers_but_a_random_one():
-    assert set(used(baselines.DGKD(3, 8))) == {(0, 1), (0, 2), (1, 2)}
-    assert set(used(baselines.DGKD(3, 8, drop=0), 3)) == {(0, 1, 2)}
+    assert set(used(models.DGKD(3, 8))) == {(0, 1), (0, 2), (1, 2)}
+    assert set(used(models.DGKD(3, 8, drop=0), 3)) == {(0, 1, 2)}
 
 
 def test_eff_kd_uses_one_teacher_a_step():
-    in_turn, switched = (used(baselines.EffKD(3, 8, order)) for order in ("in_turn", "switched"))
+    in_turn, switched = (used(models.EffKD(3, 8, order)) for order in ("in_turn", "switched"))
     assert in_turn == [(0,), (1,), (2,)] * 20 != switched and set(switched) == set(in_turn)
 
 
 def test_meals_student_climbs_the_loss_that_its_discriminator_descends():
-    method, given = baselines.MEAL(3, 8), lesson()
+    method, given = models.MEAL(3, 8), lesson()
     assert set(used(method)) == {(0,), (1,), (2,)}
     before = method(given)["loss_adversarial"]
     before.backward()
@@ -94,12 +92,12 @@ def test_ae_kd_finds_the_shortest_gradient_within_its_tolerance(tolerance):
     grid = grid[grid.max(axis=1) <= tolerance + 1e-9]
     best = grid[np.square(np.einsum("gn,bnc->gbc", grid, student - teachers)).sum((1, 2)).argmin()]
     assert best[0] == pytest.approx(tolerance) or tolerance == 1
-    found = baselines.AEKD(3, 8, tolerance)(given)["loss_kd"].item()
+    found = models.AEKD(3, 8, tolerance)(given)["loss_kd"].item()
     assert found == pytest.approx((hinton(given) @ best).mean(), rel=0.02)
 
 
 def test_ca_mkd_trusts_the_teacher_that_is_right_about_each_face():
-    given, method = lesson(), baselines.CAMKD(3, 8)
+    given, method = lesson(), models.CAMKD(3, 8)
     given.teachers[range(5), [0, 1, 2, 0, 1]] = given.classifier[:5] / 12
     errors = -np.log(probabilities(given.teachers, given)[range(5), :, range(5)])
     trust = (1 - softmax(errors, axis=1)) / 2
@@ -117,7 +115,7 @@ def test_hydras_heads_learn_the_mean_and_then_a_teacher_each():
         teachers, heads = (probabilities(x, given) for x in (given.teachers, given.heads))
         targets = teachers.mean(axis=1, keepdims=True) if progress < 0.5 else teachers
         wanted = 16 * stats.entropy(targets, heads, axis=-1).mean()
-        assert baselines.Hydra(3, 8)(given)["loss_kd"].item() == pytest.approx(wanted, rel=1e-5)
+        assert models.Hydra(3, 8)(given)["loss_kd"].item() == pytest.approx(wanted, rel=1e-5)
 
 
 def test_the_squared_reading_of_bea_kd_is_least_at_the_bea_statistic():
@@ -134,12 +132,12 @@ def test_pfes_losses_are_their_scores_over_same_person_pairs():
         torch.tensor([0, 1, 0, 0, 2]),
         1 + 9 * torch.rand(5, 8),
     )
-    pairs, loss = [(0, 2), (0, 3), (2, 3)], baselines.PairwiseMLSLoss()
+    pairs, loss = [(0, 2), (0, 3), (2, 3)], models.PairwiseMLSLoss()
     sigma = (1 / precision).numpy()
     gaussian = [
         stats.norm.logpdf(mu[a], mu[b], np.sqrt(sigma[a] + sigma[b])).sum() for a, b in pairs
     ]
-    assert baselines.PFEGHead((4, 2, 2), 8).loss(mu, precision, labels).item() == pytest.approx(
+    assert models.PFEGHead((4, 2, 2), 8).loss(mu, precision, labels).item() == pytest.approx(
         -np.mean(gaussian) / 8 - np.log(2 * np.pi) / 2, abs=1e-5
     )
     kappa = precision[:, 0]

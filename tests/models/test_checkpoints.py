@@ -16,8 +16,8 @@ from helpers import (
 )
 
 from mmhyperface.errors import InputError
-from mmhyperface.models import FaceRecognizer, PlainNet, load_recognizer
-from mmhyperface.models.storage import build_recognizer, describe
+from mmhyperface.models import FaceRecognizer, PlainNet
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 
 
 def test_a_student_embeds_with_its_teachers_deleted(trained, data, tmp_path):
@@ -40,9 +40,10 @@ def test_a_student_embeds_with_its_teachers_deleted(trained, data, tmp_path):
         dict(_scope_="mmpretrain", type="ConvNeXt", arch="atto", norm_cfg=dict(type="LN2d")),
     ],
 )
-def test_a_record_rebuilds_its_model(backbone):
+def test_a_record_rebuilds_its_model(backbone, tmp_path):
     model = FaceRecognizer(backbone, preprocess=dict(size=32, channel_order="bgr")).eval()
-    copy = build_recognizer(dict(mmhyperface=describe(model), state_dict=model.state_dict()), "")
+    save_recognizer(tmp_path / "m.pth", model)
+    copy = load_recognizer(tmp_path / "m.pth")
     assert torch.equal(copy(random_images(2)).mu, model(random_images(2)).mu)
     assert copy.space_id == model.space_id
 

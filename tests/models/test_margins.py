@@ -71,7 +71,6 @@ class PlainSoftmax(nn.Module):
     "head",
     [
         dict(type="PlainSoftmax"),
-        dict(type="MarginHead", scale=16.0, margin=dict(type="LearnedMargin")),
         dict(type="PartialFCHead", scale=16.0, margin=dict(type="LearnedMargin")),
         dict(type="PartialFCHead", scale=16.0, sample_rate=0.5, margin=dict(type="AdaFaceMargin")),
     ],

@@ -11,9 +11,10 @@ from torch.nn.functional import normalize
 from mmhyperface import vmf
 from mmhyperface.distillation.ranking import _blurred
 from mmhyperface.errors import InputError
-from mmhyperface.models import BEATeacher, KLDiracLoss, MarginHead, load_recognizer
+from mmhyperface.models import BEATeacher, KLDiracLoss, MarginHead
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.models.margins.combined import CombinedMargin
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.registry import MODELS
 
 MARGINS = [(1.35, 0, 0), (1, 0.5, 0), (1, 0, 0.35), (1.1, 0.3, 0.2), (4, 0, 0)]

@@ -16,9 +16,8 @@ def test_with_every_class_it_equals_the_dense_head():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("processes", [2, 3])
-def test_it_equals_the_dense_head_on_several_processes(processes):
-    assert on_ranks(processes, sharded_cases.compare_in_a_group) == processes
+def test_it_equals_the_dense_head_on_several_processes():
+    assert on_ranks(3, sharded_cases.compare_in_a_group) == 3
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])

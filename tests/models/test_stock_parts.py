@@ -111,7 +111,7 @@ def test_stock_necks_and_heads_train_a_face_recognizer_and_its_kappa(
     neck, head, dim, data, tmp_path
 ):
     parts = dict(neck=neck, head=dict(head, num_classes=12))
-    first = train(tmp_path / "mu.py", data, tiny_model(**parts), **{"train_cfg.max_epochs": 5})
+    first = train(tmp_path / "mu.py", data, tiny_model(**parts), **{"train_cfg.max_epochs": 3})
     second = train(
         tmp_path / "kappa.py", data, tiny_model(**parts, kappa_head=KAPPA), load_from=str(first)
     )

@@ -16,6 +16,12 @@ from mmhyperface.models.storage import save_recognizer
 CONFIGS = sorted(ROOT.glob("configs/[!_]*/*.py"))
 PIPELINES = [path for path in CONFIGS if path.name.startswith("pipeline")]
 COMPARISON = ROOT / "configs/baselines/pipeline_comparison.py"
+NARROW = {
+    "IResNet": dict(width=4),
+    "MobileFaceNet": dict(width=8, hidden_width=8),
+    "mmpretrain.ResNet": dict(stem_channels=4, base_channels=4),
+    "ResNet12": dict(stem_channels=4, base_channels=4),
+}
 RUNS = [path for path in CONFIGS if path not in PIPELINES]
 
 
@@ -56,8 +62,9 @@ def test_every_config_takes_a_real_step_on_a_pack(pack, tmp_path, path):
     if "model_path" in parts:
         parts = load_config(path.with_name("bea-kd_new-student.py")).model.student
         cfg.model.student.model_path = stand_in(tmp_path / "finished.pth", parts)
-    if parts.backbone.type == "IResNet" and path.parent.name != "arcface":
-        parts.backbone.width = 8  # ArcFace's configs run the same networks at their full width.
+    # One runs at its full width, as does the finished student: a narrow stand-in collapses.
+    if path.stem not in ("arcface_r24_8xb128-20e_ms1mv2", "bea-kd_finished-student"):
+        parts.backbone.update(NARROW.get(parts.backbone.type, {}))
     if "teacher" in cfg.model:
         # The baselines' settings depend on how many teachers there are.
         count = len(cfg.model.teacher.members) if "method" in cfg.model else 1
@@ -70,8 +77,8 @@ def test_every_config_takes_a_real_step_on_a_pack(pack, tmp_path, path):
             cfg.load_from = stand_in(tmp_path / "start.pth", parts)
         if parts.head.get("centers_from"):
             parts.head.centers_from = stand_in(tmp_path / "start.pth", parts)
-    if parts.get("kappa_head", {}).get("form") == "fc":
-        parts.kappa_head.channels = 16  # In full it has 393 M weights.
+    if parts.get("kappa_head", {}).get("type") == "RvMFHead":
+        parts.kappa_head.channels = 16  # In full it has up to 393 M weights.
 
     runner = build_trainer(cfg)
     model, before = recognizer_of(runner.model), []

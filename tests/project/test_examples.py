@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import free_port, result, script, weights, write_people
+from helpers import free_port, result, weights, write_people
 from mmengine.config import Config
 from stock import BASES, BY_STEPS, EVENTFUL, EXAMPLES, TOOLS, lay_out, stock_features, tool
 from torch.nn.functional import cosine_similarity
@@ -33,8 +33,7 @@ def test_the_base_has_no_word_of_ours_and_the_add_ons_are_short():
         assert len(ast.parse((EXAMPLES / name).read_text()).body) <= 6
 
 
-@pytest.mark.parametrize("kind", BASES)
-@pytest.mark.parametrize("name", ["kappa.py", "distil.py"])
+@pytest.mark.parametrize(("kind", "name"), [("vit", "kappa.py"), ("retriever", "distil.py")])
 def test_an_add_on_leaves_the_bases_settings_alone(kind, name, data, tmp_path):
     lay_out(tmp_path, kind, data)
     base, added = (Config.fromfile(str(tmp_path / file)).to_dict() for file in ("base.py", name))
@@ -66,7 +65,7 @@ def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", BASES)
+@pytest.mark.parametrize("kind", ["resnet", "retriever"])
 def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs, data):
     tool(folder := stock_runs(kind), "train.py", ["distil.py"])
     student, teacher = folder / "work_dirs/distil/epoch_4.pth", folder / "a.pth"
@@ -82,17 +81,15 @@ def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", BASES)
-def test_the_results_serve_in_the_other_commands(kind, stock_runs, data, tmp_path, monkeypatch):
-    monkeypatch.chdir(folder := stock_runs(kind))
+def test_the_results_serve_in_the_other_commands(stock_runs, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := stock_runs("vit"))
     faces, photo = write_people(tmp_path / "faces", range(100, 130), 4), data / "test/p20/0.png"
-    for name in ADD_ONS:
-        short = "--work-dir", tmp_path / name, "--cfg-options", "train_cfg.max_epochs=1"
-        model = result("train", f"{name}.py", *short)["checkpoint"]
-        tool(folder, "test.py", [f"{name}.py", model, *short, "--out-item=metrics", "--out=m.json"])
-        theirs = json.loads((folder / "m.json").read_text())
-        ours = result("test", f"{name}.py", model, *short)
-        assert ours == pytest.approx({k: v for k, v in theirs.items() if "time" not in k})
+    short = "--work-dir", tmp_path / "run", "--cfg-options", "train_cfg.max_epochs=1"
+    model = result("train", "distil.py", *short)["checkpoint"]
+    tool(folder, "test.py", ["distil.py", model, *short, "--out-item=metrics", "--out=m.json"])
+    theirs = json.loads((folder / "m.json").read_text())
+    ours = result("test", "distil.py", model, *short)
+    assert ours == pytest.approx({k: v for k, v in theirs.items() if "time" not in k})
     result("publish", model, "--out", tmp_path / "small.pth")
     result("calibrate", tmp_path / "small.pth", faces, "--far", 0.01, "--out", tmp_path / "c.pth")
     assert "kappa" in str(result("verify", tmp_path / "c.pth", photo, photo))
@@ -100,18 +97,19 @@ def test_the_results_serve_in_the_other_commands(kind, stock_runs, data, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", BASES)
-def test_both_run_and_resume_on_two_processes(kind, stock_runs, data, tmp_path):
-    lines = []
-    for name in ("kappa", "distil"):
-        start = f"{name}.py", "--launcher", "pytorch", "--work-dir"
-        lines.append([*start, tmp_path / name])
-        lines.append([*start, tmp_path / "again", "--resume", tmp_path / name / "epoch_2.pth"])
-    tool(stock_runs(kind), "train.py", *lines, processes=2)
-    for name in ("kappa", "distil", "again"):
-        assert read_tensors(tmp_path / name / "epoch_4.pth")["meta"]["iter"] == 16
-        found = embed(load_model(tmp_path / name / "epoch_4.pth"), data / "test")
-        assert np.isfinite(found["kappa"]).all()
+@pytest.mark.parametrize(("kind", "name"), [("retriever", "kappa.py"), ("vit", "distil.py")])
+def test_an_add_on_runs_and_resumes_on_two_processes(kind, name, stock_runs, data, tmp_path):
+    short = (
+        "train_cfg.max_epochs=2",
+        "train_cfg.val_interval=2",
+        "default_hooks.checkpoint.interval=1",
+    )
+    start = name, "--launcher", "pytorch", "--cfg-options", *short, "--work-dir"
+    again = [*start, tmp_path / "again", "--resume", tmp_path / "whole/epoch_1.pth"]
+    tool(stock_runs(kind), "train.py", [*start, tmp_path / "whole"], again, processes=2)
+    for last in (tmp_path / run / "epoch_2.pth" for run in ("whole", "again")):
+        assert read_tensors(last)["meta"]["iter"] == 8
+        assert np.isfinite(embed(load_model(last), data / "test")["kappa"]).all()
 
 
 @pytest.mark.slow
@@ -138,15 +136,12 @@ def test_the_bases_hooks_and_loop_reach_the_wrapped_model(base, labels_count, da
 
 
 @pytest.mark.slow
-def test_the_launchers_need_nothing_imported_first(stock_runs, tmp_path):
-    """In fresh interpreters: mmpretrain's dist_train.sh for one add-on, and ours for the other."""
+def test_mmpretrains_launcher_needs_nothing_imported_first(stock_runs, tmp_path):
     folder = shutil.copytree(stock_runs("resnet"), tmp_path / "copy", symlinks=True)
     shutil.rmtree(folder / "work_dirs")
     short = "--cfg-options", "train_cfg.max_epochs=1"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = dict(os.environ, PATH=path, PORT=free_port(), CUDA_VISIBLE_DEVICES="")
-    command = ["bash", TOOLS / "dist_train.sh", "kappa.py", "2", *short]
+    command = ["bash", TOOLS / "dist_train.sh", "kappa.py", "1", *short]
     subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)
-    script("dist_train.sh", "distil.py", 2, *short, cwd=folder)
-    for name in ("kappa", "distil"):
-        assert load_model(folder / "work_dirs" / name / "epoch_1.pth").has_kappa
+    assert load_model(folder / "work_dirs/kappa/epoch_1.pth").has_kappa

@@ -1,14 +1,16 @@
-"""A new benchmark or family of weights is one module, and no line elsewhere."""
+"""A new part, benchmark or family of weights is one module, and no line elsewhere."""
 
 import sys
-from importlib import import_module
+from importlib import import_module, reload
 
 import numpy as np
 import pytest
 import torch
 from helpers import random_images, result, run, tiny_model, weights
+from mmengine.config import Config
 
-from mmhyperface import apis
+from mmhyperface import apis, registry
+from mmhyperface.cli import arguments, scores
 from mmhyperface.errors import InputError
 
 
@@ -56,8 +58,10 @@ BENCHMARKS = [Benchmark(Option("starting_with", "a name's start"), run, has_pair
 """
 
 
-def test_a_benchmark_reaches_the_command(add_module, embedded):
+def test_a_benchmark_reaches_the_command(add_module, embedded, monkeypatch):
     add_module("evaluation.benchmarks", "named", BENCHMARK)
+    monkeypatch.setitem(arguments.COMMANDS, "score", arguments.COMMANDS["score"])
+    reload(scores)  # It finds the benchmarks' flags as the program starts.
     assert result("score", embedded[0], "--starting-with", "p21")["share"] == 0.2
     assert "20.00" in run("score", embedded[0], "--starting-with", "p21")[1]
 
@@ -82,3 +86,20 @@ def test_a_family_reaches_convert(add_module, trained, tmp_path):
     mus = (apis.load_model(path)(images).mu.detach() for path in (done["out"], trained.first))
     np.testing.assert_array_equal(*mus)
     assert done["classes"] == 12
+
+
+@pytest.mark.parametrize(
+    ("package", "kind", "name"),
+    [
+        ("models", "MODELS", "BEADistiller"),
+        ("models", "MODELS", "PFEGHead"),
+        ("datasets", "TRANSFORMS", "RandomDegrade"),
+        ("engine", "HOOKS", "CurveHook"),
+        ("evaluation", "METRICS", "MLSMetric"),
+    ],
+)
+def test_a_config_imports_a_registered_part_from_its_package(package, kind, name, tmp_path):
+    code = f"from mmhyperface.{package} import {name}\npart = dict(type={name})\n"
+    (tmp_path / "c.py").write_text(code)
+    assert Config.fromfile(str(tmp_path / "c.py")).part.type is getattr(registry, kind).get(name)
+    assert not hasattr(import_module(f"mmhyperface.{package}"), "Linear")

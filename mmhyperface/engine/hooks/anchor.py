@@ -5,8 +5,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmhyperface.errors import InputError
-from mmhyperface.models import load_recognizer
 from mmhyperface.models.base import recognizer_of
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.registry import HOOKS
 
 

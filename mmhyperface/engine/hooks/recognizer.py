@@ -34,10 +34,11 @@ from mmhyperface.kappa.centers import (
     probe_centers,
     share_centers,
 )
-from mmhyperface.models import PartialFCHead, StockRecognizer
 from mmhyperface.models.base import FaceModel, recognizer_of, unwrap
+from mmhyperface.models.heads.partial_fc import PartialFCHead
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.models.recognizer import Recognizer
+from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.storage import take_record
 from mmhyperface.parts.stored import check_stored
 from mmhyperface.registry import HOOKS

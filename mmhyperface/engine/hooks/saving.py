@@ -12,8 +12,8 @@ from mmhyperface.engine.loop import diverged
 from mmhyperface.engine.optim import sharding
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import RECORD, plain, take_recognizer
-from mmhyperface.models import PartialFCHead
 from mmhyperface.models.base import recognizer_of, unwrap
+from mmhyperface.models.heads.partial_fc import PartialFCHead
 from mmhyperface.models.storage import describe
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
 from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
-from mmhyperface.models import PartialFCHead
+from mmhyperface.models.heads.partial_fc import PartialFCHead
 from mmhyperface.models.heads.row_blocks import RowGradient, read_rows
 from mmhyperface.registry import OPTIM_WRAPPERS
 

@@ -69,7 +69,6 @@ class IResNet(Sequential):
     Args:
         depth: 18, 24, 34, 50 or 100, or the blocks in each of the four stages.
         width: Channels of the first stage; each later stage doubles them.
-        init_cfg: MMEngine's initialisation.
         block: ``"basic"``; ``"lean"``, which has no BatchNorm after its first convolution; or
             ``"bottleneck"``, which makes every stage four times as wide.
         excite: End each block by squeeze and excitation.

@@ -53,7 +53,6 @@ class MobileFaceNet(BaseModule):
             64, and arcface_torch's ``mbf`` 128.
         hidden_width: Channels inside the first bottlenecks, doubled and then quadrupled.
         blocks: Repeats in each stage. arcface_torch's ``mbf_large`` has ``(2, 8, 12, 4)``.
-        init_cfg: MMEngine's initialisation.
     """
 
     def __init__(

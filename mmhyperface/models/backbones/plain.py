@@ -17,7 +17,6 @@ class PlainNet(Sequential):
     Args:
         channels: The output channels of each convolution.
         strides: The stride of each convolution.
-        init_cfg: MMEngine's initialisation.
     """
 
     def __init__(

@@ -83,16 +83,16 @@ class Family(NamedTuple):
         title: For messages.
         recognizes: Says whether some weights are its own.
         translate: Returns a recogniser's arguments, and the weights under that recogniser's keys.
-        describes_itself: Nothing has to be assumed, so the file serves without ``convert``.
+        needs_convert: The file does not tell its preprocessing, so only ``convert`` takes it.
     """
 
     title: str
     recognizes: Callable[[Weights], bool]
     translate: Callable[[Weights], tuple[dict[str, Any], dict[str, Any]]]
-    describes_itself: bool = False
+    needs_convert: bool = False
 
 
 def all_families() -> list[Family]:
     """List the families, first those whose files need no assumptions."""
     found = (module.FAMILY for module in import_modules(__name__).values())
-    return sorted(found, key=lambda family: not family.describes_itself)
+    return sorted(found, key=lambda family: family.needs_convert)

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, ones_like, zeros_like
 
 from mmhyperface.errors import InputError
 from mmhyperface.models.families import Weights
@@ -55,24 +55,20 @@ def in_parts(state: State) -> State:
     }
 
 
-def _block_form(state: State) -> str:
-    if "layer1.0.conv3.weight" in state:
-        return "bottleneck"
-    return "basic" if "layer1.0.bn2.weight" in state else "lean"
-
-
 def iresnet(weights: Weights, state: State, **defaults: Any) -> Translation:
     """Translate an iresnet under arcface_torch's keys. ``defaults`` are its preprocessing."""
     depth = [repeats(state, f"layer{stage}.{{}}.conv1.weight") for stage in range(1, 5)]
     width, (dim, inputs) = len(state["conv1.weight"]), state["fc.weight"].shape
     backbone: dict[str, Any] = dict(type="IResNet", depth=depth, width=width)
-    if (form := _block_form(state)) != "basic":
-        backbone["block"] = form
+    if "layer1.0.conv3.weight" in state:
+        backbone["block"] = "bottleneck"
+    elif "layer1.0.bn2.weight" not in state:
+        backbone["block"] = "lean"
     if "layer1.0.se_block.fc1.weight" in state:
         backbone["excite"] = True
     if "layer1.0.downsample.0.weight" not in state:
         backbone["first_shortcut"] = "subsample"
-    cells = inputs // (width * (32 if form == "bottleneck" else 8))
+    cells = inputs // (width * (32 if backbone.get("block") == "bottleneck" else 8))
     sides = {42: (7, 6), math.isqrt(cells) ** 2: (math.isqrt(cells),) * 2}.get(cells)
     preprocess = defaults | weights.framing(sides and tuple(STRIDE * side for side in sides))
     neck = dict(type="FCNeck", out_channels=dim)
@@ -81,12 +77,9 @@ def iresnet(weights: Weights, state: State, **defaults: Any) -> Translation:
 
 def numbered_form(state: State) -> str:
     """Tell the kind of block from the places of its convolutions."""
-    convolutions = {
-        key.split(".")[0]
-        for key, value in under(state, r"body\.0\.res_layer\.").items()
-        if value.ndim == 4
-    }
-    return "bottleneck" if "7" in convolutions else "lean" if "3" in convolutions else "basic"
+    block = under(state, r"body\.0\.res_layer\.")
+    places = {key for key, value in block.items() if value.ndim == 4}
+    return "bottleneck" if "7.weight" in places else "lean" if "3.weight" in places else "basic"
 
 
 def numbered(weights: Weights, state: State, **defaults: Any) -> Translation:
@@ -102,10 +95,7 @@ def numbered(weights: Weights, state: State, **defaults: Any) -> Translation:
     module = r"^(\w+_layer\.\d+|body\.\d+\.(shortcut_layer|res_layer\.\w+))"
     renamed = {re.sub(module, lambda m: names.get(m[0], m[0]), k): v for k, v in state.items()}
     bias = renamed["fc.bias"]  # AdaFace's last BatchNorm has no weight or bias of its own.
-    plain = {
-        "features.weight": bias.new_ones(len(bias)),
-        "features.bias": bias.new_zeros(len(bias)),
-    }
+    plain = {"features.weight": ones_like(bias), "features.bias": zeros_like(bias)}
     return iresnet(weights, plain | renamed, **defaults)
 
 

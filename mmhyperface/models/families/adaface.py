@@ -17,4 +17,4 @@ def _translate(weights: Weights) -> networks.Translation:
     return networks.with_centers(weights, found, weights.state.get("head.kernel"), by_column=True)
 
 
-FAMILY = Family("AdaFace", _recognizes, _translate, describes_itself=True)
+FAMILY = Family("AdaFace", _recognizes, _translate)

@@ -49,11 +49,10 @@ def _translate(weights: Weights) -> networks.Translation:
     if (state := weights.state).keys() >= networks.VIT:
         found = networks.vit(weights, state, heads=8)
     else:
-        found = (networks.iresnet if state.keys() >= networks.IRESNET else _mobilefacenet)(
-            weights, state
-        )
+        network = networks.iresnet if state.keys() >= networks.IRESNET else _mobilefacenet
+        found = network(weights, state)
     centers = joined_shards(weights, _SHARD_LAYOUTS, found[0]["neck"]["out_channels"])
     return networks.with_centers(weights, found, centers)
 
 
-FAMILY = Family("arcface_torch", _recognizes, _translate)
+FAMILY = Family("arcface_torch", _recognizes, _translate, needs_convert=True)

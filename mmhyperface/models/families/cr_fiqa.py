@@ -5,12 +5,9 @@ from mmhyperface.models.families import Family, Weights, _networks as networks, 
 
 def _translate(weights: Weights) -> networks.Translation:
     weights.notes.append("Its quality layer, qs, was left out. 'fit-kappa' gives it a κ instead.")
-    return elasticface.translate(weights, networks.under(weights.state, r"(?!qs\.)"))
+    return elasticface.translate(weights)
 
 
 FAMILY = Family(
-    "CR-FIQA",
-    lambda weights: weights.state.keys() >= {*networks.IRESNET, "qs.weight"},
-    _translate,
-    describes_itself=True,
+    "CR-FIQA", lambda weights: weights.state.keys() >= {*networks.IRESNET, "qs.weight"}, _translate
 )

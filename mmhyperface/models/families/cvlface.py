@@ -20,9 +20,8 @@ def _channel_order(weights: Weights) -> str:
     for name in (f"{weights.path.stem}.yaml", "pretrained_model/model.yaml"):
         if path := beside(weights.source, name):
             try:
-                return {"RGB": "rgb", "BGR": "bgr"}[
-                    yaml.safe_load(path.read_bytes())["color_space"]
-                ]
+                said = yaml.safe_load(path.read_bytes())["color_space"]
+                return {"RGB": "rgb", "BGR": "bgr"}[said]
             except (yaml.YAMLError, KeyError, TypeError):
                 raise InputError(
                     f"{path} gives no color_space of RGB or BGR. Pass --channel-order."
@@ -56,4 +55,4 @@ def _translate(weights: Weights) -> networks.Translation:
     return networks.with_centers(weights, found, centers)
 
 
-FAMILY = Family("CVLface", _recognizes, _translate, describes_itself=True)
+FAMILY = Family("CVLface", _recognizes, _translate)

@@ -40,6 +40,4 @@ def _translate(weights: Weights) -> networks.Translation:
     return parts, neck | {f"backbone.{k}": v for k, v in networks.under(state, "(?!head)").items()}
 
 
-FAMILY = Family(
-    "EdgeFace", lambda weights: _network(weights).keys() >= _KEYS, _translate, describes_itself=True
-)
+FAMILY = Family("EdgeFace", lambda weights: _network(weights).keys() >= _KEYS, _translate)

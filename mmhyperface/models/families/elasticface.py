@@ -15,15 +15,11 @@ def _recognizes(weights: Weights) -> bool:
     return bool(marked) and state.keys() >= networks.IRESNET and "qs.weight" not in state
 
 
-def translate(weights: Weights, state: networks.State) -> networks.Translation:
+def translate(weights: Weights) -> networks.Translation:
+    state = networks.under(weights.state, r"(?!qs\.)")  # CR-FIQA adds that layer.
     step = _NAME.fullmatch(weights.path.name)
     centers = table_beside(weights, f"{step[1]}header.pth", "kernel") if step else None
     return networks.with_centers(weights, networks.iresnet(weights, state), centers, by_column=True)
 
 
-FAMILY = Family(
-    "ElasticFace",
-    _recognizes,
-    lambda weights: translate(weights, weights.state),
-    describes_itself=True,
-)
+FAMILY = Family("ElasticFace", _recognizes, translate)

@@ -22,4 +22,4 @@ def _translate(weights: Weights) -> networks.Translation:
     return networks.with_centers(weights, found, centers)
 
 
-FAMILY = Family("face.evoLVe", _recognizes, _translate, describes_itself=True)
+FAMILY = Family("face.evoLVe", _recognizes, _translate)

@@ -19,9 +19,4 @@ def _translate(weights: Weights) -> networks.Translation:
     return networks.with_centers(weights, found, centers, by_column=centers is plain)
 
 
-FAMILY = Family(
-    "MagFace",
-    lambda weights: _network(weights).keys() >= networks.IRESNET,
-    _translate,
-    describes_itself=True,
-)
+FAMILY = Family("MagFace", lambda weights: _network(weights).keys() >= networks.IRESNET, _translate)

@@ -7,8 +7,8 @@ from typing import Any
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.config_text import read_config_text
 from mmhyperface.models.families import Family, Weights
-from mmhyperface.models.stock_preprocess import bare_name
-from mmhyperface.models.stock_recognizer import network_of, preprocess_of, preprocessor_of
+from mmhyperface.models.stock_preprocess import bare_name, preprocess_of, preprocessor_of
+from mmhyperface.models.stock_recognizer import network_of
 from mmhyperface.parts.stored import storable
 
 
@@ -40,15 +40,12 @@ def _translate(weights: Weights) -> tuple[dict[str, Any], dict[str, Any]]:
         preprocess = preprocess_of(base, preprocessor_of(base))
     if "size" in weights.preprocess:
         preprocess["resize"] = None
-    stock = dict(model=storable(network_of(model)))
-    return dict(
-        type="StockRecognizer", base=stock, preprocess=preprocess | weights.preprocess
-    ), weights.state
+    stock, preprocess = dict(model=storable(network_of(model))), preprocess | weights.preprocess
+    return dict(type="StockRecognizer", base=stock, preprocess=preprocess), weights.state
 
 
 FAMILY = Family(
     "mmpretrain",
     lambda weights: bool(weights.state and (weights.config or _config_text(weights))),
     _translate,
-    describes_itself=True,
 )

@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
 from mmhyperface.models.base import evaluating
-from mmhyperface.models.data_preprocessor import labels_of, stock_samples
+from mmhyperface.models.data_preprocessor import labels_of
 from mmhyperface.models.losses import KLDiracLoss
 from mmhyperface.parts import build_part, is_stock, takes
 from mmhyperface.parts.contracts import broken, require_forward, require_shape
@@ -17,35 +16,23 @@ from mmhyperface.structures.batch import Samples
 
 def center_layer(head: nn.Module | None) -> str | None:
     """Name the last layer of a head that has a matrix as its ``weight``: the class centres."""
-    found = None
-    for name, layer in head.named_modules() if head is not None else ():
-        if (
-            getattr(getattr(layer, "weight", None), "ndim", 0) == 2
-            and name.split(".")[0] != "margin"
-        ):
-            found = name
-    return found
-
-
-def look_up_centers(layer: Any, labels: Tensor, mu: Tensor | None) -> Tensor:
-    """Return unit centres, ``(b, d)``. Of a person's sub-centres, it is the nearest to ``mu``."""
-    own = layer.weight.detach().unflatten(0, (-1, getattr(layer, "k", 1)))[labels]
-    own = normalize(own, dim=-1)
-    if mu is None or own.shape[1] == 1:
-        return own[:, 0]
-    nearest = (own * mu.detach()[:, None]).sum(dim=-1).argmax(dim=1)
-    return own.take_along_dim(nearest[:, None, None], dim=1)[:, 0]
+    layers = head.named_modules() if head is not None else ()
+    names = [name for name, own in layers if getattr(getattr(own, "weight", None), "ndim", 0) == 2]
+    return next((name for name in reversed(names) if name.split(".")[0] != "margin"), None)
 
 
 def head_loss(head: Any, outputs: Any, mu: Tensor, samples: Samples) -> Tensor:
     """Call a head in the way that it expects. ``outputs`` are the neck's, not normalised."""
+    labels = labels_of(samples)
     if is_stock(type(head)):
-        labels_of(samples)
+        from mmpretrain.structures import DataSample
+
+        stock = samples.get("stock") or [DataSample().set_gt_label(own) for own in labels.split(1)]
         feats = (outputs,) if isinstance(outputs, Tensor) else outputs
-        losses = head.loss(feats, stock_samples(samples, len(mu)))
+        losses = head.loss(feats, stock)
         return torch.stack([value for name, value in losses.items() if "loss" in name]).sum()
     more = dict(norm=outputs.norm(dim=-1)) if takes(head.forward, "norm") else {}
-    return head(mu, labels_of(samples), **more)
+    return head(mu, labels, **more)
 
 
 def build_kappa_head(settings: dict[str, Any], in_shape: tuple[int, ...], dim: int) -> Any:

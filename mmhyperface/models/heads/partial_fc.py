@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 import torch
-from mmengine.dist import all_reduce, get_dist_info
+from mmengine.dist import all_gather, all_reduce, get_dist_info
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,12 +20,7 @@ _ROWS_A_SEED = 4096
 
 def _gather(local: Tensor) -> Tensor:
     """Join every process's batch. All have the same size."""
-    world_size = get_dist_info()[1]
-    if world_size == 1:
-        return local.clone()
-    parts = [torch.empty_like(local) for _ in range(world_size)]
-    torch.distributed.all_gather(parts, local.contiguous())
-    return torch.cat(parts)
+    return torch.cat(all_gather(local.contiguous()))
 
 
 def _summed(value: Tensor) -> Tensor:

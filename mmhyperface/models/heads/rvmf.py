@@ -1,8 +1,7 @@
 """The head that predicts κ from the last feature map."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -32,15 +31,6 @@ def _fc_body(widths: Sequence[int]) -> nn.Sequential:
     for before, after in pairwise(widths):
         layers += [nn.Linear(before, after), nn.BatchNorm1d(after), nn.ReLU()]
     return nn.Sequential(*layers)
-
-
-@contextmanager
-def _by_running_statistics(module: nn.Module) -> Iterator[None]:
-    module.eval()
-    try:
-        yield
-    finally:
-        module.train()
 
 
 class _NormTerm(nn.Module):
@@ -106,8 +96,9 @@ class RvMFHead(nn.Module):
     def forward(self, features: Tensor, norm: Tensor) -> Tensor:
         """Map features ``(b, c, h, w)`` and the embeddings' norms ``(b,)`` to κ, ``(b,)``."""
         if self.training and len(features) == 1:  # An epoch's last batch; BatchNorm needs two.
-            with _by_running_statistics(self):
-                return self(features, norm)
+            kappa = self.eval()(features, norm)
+            self.train()
+            return kappa
         hidden = self.body(features)
         # In bfloat16, log κ would move in steps of 3% of κ; in float16, κ would overflow.
         with torch.autocast(features.device.type, enabled=False):

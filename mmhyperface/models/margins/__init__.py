@@ -2,9 +2,5 @@
 
 A margin is a registered module. It is called with those cosines and with the embeddings' norms,
 both ``(b,)``, and returns the cosines to use. It may have a ``penalty(norm)``, which is added to
-the loss. Every module here is imported, and so registered.
+the loss.
 """
-
-from mmhyperface.modules import import_modules
-
-import_modules(__name__)

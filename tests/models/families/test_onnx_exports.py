@@ -66,15 +66,21 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_networks_embedding_and_map_and_exports_again(tmp_path, form):
+def test_every_form_gives_the_networks_embedding_and_map(tmp_path, form):
     net, options = FORMS[form]
     images, tolerance = random_images(4), 2e-2 if form == "half" else 1e-4
     model = load_model(export(tmp_path / "m.onnx", net, **options))
     features, raw, _ = model.run(images)
     torch.testing.assert_close(raw, Net()(centred(images)), atol=tolerance, rtol=0)
     torch.testing.assert_close(features, Net().features(centred(images)), atol=tolerance, rtol=0)
-    done = result("export", tmp_path / "m.onnx", "--out", tmp_path / "again.onnx")
-    assert done["differences"]["mu"] < tolerance
+
+
+@pytest.mark.parametrize("form", ["bytes, channels last", "half", "only three images"])
+def test_a_form_with_an_unusual_input_exports_again(tmp_path, form):
+    net, options = FORMS[form]
+    path = export(tmp_path / "m.onnx", net, **options)
+    done = result("export", path, "--out", tmp_path / "again.onnx")
+    assert done["differences"]["mu"] < (2e-2 if form == "half" else 1e-4)
     onnx.checker.check_model(tmp_path / "again.onnx")
 
 
@@ -160,7 +166,7 @@ def test_collapsed_embeddings_are_noticed_once_and_sound_ones_never(data, tmp_pa
 
 
 def test_a_checkpoint_without_a_tap_gets_one_with_its_kappa_and_exports_as_one_file(data, tmp_path):
-    graph = export(tmp_path / "m.onnx", Net()).read_bytes()
+    graph = export(tmp_path / "m.onnx", Net(after=with_norm), opset=11).read_bytes()
     backbone = dict(type="OnnxBackbone", graph_bytes=len(graph), out_channels=16)
     old = FaceRecognizer(backbone, dict(type="FlattenNeck"))
     old.backbone.graph.copy_(torch.tensor(list(graph)))

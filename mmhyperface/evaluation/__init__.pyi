@@ -1,5 +1,0 @@
-from .metrics import (
-    IJBMetric as IJBMetric,
-    MegaFaceMetric as MegaFaceMetric,
-    MLSMetric as MLSMetric,
-)
