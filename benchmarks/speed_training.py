@@ -50,7 +50,7 @@ def _classifier_batch(stage: Stage) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def our_classifier(rate: float, stage: Stage) -> None:
-    from mmhyperface.engine.optim.sharding import ShardedOptimWrapper
+    from mmhyperface.engine.sharding import ShardedOptimWrapper
     from mmhyperface.models import PartialFCHead
 
     head = PartialFCHead(MANY_CLASSES, 512, rate, m3=0.4).to(stage.device)

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from mmhyperface.compat.amp import CpuAmpOptimWrapper
 from mmhyperface.compat.distributed import CpuDistributedDataParallel, leave_group
-from mmhyperface.engine.optim import sharding
+from mmhyperface.engine import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
 from mmhyperface.registry import MODELS
 
@@ -61,7 +61,7 @@ def train(sharded, optimizer, settings):
         model = CpuDistributedDataParallel(net)
     plain, scaled = OptimWrapper, CpuAmpOptimWrapper
     if sharded:
-        plain, scaled = sharding.ShardedOptimWrapper, sharding.ShardedCpuAmpOptimWrapper
+        plain, scaled = sharding.ShardedOptimWrapper, sharding.sharded(scaled)
     settings = {k: dict(v) if isinstance(v, dict) else v for k, v in settings.items()}
     settings.pop("margin", None)
     optimizer = optimizer[0](net.parameters(), **optimizer[1])

@@ -22,7 +22,6 @@ from mmhyperface.distillation.ensembling import check_members, saved_ensemble, w
 from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.engine import jobs
 from mmhyperface.engine.configs import add_imports, load_config, with_amp
-from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.fusion.rotation import check_points
@@ -113,12 +112,11 @@ def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any
     """Run a config to its end, from wherever it has got to."""
     if latest := jobs.latest_checkpoint(cfg.work_dir):
         say(f"Going on from {latest}.")
-    run = Config({**cfg, "quiet": True, "load_from": latest, "resume": bool(latest)})
-    with jobs.released(jobs.build_trainer(run)) as runner:
+    run = Config({**cfg, "quiet": True, "load_from": None, "resume": False})
+    with jobs.continued(run, "Distilling") as runner:
         fill_cache(model := unwrap(runner.model), runner.train_dataloader)
         if people := _hold_out(model.cache, len(faces)) if held_out else None:
             write_bytes(held_out, "".join(f"{row}\n" for row in people.rows).encode())  # type: ignore[arg-type]
-        runner.register_hook(ProgressHook("Distilling"), "LOW")
         runner.train()
     meet()
     return str(jobs.latest_checkpoint(cfg.work_dir)), people
@@ -183,9 +181,8 @@ def distil(
     (asked := Config()).merge_from_dict(options)
     add_imports(asked, [])
     fusion = fusion or jobs.fusion_of(asked)
-    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion).to(
-        get_device()
-    )
+    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion)
+    teacher.to(get_device())
     if start is not None and start.space_id != teacher.space_id:
         check_points(len(faces), "faces", start.dim)
     recipe, settings = _recipe(student, start, teacher.dim, len(faces))

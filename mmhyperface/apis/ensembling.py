@@ -45,7 +45,5 @@ def ensemble(
     check_target(out, "a checkpoint", *paths, *faces.files)
     if len(paths) < 2:
         raise InputError("An ensemble needs two models or more. To give one a κ, run 'fit-kappa'.")
-    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion).to(
-        get_device()
-    )
-    return fit_ensemble(teacher, faces, Path(out), max_images)
+    teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion)
+    return fit_ensemble(teacher.to(get_device()), faces, Path(out), max_images)

@@ -27,9 +27,8 @@ Options = Mapping[str, Any] | None
 
 
 def _config(config: str | Path, work_dir: str | Path | None, options: Options) -> Config:
-    return load_config(
-        config, {**(options or {}), **({"work_dir": str(work_dir)} if work_dir else {})}
-    )
+    folder = {"work_dir": str(work_dir)} if work_dir else {}
+    return load_config(config, {**(options or {}), **folder})
 
 
 def train(

@@ -72,9 +72,8 @@ def _prepare(faces: FaceSet | None, folder: Path) -> tuple[FaceSet, np.ndarray, 
         say(f"Leaving out {damaged} damaged images.")
     if len(usable) and not isinstance(faces, ImageFiles):  # The stages read lists of files.
         crops = ((f"{faces.label(n)}/{n}", faces.read(n)) for n in usable.tolist())  # type: ignore[union-attr]
-        return _prepare(
-            _as_files(crops, folder / f"crops_{digest_weights({}, faces.digest)}"), folder
-        )
+        files = _as_files(crops, folder / f"crops_{digest_weights({}, faces.digest)}")
+        return _prepare(files, folder)
     train, test = _split(faces, usable)
     for name, indices in (("train.txt", train), ("test.txt", test)):
         write_list(folder / name, faces, indices)  # type: ignore[arg-type]

@@ -30,14 +30,11 @@ _UPSTREAM_WARNINGS = (
 )
 
 
-def _show_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
-    plain = issubclass(category, InputWarning)
-    text = (
-        f"warning: {message}\n"
-        if plain
-        else warnings.formatwarning(message, category, filename, lineno)
-    )
-    sys.stderr.write(text)
+def _show_warning(message: Any, category: type[Warning], file: str, line: int, *_: Any) -> None:
+    if issubclass(category, InputWarning):
+        sys.stderr.write(f"warning: {message}\n")
+    else:
+        sys.stderr.write(warnings.formatwarning(message, category, file, line))
 
 
 def _message(error: Exception, from_config: bool) -> str | None:

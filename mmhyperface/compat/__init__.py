@@ -5,13 +5,15 @@ Importing the registry applies those in ``fix_upstream``, which act only on what
 
 import importlib.metadata
 import importlib.util
-import logging
 
+import mmengine.runner.runner
 import numpy as np
+from mmengine.runner.checkpoint import CheckpointLoader, load_from_local
 
-from mmhyperface.compat.checkpoints import open_checkpoints_with_history
+from mmhyperface.compat.checkpoints import load_from_disk
 from mmhyperface.compat.configs import allow_config_inheritance
-from mmhyperface.compat.distributed import distribute_on_cpus
+from mmhyperface.compat.devices import on_cpu
+from mmhyperface.compat.distributed import CpuDistributedDataParallel, start_group
 
 
 def skip_broken_multimodal_models() -> None:
@@ -31,14 +33,12 @@ def mend_retrieval_metrics() -> None:
     vars(np).setdefault("in1d", lambda items, among: np.isin(np.ravel(items), among))
 
 
-def is_about_the_run(record: logging.LogRecord) -> bool:
-    """Filter out MMEngine's warnings of its own deprecated classes, and of each frozen weight."""
-    noise = '"FileClient" will be', '"HardDiskBackend" is the', "since its requires_grad=False"
-    return not any(words in str(record.msg) for words in noise)
-
-
 def fix_upstream() -> None:
     allow_config_inheritance()
-    open_checkpoints_with_history()
-    distribute_on_cpus()
+    if CheckpointLoader._schemes[""] is load_from_local:
+        CheckpointLoader.register_scheme("", load_from_disk, force=True)
+    if on_cpu():  # The Runner's own ways to start and to wrap can only fail without a GPU.
+        vars(mmengine.runner.runner).update(
+            init_dist=start_group, MMDistributedDataParallel=CpuDistributedDataParallel
+        )
     skip_broken_multimodal_models()

@@ -16,9 +16,8 @@ class CpuAmpOptimWrapper(AmpOptimWrapper):
 
     def __init__(self, loss_scale: Any = "dynamic", dtype: Any = None, **options: Any) -> None:
         OptimWrapper.__init__(self, **options)  # The parent's asserts that there is a GPU.
-        self.cast_dtype = (
-            getattr(torch, dtype) if isinstance(dtype, str) else dtype or torch.bfloat16
-        )
+        dtype = dtype or torch.bfloat16
+        self.cast_dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
         self._scale_update_param = loss_scale if isinstance(loss_scale, float) else None
         settings: Any = dict(init_scale=loss_scale) if self._scale_update_param else loss_scale
         if settings == "dynamic":

@@ -4,7 +4,7 @@ import pickle
 from typing import Any
 
 from mmengine.logging import HistoryBuffer
-from mmengine.runner.checkpoint import CheckpointLoader, load_from_local
+from mmengine.runner.checkpoint import load_from_local
 
 from mmhyperface.io.checkpoints import read_tensors
 
@@ -24,8 +24,3 @@ def load_from_disk(filename: str, map_location: Any) -> Any:
         return load_from_local(filename, map_location)
     except pickle.UnpicklingError:  # It holds the log's history.
         return revive(read_tensors(filename, mapped=False))
-
-
-def open_checkpoints_with_history() -> None:
-    if CheckpointLoader._schemes[""] is load_from_local:
-        CheckpointLoader.register_scheme("", load_from_disk, force=True)

@@ -4,7 +4,6 @@ from typing import Any
 
 import mmengine.config.config
 import mmengine.hub.hub
-import mmengine.runner.runner
 from mmengine.config import Config
 from mmengine.config.utils import MODULE2PACKAGE
 

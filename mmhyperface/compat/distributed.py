@@ -6,12 +6,10 @@ import subprocess
 import time
 from datetime import timedelta
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
-import mmengine.config.config
-import mmengine.runner.runner
 import torch
-from mmengine.dist import get_dist_info, init_dist
+from mmengine.dist import broadcast_object_list, get_dist_info, init_dist
 from mmengine.logging import print_log
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
@@ -19,28 +17,25 @@ from torch import nn
 from mmhyperface.compat.devices import cuda_fault, on_cpu
 from mmhyperface.errors import InputError
 
+Item = TypeVar("Item")
+
 
 def start_group(launcher: str, **dist_cfg: Any) -> None:
     """Join the processes, over gloo if need be: MMEngine's launchers all select a CUDA device."""
     if torch.cuda.is_available():
-        count, own = torch.cuda.device_count(), int(os.getenv("LOCAL_RANK", "0"))
+        count, own = torch.cuda.device_count(), os.getenv("LOCAL_RANK", "0")
         if (wanted := int(os.getenv("LOCAL_WORLD_SIZE", "1"))) > count:
             raise InputError(
                 f"{wanted} processes need a GPU each, and there are {count}. Start fewer."
             )
-        torch.cuda.set_device(
-            int(os.getenv("SLURM_LOCALID", own) if launcher == "slurm" else own) % count
-        )
+        own = os.getenv("SLURM_LOCALID", own) if launcher == "slurm" else own
+        torch.cuda.set_device(int(own) % count)
     if fault := cuda_fault():
         raise InputError(fault)
     if not on_cpu():
         return init_dist(launcher, **dist_cfg)
     if launcher == "slurm":
-        for ours, theirs in (
-            ("RANK", "PROCID"),
-            ("LOCAL_RANK", "LOCALID"),
-            ("WORLD_SIZE", "NTASKS"),
-        ):
+        for ours, theirs in dict(RANK="PROCID", LOCAL_RANK="LOCALID", WORLD_SIZE="NTASKS").items():
             os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
         os.environ["MASTER_PORT"] = str(dist_cfg.get("port") or os.getenv("MASTER_PORT", "29500"))
         if "MASTER_ADDR" not in os.environ:
@@ -66,6 +61,13 @@ def meet() -> None:
     while arrived < world_size:
         time.sleep(pause := min(1.2 * pause, 1))
         arrived = store.add(meeting, 0)
+
+
+def agreed(value: Item) -> Item:
+    """Wait for the other processes, and return the first one's value. They may see other files."""
+    meet()
+    broadcast_object_list(shared := [value])
+    return shared[0]
 
 
 def leave_group() -> None:
@@ -112,10 +114,3 @@ class CpuDistributedDataParallel(MMDistributedDataParallel):
         # those out anew after a run's first step. A resumed run would then round differently.
         if torch.distributed.get_world_size() > 2:
             self.register_comm_hook(None, _mean_in_rank_order)
-
-
-def distribute_on_cpus() -> None:
-    """Let MMEngine's Runner start and wrap without a GPU, where its own way can only fail."""
-    if on_cpu():
-        module: Any = mmengine.runner.runner
-        module.init_dist, module.MMDistributedDataParallel = start_group, CpuDistributedDataParallel

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import broadcast_object_list, get_dist_info, is_main_process
+from mmengine.dist import get_dist_info, is_main_process
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 from torch.utils.data import DataLoader
 
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import agreed, meet
 from mmhyperface.datasets.dataset import FaceDataset, collate_faces
 from mmhyperface.datasets.sources.aligned import AlignedFaces
 from mmhyperface.datasets.sources.face_set import FaceSet
@@ -114,23 +114,18 @@ def fill_cache(model: Distiller, loader: DataLoader) -> int:
         cache.start(len(dataset), is_main_process(), **origin)
     _check(cache, origin, dataset)
     cache.check_space()
-    shared = [list(cache.missing())]
-    meet()
-    broadcast_object_list(shared)
+    missing = agreed(list(cache.missing()))
     rank, world_size = get_dist_info()
-    if shards := shared[0][rank::world_size]:
-        _write_shards(model, cache, dataset, loader, shards)
+    if shards := missing[rank::world_size]:
+        _write_shards(model, dataset, loader, shards)
     meet()
-    return len(shared[0])
+    return len(missing)
 
 
 def _write_shards(
-    model: Distiller,
-    cache: TeacherCache,
-    dataset: FaceDataset,
-    loader: DataLoader,
-    shards: list[tuple[int, range]],
+    model: Distiller, dataset: FaceDataset, loader: DataLoader, shards: list[tuple[int, range]]
 ) -> None:
+    assert model.cache is not None
     size = loader.batch_size or 128
     keys: Any = (
         [(index, view) for index in images[start : start + size]]
@@ -146,7 +141,7 @@ def _write_shards(
                 parts.append(model.stored_target(next(batches)["inputs"].to(model.device)))
                 bar.update(len(parts[-1][0]))
             mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
-            cache.write(view, images.start, mu, kappa)
+            model.cache.write(view, images.start, mu, kappa)
 
 
 def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
@@ -169,11 +164,9 @@ def pulled(cache: TeacherCache) -> TeacherCache:
     other.path = cache.path / f"pull_{cache.pull:g}"
     other.check_space()
     step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
-    shared = [sorted({images.start // step * step for _, images in other.missing()})]
-    meet()
-    broadcast_object_list(shared)
+    starts = agreed(sorted({images.start // step * step for _, images in other.missing()}))
     rank, world_size = get_dist_info()
-    for start in tracked(shared[0][rank::world_size], "Finding people", "run"):
+    for start in tracked(starts[rank::world_size], "Finding people", "run"):
         indices = np.arange(start, min(start + step, count))
         runs = np.array_split(indices, -(-len(indices) // CLUSTERED_AT_ONCE))
         mu = np.concatenate([_towards_centers(cache, run) for run in runs])

@@ -48,19 +48,16 @@ class Distiller(FaceModel):
         data_preprocessor: dict[str, Any] | None,
     ) -> None:
         super().__init__()
-        if cache and (
-            not isinstance(cache, dict)
-            or not {"path"} <= set(cache) <= {"path", "views", "clean", "pull"}
-        ):
+        keys = set(cache) if isinstance(cache, dict) else set()
+        if cache and not {"path"} <= keys <= {"path", "views", "clean", "pull"}:
             raise InputError(
                 f"cache must be dict(path=FOLDER, views=K) or dict(path=FOLDER, clean=True), not "
                 f"{cache!r}."
             )
         self.cache = TeacherCache(**cache) if cache else None
         self.member_files = [str(member) for member in teacher.get("members") or ()]
-        gone = self.member_files and not any(
-            Path(f).expanduser().exists() for f in self.member_files
-        )
+        present = [Path(file).expanduser().exists() for file in self.member_files]
+        gone = present and not any(present)
         if gone and self.cache and self.cache.manifest and not any(self.cache.missing()):
             built, origin = None, self.cache.manifest["teacher"]
         else:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import is_main_process
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import agreed, meet
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.fusion.rotation import check_points, degrees_between, procrustes
@@ -162,9 +162,7 @@ def work_name(origin: Any, faces: FaceSet) -> str:
 def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path) -> Path:
     """Return the file in ``folder`` that holds a teacher fitted on these faces, making it once."""
     path = folder / f"ensemble_{work_name(teacher.origin(), faces)}.pth"
-    meet()
-    broadcast_object_list(done := [path.is_file()])
-    if not done[0]:
+    if not agreed(path.is_file()):
         fit_ensemble(teacher, faces, path, measure=False)
     meet()
     return path

@@ -1,7 +1,6 @@
 """Reading configs, ours and users'."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,12 @@ def datasets_in(cfg: Any) -> Iterator[dict[str, Any]]:
             yield loader["dataset"]
 
 
+def recognizer_in(cfg: Config) -> dict[str, Any]:
+    """Return the config of the model, or of its student; an empty one if there is no model."""
+    model = cfg.get("model") or {}
+    return model.get("student", model)
+
+
 def _move_root(cfg: Config, old: str | None, new: str) -> None:
     for dataset in datasets_in(cfg):
         if dataset.get("data_root") == old:
@@ -63,10 +68,9 @@ def with_amp(options: Mapping[str, Any] | None, amp: bool) -> dict[str, Any]:
 def add_imports(cfg: Config, modules: Sequence[str] | str) -> None:
     """Import some modules, and add them to those that a config imports when it is read."""
     own = cfg.get("custom_imports") or {}
-    lists = (
-        [each] if isinstance(each, str) else each for each in (own.get("imports", []), modules)
-    )
-    cfg.custom_imports = dict(own, imports=[*dict.fromkeys(chain(*lists))])
+    lists = own.get("imports", []), modules
+    names = [name for each in lists for name in ([each] if isinstance(each, str) else each)]
+    cfg.custom_imports = dict(own, imports=[*dict.fromkeys(names)])
     try:
         import_modules_from_strings(**cfg.custom_imports)
     except ImportError as error:

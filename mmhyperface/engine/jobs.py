@@ -16,23 +16,19 @@ from mmengine.runner import BaseLoop, Runner
 from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
 from mmhyperface.compat.distributed import leave_group, meet, start_group
+from mmhyperface.engine.configs import recognizer_in
+from mmhyperface.engine.hooks.progress import ProgressHook
 from mmhyperface.errors import InputError
 from mmhyperface.models import StockRecognizer
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import asked_rule
 from mmhyperface.registry import RUNNERS
 
+# Of a Runner's arguments, those that a test takes from its config. Its model is loaded already.
 _TESTING_SETTINGS = (
-    "custom_hooks",
-    "default_hooks",
-    "default_scope",
-    "env_cfg",
-    "experiment_name",
-    "launcher",
-    "log_level",
-    "log_processor",
-    "randomness",
-    "visualizer",
+    *("test_dataloader", "test_evaluator", "work_dir", "experiment_name", "default_scope"),
+    *("launcher", "env_cfg", "randomness"),
+    *("default_hooks", "custom_hooks", "log_level", "log_processor", "visualizer"),
 )
 
 
@@ -71,6 +67,10 @@ def process_group(launcher: str = "none", cfg: Mapping[str, Any] | None = None) 
         meet()  # What the first process was writing is whole before anyone goes on.
 
 
+def checkpoints_in(folder: str | Path, *kinds: str) -> list[Path]:
+    return [path for kind in kinds for path in Path(folder).glob(f"{kind}_*.pth")]
+
+
 def latest_checkpoint(work_dir: str | Path) -> str | None:
     """Find a run's newest whole checkpoint, also after its folder has been moved."""
     pointer = Path(work_dir) / "last_checkpoint"
@@ -80,7 +80,7 @@ def latest_checkpoint(work_dir: str | Path) -> str | None:
     if "://" in saved or Path(saved).is_file():
         return saved
     # MMEngine writes its pointer in place, so a kill or a full disk can leave it empty or cut.
-    found = [path for kind in ("epoch", "iter") for path in Path(work_dir).glob(f"{kind}_*.pth")]
+    found = checkpoints_in(work_dir, "epoch", "iter")
     return str(max(found, key=lambda path: path.stat().st_mtime_ns)) if found else saved or None
 
 
@@ -110,6 +110,16 @@ def released(runner: Runner) -> Iterator[Runner]:
             torch.cuda.empty_cache()
 
 
+@contextmanager
+def continued(cfg: Config, title: str) -> Iterator[Runner]:
+    """Build a runner that goes on from its work folder's latest checkpoint, with a progress bar."""
+    if latest := latest_checkpoint(cfg.work_dir):
+        cfg.load_from, cfg.resume = latest, True
+    with released(build_trainer(cfg)) as runner:
+        runner.register_hook(ProgressHook(title))
+        yield runner
+
+
 def fusion_of(cfg: Config) -> dict[str, Any] | None:
     """Return the rule by which a config's teacher fuses its members, if it names one."""
     model = cfg.get("model") or {}
@@ -121,22 +131,14 @@ def run_test(cfg: Config, model: Recognizer) -> dict[str, Any]:
     """Score a model on a config's test set. Of its own model, only how it is tested counts."""
     require(cfg, "test_dataloader", "test_evaluator")
     cfg = complete(cfg)
-    own = cfg.get("model") or {}
-    own = own.get("student", own)
+    own = recognizer_in(cfg)
     model.flip_test = own.get("flip_test", model.flip_test)
     model.set_scorer(own.get("scorer"))
     gallery = own.get("base", dict(model=own))["model"].get("prototype")
     if isinstance(model, StockRecognizer) and gallery is not None:
         model.stock.prototype = gallery
         mend_retrieval_metrics()
-    runner = RUNNERS.get(cfg.get("runner_type", "FaceRunner"))(
-        model=model,
-        work_dir=cfg.work_dir,
-        test_dataloader=cfg.test_dataloader,
-        test_evaluator=cfg.test_evaluator,
-        test_cfg=cfg.get("test_cfg") or {},
-        cfg=cfg,
-        **{key: cfg[key] for key in _TESTING_SETTINGS if key in cfg},
-    )
-    with released(runner):
+    settings = {key: cfg[key] for key in _TESTING_SETTINGS if key in cfg}
+    kind = RUNNERS.get(cfg.get("runner_type", "FaceRunner"))
+    with released(kind(model, test_cfg=cfg.get("test_cfg") or {}, cfg=cfg, **settings)) as runner:
         return runner.test()

@@ -11,6 +11,8 @@ from mmhyperface.models import MarginHead, StockRecognizer
 from mmhyperface.models.recognizer import Recognizer, State
 from mmhyperface.models.storage import check_fit
 
+_OPTIONAL = "classifier", "margin", "kappa_head"
+
 
 def _shapes(state: State) -> dict[str, Any]:
     return {key: tuple(value.shape) for key, value in state.items()}
@@ -18,9 +20,7 @@ def _shapes(state: State) -> dict[str, Any]:
 
 def _fitting_parts(model: Recognizer, given: dict[str, Any], wanted: dict[str, Any]) -> set[str]:
     """A new stage may add or drop a head, change its margin, and start anew for new people."""
-    parts = {
-        part for part in ("classifier", "margin", "kappa_head") if given[part] and wanted[part]
-    }
+    parts = {part for part in _OPTIONAL if given[part] and wanted[part]}
     if _shapes(given["margin"]) != _shapes(wanted["margin"]):
         parts -= {"margin"}
     if "classifier" in parts:
@@ -49,10 +49,7 @@ def fit_weights(model: Recognizer, checkpoint: dict[str, Any], exact: bool) -> s
     if isinstance(model, StockRecognizer) and model.trains_mu and not (ours or exact):
         return {part for part in given if given[part]}  # It loads as in mmpretrain.
 
-    parts = (
-        {"classifier", "margin", "kappa_head"} if exact else _fitting_parts(model, given, wanted)
-    )
-    parts.add("mu")
+    parts = {"mu", *(_OPTIONAL if exact else _fitting_parts(model, given, wanted))}
     taken, needed = (
         {k: v for part in parts for k, v in side[part].items()} for side in (given, wanted)
     )
@@ -64,9 +61,6 @@ def fit_weights(model: Recognizer, checkpoint: dict[str, Any], exact: bool) -> s
             f"the checkpoint was trained with preprocess={before} and the config has {settings}, "
             "which would change every embedding. Set the model's preprocess to the former."
         )
-    checkpoint["state_dict"] = {
-        **own,
-        **taken,
-        **{k: v for k, v in given["other"].items() if k in own},
-    }
+    others = {key: value for key, value in given["other"].items() if key in own}
+    checkpoint["state_dict"] = {**own, **taken, **others}
     return parts

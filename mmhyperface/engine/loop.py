@@ -15,7 +15,7 @@ from mmhyperface.registry import LOOPS
 
 
 def diverged(runner: Any) -> str:
-    """Say what to do about it."""
+    """Return the remedy for a run whose numbers are no longer finite."""
     saved = runner._resume or runner.message_hub.get_info("last_ckpt")
     way = "resume: the last checkpoint is sound" if saved else "start again: nothing was saved yet"
     return f"Lower the learning rate or clip the gradient, and {way}."
@@ -44,9 +44,8 @@ class FaceTrainLoop(EpochBasedTrainLoop):
         self._stretch: Any = None
         self._skipping = getattr(self.dataloader.dataset, "has_gaps", False)
         wrapper = runner.optim_wrapper
-        self.accumulation = (
-            wrapper.get("accumulative_counts", 1) if isinstance(wrapper, dict) else 1
-        )
+        settings = wrapper if isinstance(wrapper, dict) else {}
+        self.accumulation = settings.get("accumulative_counts", 1)
         if isinstance(self.dataloader.sampler, FaceSampler) and self.accumulation > 1:
             # An epoch ends on an update, or its checkpoint would lose the gradient so far.
             self.dataloader.sampler.multiple = self.dataloader.batch_size * self.accumulation

@@ -22,8 +22,7 @@ from mmengine.dist import is_main_process
 from mmhyperface.compat.distributed import meet
 from mmhyperface.distillation.caching import OutdatedCacheError
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import find_config, load_config, moved, with_amp
-from mmhyperface.engine.hooks.progress import ProgressHook
+from mmhyperface.engine.configs import find_config, load_config, moved, recognizer_in, with_amp
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
@@ -32,7 +31,7 @@ from mmhyperface.kappa.tempering import temper, tempering_people
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.base import FaceModel
 from mmhyperface.models.recognizer import Recognizer
-from mmhyperface.models.teacher import load_model
+from mmhyperface.models.teacher import load_model, model_paths
 from mmhyperface.parts import build_part
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
@@ -42,9 +41,12 @@ RESULTS_VERSION = 1
 
 
 def _run_stage(cfg: Config, title: str) -> None:
-    with jobs.released(jobs.build_trainer(cfg)) as runner:
-        runner.register_hook(ProgressHook(title), "LOW")
+    with jobs.continued(cfg, title) as runner:
         runner.train()
+
+
+def _without(cfg: Config, *prefixes: str) -> dict[str, Any]:
+    return {key: value for key, value in cfg.to_dict().items() if not key.startswith(prefixes)}
 
 
 class Pipeline:
@@ -192,18 +194,13 @@ class Pipeline:
             for name, options in evaluation.get("conditions", dict(test={})).items()
         }
         for label, members in evaluation.get("models", {n: f"@{n}" for n in names}).items():
-            yield (
-                label,
-                self._resolve([members] if isinstance(members, str) else members, names),
-                sets,
-            )
+            yield label, self._resolve(model_paths(members), names), sets
 
     def _train(self, name: str, cfg: Config, title: str) -> None:
-        settings = {k: v for k, v in cfg.to_dict().items() if not k.startswith("test_")}
         target = self.checkpoint(name)
         finished = read_checkpoint(target).get("meta", {}) if target.is_file() else {}
-        meta = dict(stamp=self._stamp(settings))
-        if self._tempering and cfg.model.get("student", cfg.model).get("kappa_head"):
+        meta = dict(stamp=self._stamp(_without(cfg, "test_")))
+        if self._tempering and recognizer_in(cfg).get("kappa_head"):
             meta["tempered_on"] = self._stamp(self._tempering)
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
@@ -212,8 +209,6 @@ class Pipeline:
             self._explained = True
             say("κ's loss is minus the log of a density, so it is normal for it to be far below 0.")
         cfg.work_dir = str(self.stage_folder(name, meta["stamp"]))
-        if latest := jobs.latest_checkpoint(cfg.work_dir):
-            cfg.load_from, cfg.resume = latest, True
         try:
             _run_stage(cfg, title)
         except OutdatedCacheError as error:
@@ -238,11 +233,9 @@ class Pipeline:
         fusion = jobs.fusion_of(next(iter(sets.values()))) if len(paths) > 1 else None
         model, figures, ready = load_model(paths, fusion), {}, cache(self._ready_to_score)
         for name, cfg in sets.items():
-            settings = {
-                k: v for k, v in cfg.to_dict().items() if not k.startswith(("train_", "val_"))
-            }
+            settings = _without(cfg, "train_", "val_")
             cfg.work_dir = str(self.work_dir / "evaluation")
-            scorer = (own := cfg.get("model") or {}).get("student", own).get("scorer")
+            scorer = recognizer_in(cfg).get("scorer")
             stamp = self._stamp(dict(settings, model=[paths, fusion, scorer], **self._tempering))
             stored = Path(cfg.work_dir) / f"{stamp}.json"
             if stored.is_file():

@@ -1,6 +1,7 @@
 """MMEngine's Runner, with our defaults, and with checkpoints that appear whole."""
 
 import copy
+import logging
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -8,24 +9,39 @@ from typing import Any
 from mmengine.device import get_device
 from mmengine.dist import is_main_process
 from mmengine.logging import MMLogger
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.runner import Runner, load_state_dict
 from torch import nn
 
-from mmhyperface.compat import is_about_the_run
-from mmhyperface.compat.distributed import CpuDistributedDataParallel, meet
+from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
+from mmhyperface.compat.devices import on_cpu
+from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.access import count_people
 from mmhyperface.datasets.dataset import collate_faces
-from mmhyperface.engine.hooks.progress import keep_dumps_off_console, quieten
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
-from mmhyperface.engine.optim import wrapper_for
+from mmhyperface.engine.jobs import checkpoints_in
+from mmhyperface.engine.sharding import sharded, sharded_head
 from mmhyperface.engine.validation import with_bins
 from mmhyperface.io.checkpoints import read_tensors
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.hub import on_hub
 from mmhyperface.models.base import FaceModel, unwrap
-from mmhyperface.registry import DATASETS, MODEL_WRAPPERS, RUNNERS
+from mmhyperface.registry import DATASETS, OPTIM_WRAPPERS, RUNNERS
 
-MODEL_WRAPPERS.register_module(module=CpuDistributedDataParallel)
+OPTIM_WRAPPERS.register_module(module=GpuAmpOptimWrapper)
+_KNOWN_WRAPPERS = OptimWrapper, AmpOptimWrapper, CpuAmpOptimWrapper, GpuAmpOptimWrapper
+
+
+def _is_about_the_run(record: logging.LogRecord) -> bool:
+    """Filter out MMEngine's warnings of its own deprecated classes, and of each frozen weight."""
+    noise = '"FileClient" will be', '"HardDiskBackend" is the', "since its requires_grad=False"
+    return not any(words in str(record.msg) for words in noise)
+
+
+def _is_no_dump(record: logging.LogRecord) -> bool:
+    """Filter out MMEngine's lists of the environment, config, hooks and rates."""
+    listed = str(record.msg).startswith(("Hooks will be executed", "paramwise_options"))
+    return not listed and record.funcName != "_log_env"
 
 
 @RUNNERS.register_module()
@@ -51,10 +67,11 @@ class FaceRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        logger.addFilter(is_about_the_run)
-        if self.cfg.get("quiet"):
-            quieten(logger)
-        keep_dumps_off_console(logger)
+        logger.addFilter(_is_about_the_run)
+        for console in (own for own in logger.handlers if not isinstance(own, logging.FileHandler)):
+            console.addFilter(_is_no_dump)
+            if self.cfg.get("quiet"):
+                console.setLevel(max(console.level, logging.WARNING))
         logger.info(f"The config, the environment and the hooks are listed in {self.log_dir}.")
         return logger
 
@@ -81,16 +98,20 @@ class FaceRunner(Runner):
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_train_loop(self, loop: Any) -> Any:
-        if isinstance(loop, dict) and (
-            loop.get("by_epoch") or loop.get("type") == "EpochBasedTrainLoop"
-        ):
-            settings = {key: value for key, value in loop.items() if key != "by_epoch"}
+        settings = dict(loop) if isinstance(loop, dict) else {}
+        if settings.pop("by_epoch", False) or settings.get("type") == "EpochBasedTrainLoop":
             loop = dict(settings, type="mmhyperface.FaceTrainLoop")
         return super().build_train_loop(loop)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict) and "optimizer" in optim_wrapper:
-            kind = wrapper_for(optim_wrapper.get("type", "OptimWrapper"), self.model)
+            kind = optim_wrapper.get("type", OptimWrapper)
+            kind = (OPTIM_WRAPPERS.get(kind) or kind) if isinstance(kind, str) else kind
+            if kind is AmpOptimWrapper and on_cpu():
+                kind = CpuAmpOptimWrapper
+            head = sharded_head(self.model)
+            if head is not None and not head.frozen and kind in _KNOWN_WRAPPERS:
+                kind = sharded(kind)
             optim_wrapper = dict(optim_wrapper, type=kind)
         return super().build_optim_wrapper(optim_wrapper)
 
@@ -115,10 +136,7 @@ class FaceRunner(Runner):
 
     def _set_aside(self, folder: Path) -> None:
         """Keep an earlier run's checkpoints from this one's."""
-        found = [
-            path for kind in ("epoch", "iter", "best") for path in folder.glob(f"{kind}_*.pth")
-        ]
-        if found:
+        if found := checkpoints_in(folder, "epoch", "iter", "best"):
             kept = next(own for n in count(1) if not (own := folder / f"earlier_{n}").exists())
             kept.mkdir()
             for path in found:
@@ -128,9 +146,8 @@ class FaceRunner(Runner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         """Save from the first process. All must call this, to send it their shards."""
         self.call_hook("prepare_saving")
-        if (
-            "://" in str(out_dir) or not is_main_process()
-        ):  # An object store shows only whole files.
+        # An object store shows only whole files.
+        if "://" in str(out_dir) or not is_main_process():
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         if not (self._resume or self._has_saved):
             self._set_aside(Path(out_dir))

@@ -15,7 +15,7 @@ from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS
 
 _VERSION = dict(way=3)
-"""Part of every stamp, so that raising it has all finished work done again."""
+"""Part of every stamp. Raise the number to have all finished work done again."""
 _SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns", "detector"
 # Settings that cannot change a result.
 _INCIDENTAL = {
@@ -51,16 +51,12 @@ def _essence(value: Any) -> Any:
         return {str(key): _essence(item) for key, item in value.items() if key not in _INCIDENTAL}
     if isinstance(value, list | tuple):
         return [_essence(item) for item in value]
-    if isinstance(value, str) and on_hub(value):
-        value = str(local_file(value))
-    if (
-        isinstance(value, str)
-        and "." in value
-        and os.path.isfile(path := os.path.expanduser(value))
-    ):
-        status = Path(path).stat()
-        return _digest_file(Path(path).resolve(), (status.st_size, status.st_mtime_ns))
-    return _SCOPED.get(value, value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    value = str(local_file(value)) if on_hub(value) else value
+    if "." in value and os.path.isfile(path := Path(os.path.expanduser(value))):
+        return _digest_file(path.resolve(), (path.stat().st_size, path.stat().st_mtime_ns))
+    return _SCOPED.get(value, value)
 
 
 class Stamper:

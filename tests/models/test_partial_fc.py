@@ -5,7 +5,7 @@ from helpers import KAPPA, SGD, tiny_model, train, weights, write_config
 from processes import distributed, on_ranks
 from torch.nn.functional import normalize
 
-from mmhyperface.engine.optim.sharding import ShardedOptimWrapper
+from mmhyperface.engine.sharding import ShardedOptimWrapper
 from mmhyperface.models import MarginHead, PartialFCHead
 
 SHARDED = dict(type="PartialFCHead", num_classes=12, scale=16.0, m3=0.2)

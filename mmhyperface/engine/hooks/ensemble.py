@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from torch import Tensor
 
-from mmhyperface.datasets.access import probe
 from mmhyperface.distillation.distiller import Distiller
+from mmhyperface.distillation.teaching import probed
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import degrees_between
 from mmhyperface.fusion.rules import stacked
@@ -17,11 +16,6 @@ from mmhyperface.models.base import unwrap
 from mmhyperface.registry import HOOKS
 
 _IDENTICAL_DEGREES = 0.05
-
-
-def pairwise_degrees(mu: Tensor) -> Tensor:
-    """Average the angles between members over faces: ``(b, n, d)`` to ``(n, n)``."""
-    return degrees_between(mu[:, :, None], mu[:, None]).mean(dim=0)
 
 
 @HOOKS.register_module()
@@ -51,20 +45,18 @@ class EnsembleHook(Hook):
 
     @torch.no_grad()
     def before_train(self, runner: Runner) -> None:
-        model, mus, kappas = self._distiller(runner), [], []
+        model = self._distiller(runner)
         if (teacher := model.teacher) is None:
             runner.logger.info("The teachers' files are gone; distilling from their cache.")
             return
-        batches = probe(runner.train_dataloader.dataset, self.images)
-        for batch in map(model.data_preprocessor, batches):
-            members = teacher.embed_members(batch["inputs"], batch["data_samples"])
-            mu, kappa = stacked(members)
-            mus.append(mu)
-            kappas.append(kappa * teacher.weights)
-        for path, member in zip(teacher.names, members, strict=True):
+        batches = probed(model, runner.train_dataloader.dataset, self.images)
+        embedded = [teacher.embed_members(*batch) for batch in batches]
+        for path, member in zip(teacher.names, embedded[0], strict=True):
             if member.kappa is None:
                 runner.logger.warning(f"{path} has no κ; 'mmhyperface fit-kappa' gives it one.")
-        angles, kappa = pairwise_degrees(torch.cat(mus)).tolist(), torch.cat(kappas)
+        mu, kappa = map(torch.cat, zip(*map(stacked, embedded), strict=True))
+        angles = degrees_between(mu[:, :, None], mu[:, None]).mean(dim=0).tolist()
+        kappa = kappa * teacher.weights
         shares = (kappa / kappa.sum(dim=1, keepdim=True)).mean(dim=0).tolist()
         runner.message_hub.update_info("ensemble", dict(degrees=angles, kappa_shares=shares))
         for path, share in zip(teacher.names, shares, strict=True):

@@ -1,6 +1,5 @@
-"""A short console log, or a progress bar in its place."""
+"""A progress bar in place of the console log."""
 
-import logging
 from typing import Any
 
 from mmengine.dist import master_only
@@ -9,27 +8,6 @@ from mmengine.runner import Runner
 
 from mmhyperface.progress import progress_bar
 from mmhyperface.registry import HOOKS
-
-
-def _consoles(logger: logging.Logger) -> list[logging.Handler]:
-    return [own for own in logger.handlers if not isinstance(own, logging.FileHandler)]
-
-
-def quieten(logger: logging.Logger) -> None:
-    """Keep all but warnings off the console. The log file still gets everything."""
-    for handler in _consoles(logger):
-        handler.setLevel(max(handler.level, logging.WARNING))
-
-
-def _is_no_dump(record: logging.LogRecord) -> bool:
-    listed = str(record.msg).startswith(("Hooks will be executed", "paramwise_options"))
-    return not listed and record.funcName != "_log_env"
-
-
-def keep_dumps_off_console(logger: logging.Logger) -> None:
-    """Leave MMEngine's lists of the environment, config, hooks and rates to the log file."""
-    for handler in _consoles(logger):
-        handler.addFilter(_is_no_dump)
 
 
 @HOOKS.register_module()

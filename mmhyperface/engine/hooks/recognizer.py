@@ -8,6 +8,7 @@ from mmengine.device import get_device
 from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop, Runner
+from torch import nn
 
 from mmhyperface.compat.checkpoints import revive
 from mmhyperface.compat.devices import cuda_fault
@@ -16,14 +17,11 @@ from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.access import check_labels, probe, source_of
 from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.distillation import teaching
-from mmhyperface.distillation.caching import fill_cache, pulled
 from mmhyperface.distillation.distiller import BEADistiller, Distiller
+from mmhyperface.engine import sharding
 from mmhyperface.engine.hooks.saving import SavingHook
-from mmhyperface.engine.hooks.short_log import shorten_log
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
-from mmhyperface.engine.optim import sharding
-from mmhyperface.engine.optim.clipping import steer_clipping
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.checkpoints import METHOD_STATE, RECORD, find_record, not_ours
 from mmhyperface.io.files import write_json
@@ -43,6 +41,8 @@ from mmhyperface.parts.stored import check_stored
 from mmhyperface.registry import HOOKS
 from mmhyperface.scoring.scorer import Tempering
 
+KEPT_VALUES = 10_000
+
 
 def metric_details(evaluator: Any) -> dict[str, dict[str, Any]]:
     """Gather the whole results of our metrics, with their settings, FARs reached and intervals."""
@@ -57,17 +57,21 @@ def _write_details(runner: Runner, evaluator: Any, name: str) -> None:
 
 def _start_kappa(model: Any, dataset: Any) -> float:
     """Start a new κ head at the teacher's typical κ, or at the likeliest one for the centres."""
-    recognizer, batches = recognizer_of(model), probe(dataset, PROBE_IMAGES)
+    recognizer = recognizer_of(model)
     if isinstance(model, BEADistiller):
-        moved = map(model.data_preprocessor, batches)
-        kappa = float(
-            torch.cat([model.target(b["inputs"], b["data_samples"])[1] for b in moved]).median()
-        )
+        batches = teaching.probed(model, dataset, PROBE_IMAGES)
+        kappa = float(torch.cat([model.target(*batch)[1] for batch in batches]).median())
     else:
-        mu, centers, _ = probe_centers(recognizer, batches)
+        mu, centers, _ = probe_centers(recognizer, probe(dataset, PROBE_IMAGES))
         kappa = likeliest_kappa(float((mu * centers).sum(dim=-1).mean()), recognizer.dim)
     recognizer.kappa_head.start_at(kappa)
     return kappa
+
+
+def _clip_all_but(head: nn.Module, wrapper: Any) -> None:
+    clip, spared = wrapper.clip_func, set(head.parameters())
+    wrapper.clip_func = lambda weights, **how: clip([w for w in weights if w not in spared], **how)
+    wrapper.clips_rows = False
 
 
 def _is_ours(runner: Runner) -> bool:
@@ -105,7 +109,6 @@ class RecognizerHook(Hook):
     def before_run(self, runner: Runner) -> None:
         self.install(runner)
         keep_freed_memory(get_device())
-        shorten_log(runner)
         if fault := cuda_fault():
             runner.logger.warning(fault)
         model = unwrap(runner.model)
@@ -123,6 +126,13 @@ class RecognizerHook(Hook):
                     model.keep_raw = True
         if isinstance(model, Distiller) and isinstance(runner._train_loop, BaseLoop):
             teaching.join_teachers(runner, model)
+
+    def after_train_iter(self, runner: Runner, *_: Any, **__: Any) -> None:
+        """Bound the log's histories, as MMEngine copies one whole to add a value to it."""
+        if not runner.log_processor.custom_cfg:  # A custom statistic may span the whole run.
+            # Histories appear with their first value, and are replaced when a run resumes.
+            for history in runner.message_hub.log_scalars.values():
+                history.max_length = max(KEPT_VALUES, runner.log_processor.window_size)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         _write_details(runner, runner.val_evaluator, f"val_{runner.iter}.json")
@@ -142,7 +152,8 @@ class RecognizerHook(Hook):
         self._data(runner)
         meet()  # Some machines read the data more slowly than others.
         spared = None if runner.cfg.get("clip_classifier", True) else recognizer.head
-        steer_clipping(runner.optim_wrapper, spared)
+        if spared is not None and hasattr(runner.optim_wrapper, "clip_func"):
+            _clip_all_but(spared, runner.optim_wrapper)
         stored = recognizer.record()["model"]  # A model that cannot be saved should fail now.
         try:
             check_stored({**stored, "type": "FaceRecognizer", "head": None}, "Its model")
@@ -162,26 +173,16 @@ class RecognizerHook(Hook):
             recognizer.require_head()
         if recognizer.num_classes:
             self._prepare_classifier(runner, recognizer, dataset)
-        if getattr(model, "takes_labels", False):
-            check_labels(dataset, model.distill_loss.num_classes)
-        if (teacher := getattr(model, "teacher", None)) is not None:
-            for batch in map(teacher.data_preprocessor, probe(dataset, 4, clean=True)):
-                teacher.notice_collapse(batch["inputs"], batch["data_samples"])
-        if isinstance(model, Distiller) and model.cache is not None:
-            fill_cache(model, runner.train_dataloader)
-            dataset.cache, model.teacher = pulled(model.cache), None
-        if isinstance(model, Distiller) and model.student_unaligned and not self._loaded:
-            teaching.align_student(model, dataset)
+        if isinstance(model, Distiller):
+            teaching.prepare(model, runner.train_dataloader, resumed=bool(self._loaded))
         if hasattr(recognizer.kappa_head, "start_at") and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {_start_kappa(model, dataset):.1f}.")
         recognizer.set_tempering(Tempering())  # Training outdates a fitted one.
 
     def _prepare_classifier(self, runner: Runner, model: Recognizer, dataset: Any) -> None:
-        owner, source = model, runner._load_from
+        owner, source, wrapper = model, runner._load_from, runner.optim_wrapper
         if not model.classifier_frozen:
-            if isinstance(model.head, PartialFCHead) and not hasattr(
-                runner.optim_wrapper, "attach"
-            ):
+            if isinstance(model.head, PartialFCHead) and not hasattr(wrapper, "attach"):
                 raise InputError(
                     "This optimiser wrapper cannot update a PartialFCHead. Use FaceRunner, or the "
                     "type mmhyperface.ShardedOptimWrapper or mmhyperface.ShardedAmpOptimWrapper."

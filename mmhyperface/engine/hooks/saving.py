@@ -1,6 +1,5 @@
 """The part of ``RecognizerHook``'s work that must come after every other hook's."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,8 +7,8 @@ from mmengine.dist import all_gather_object, get_world_size
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
+from mmhyperface.engine import sharding
 from mmhyperface.engine.loop import diverged
-from mmhyperface.engine.optim import sharding
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import RECORD, plain, take_recognizer
 from mmhyperface.models import PartialFCHead
@@ -34,10 +33,8 @@ class SavingHook(Hook):
     """
 
     priority = 85  # Between "LOW" and the CheckpointHook's "VERY_LOW".
-
-    def __init__(self) -> None:
-        self._ready = False
-        self._head: Any = None
+    _ready = False
+    _head: Any = None
 
     def before_train(self, runner: Runner) -> None:
         if any(hook.max_keep_ckpts == 1 for hook in _savers(runner)):
@@ -49,18 +46,18 @@ class SavingHook(Hook):
     def before_train_iter(self, runner: Runner, *_: Any, **__: Any) -> None:
         self._ready, self._head = False, None
 
-    def _if_due(
-        self, runner: Runner, by_epoch: bool, every: Callable[..., bool], last: bool
-    ) -> None:
+    def _if_due(self, runner: Runner, by_epoch: bool) -> None:
+        every = self.every_n_epochs if by_epoch else self.every_n_train_iters
+        last = self.is_last_train_epoch(runner) if by_epoch else self.is_last_train_iter(runner)
         for hook in (hook for hook in _savers(runner) if hook.by_epoch == by_epoch):
             if every(runner, hook.interval, hook.save_begin) or (hook.save_last and last):
                 self.prepare_saving(runner)
 
     def after_train_iter(self, runner: Runner, *_: Any, **__: Any) -> None:
-        self._if_due(runner, False, self.every_n_train_iters, self.is_last_train_iter(runner))
+        self._if_due(runner, by_epoch=False)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        self._if_due(runner, True, self.every_n_epochs, self.is_last_train_epoch(runner))
+        self._if_due(runner, by_epoch=True)
 
     def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
         if any(hook.save_best for hook in _savers(runner)):

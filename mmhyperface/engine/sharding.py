@@ -7,7 +7,6 @@ from mmengine.dist import all_gather, get_dist_info, is_main_process
 from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from torch import Tensor, nn
 
-from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
 from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
 from mmhyperface.models import PartialFCHead
@@ -121,13 +120,9 @@ class ShardedAmpOptimWrapper(ShardedOptimWrapper, AmpOptimWrapper):
     """``ShardedOptimWrapper`` with mixed precision on a GPU."""
 
 
-@OPTIM_WRAPPERS.register_module()
-class ShardedCpuAmpOptimWrapper(ShardedOptimWrapper, CpuAmpOptimWrapper):
-    """``ShardedOptimWrapper`` with mixed precision on a CPU."""
-
-
-class ShardedGpuAmpOptimWrapper(ShardedOptimWrapper, GpuAmpOptimWrapper):
-    """``ShardedOptimWrapper`` with mixed precision only on a GPU."""
+def sharded(kind: type[OptimWrapper]) -> type[ShardedOptimWrapper]:
+    """Return a kind of wrapper that also steps the rows."""
+    return type(f"Sharded{kind.__name__}", (ShardedOptimWrapper, kind), {})
 
 
 def _gather_rows(shard: Tensor, num_classes: int) -> Tensor:
@@ -139,15 +134,14 @@ def _gather_rows(shard: Tensor, num_classes: int) -> Tensor:
     for owner in range(world_size):
         rows = shard_rows(num_classes, owner, world_size)
         for start in range(0, len(rows), _ROWS_SENT_AT_ONCE):
-            count = min(_ROWS_SENT_AT_ONCE, len(rows) - start)
-            block = (
-                shard[start : start + count]
-                if owner == rank
-                else shard.new_empty(count, shard.shape[1])
-            )
+            sent = rows[start : start + _ROWS_SENT_AT_ONCE]
+            if owner == rank:
+                block = shard[start : start + len(sent)]
+            else:
+                block = shard.new_empty(len(sent), shard.shape[1])
             torch.distributed.broadcast(block, owner)
             if is_main_process():
-                whole[rows.start + start : rows.start + start + count] = block
+                whole[sent.start : sent.stop] = block
     return whole
 
 
