@@ -15,6 +15,7 @@ from helpers import (
     SHORT_QUICKSTART,
     result,
     run,
+    skip_formatting,
     tiny_distiller,
     tiny_model,
     train,
@@ -29,6 +30,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     gc.set_threshold(200_000)  # As the command does.
+    skip_formatting()
 
 
 def pytest_runtest_setup():

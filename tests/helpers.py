@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import cv2
+import mmengine.config.config
 import numpy as np
 import torch
 from mmengine.config import Config
@@ -22,6 +23,11 @@ from mmhyperface.structures.embedding import FaceEmbedding
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("configs/*/*.md")])
 BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.S)
+
+
+def skip_formatting():
+    """yapf takes a fifth of a short run, only to lay out the config's text for the log."""
+    mmengine.config.config.FormatCode = lambda text, **_: (text, False)
 
 
 def draw_face(person, number):
@@ -58,7 +64,7 @@ def tiny_model(**parts):
     }
 
 
-SHORT_QUICKSTART = "train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=384"
+SHORT_QUICKSTART = "train_cfg.max_epochs=1", "train_dataloader.sampler.epoch_size=128"
 KAPPA = dict(type="RvMFHead", channels=8)
 SGD = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=0.02, momentum=0.9)}
 

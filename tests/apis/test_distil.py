@@ -86,7 +86,7 @@ def test_two_processes_train_the_config_that_was_written(distilled, tmp_path):
 
 @pytest.mark.slow
 def test_two_processes_go_from_separate_teachers_to_a_student(strangers, joined, crowd, tmp_path):
-    flags = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 1
+    flags = "--data", crowd / "val", "--student", strangers[0], "--epochs", 1
     distributed(2, "distil", *strangers[1:], *flags, "--out", tmp_path / "s.pth")
     assert load_model(tmp_path / "s.pth").space_id == joined["space_id"]
 
@@ -105,16 +105,8 @@ def test_a_kappa_that_had_no_time_to_learn_is_warned_of_and_fit_kappa_mends_it(
 
 
 def test_a_student_that_got_worse_is_not_handed_back_in_silence(strangers, crowd, tmp_path):
-    flags = (
-        "--val",
-        crowd / "val",
-        "--student",
-        strangers[1],
-        "--epochs",
-        2,
-        "--out",
-        tmp_path / "s.pth",
-    )
+    flags = "--val", crowd / "val", "--student", strangers[1], "--epochs", 2
+    flags += "--out", tmp_path / "s.pth"
     ruin = "--cfg-options", "optim_wrapper.optimizer.lr=3.0"
     status, out, log = run("distil", strangers[0], "--data", crowd / "flat", *flags, *ruin)
     assert status == 0 and "worse than its start" in out and "its EER went from" in log
@@ -238,15 +230,7 @@ def test_adadistill_follows_its_definition_face_by_face():
 
 def test_adadistill_trains_on_labels_and_asks_for_them(strangers, crowd, data, tmp_path):
     loss = "--cfg-options", "model.loss.type=AdaDistillLoss", "model.loss.num_classes=12"
-    flags = (
-        strangers[1],
-        "--student",
-        strangers[0],
-        "--epochs",
-        1,
-        "--out",
-        tmp_path / "s.pth",
-        *loss,
-    )
+    flags = strangers[1], "--student", strangers[0], "--epochs", 1, "--out", tmp_path / "s.pth"
+    flags += loss
     assert "has no label" in refusal("distil", *flags, "--data", crowd / "flat")
     assert result("distil", *flags, "--data", data / "train")["models"]

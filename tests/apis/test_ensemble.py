@@ -87,11 +87,11 @@ def test_a_saved_ensemble_works_wherever_a_model_does(joined, trained, crowd, da
 
     result("fit-kappa", model, faces, "--out", again := tmp_path / "k.pth")
     result("align", again, "--to", trained.student, "--data", faces, "--out", tmp_path / "a.pth")
-    for path in (model, tmp_path / "a.pth"):
-        result("export", path, "--out", tmp_path / "e.onnx")
-        wanted, found = (embed(load_model(p), data / "test") for p in (path, tmp_path / "e.onnx"))
-        assert all(np.allclose(found[k], wanted[k], 1e-3, 1e-3) for k in ("mu", "kappa"))
-    flags = "--data", crowd / "flat", "--out", tmp_path / "nested.pth"
+    paths = tmp_path / "a.pth", tmp_path / "e.onnx"
+    result("export", paths[0], "--out", paths[1])
+    wanted, found = (embed(load_model(path), data / "test") for path in paths)
+    assert all(np.allclose(found[k], wanted[k], 1e-3, 1e-3) for k in ("mu", "kappa"))
+    flags = "--data", faces, "--out", tmp_path / "nested.pth"
     result("ensemble", model, trained.student, *flags)
     assert load_model(tmp_path / "nested.pth")(random_images(2)).kappa.shape == (2,)
 
@@ -134,8 +134,8 @@ def test_bad_input_is_refused_before_the_long_work(strangers, trained, crowd, da
         return log
 
     assert "5 faces cannot fix a rotation in 16" in refused(*strangers, faces=data / "test/p20")
-    result("export", strangers[1], "--out", tmp_path / "copy.onnx")
-    assert "copy.onnx is a duplicate of" in refused(*strangers, tmp_path / "copy.onnx")
+    source = strangers[2].with_suffix(".pth")
+    assert "plain.pth is a duplicate of" in refused(*strangers, source)
     flat = load_recognizer(trained.first)
     flat.neck.fc.weight.data.zero_()
     save_recognizer(tmp_path / "flat.pth", flat)

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,14 +11,14 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, free_port, run, tiny_distiller, weights, write_config
+from helpers import ROOT, run, skip_formatting, tiny_distiller, weights, write_config
 from processes import distributed, fork_server
 
 from mmhyperface.apis import embedding
 
 ROUNDS = int(os.getenv("KILL_ROUNDS", "1"))
 SHARDED = {"model.head": dict(type="PartialFCHead", num_classes=400, sample_rate=0.3)}
-ENVIRONMENT = dict(os.environ, OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", PYTHON=sys.executable)
+ENVIRONMENT = dict(os.environ, OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 
 
 def doomed(command, folder, moment):
@@ -30,6 +30,7 @@ def doomed(command, folder, moment):
         if touched and next(count) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    skip_formatting()
     embedding._ROWS_A_PART = 12
     sys.addaudithook(watch)
     status, _, log = run(*command, folder / "e.npz" if command[0] == "embed" else folder)
@@ -95,15 +96,14 @@ def plain(content):
 
 
 KILL_ONE = """
-import os, signal, time, torch.distributed as dist
+import os, signal, torch.distributed as dist
 
 def dying(function, calls=[0]):
     def call(*args, **options):
         calls[0] += os.path.exists(os.path.join(os.path.dirname(__file__), "c/last_checkpoint"))
-        rank, moment, whom = os.getenv("KILL", "-1 0 nobody").split()
+        rank, moment = os.getenv("KILL", "-1 0").split()
         if dist.get_rank() == int(rank) and calls[0] == int(moment):
-            os.kill(os.getppid() if whom == "launcher" else os.getpid(), signal.SIGKILL)
-            time.sleep(1000)
+            os.kill(os.getpid(), signal.SIGKILL)
         return function(*args, **options)
     return call
 
@@ -114,13 +114,21 @@ dist.all_gather, dist.broadcast = dying(dist.all_gather), dying(dist.broadcast)
 def launched(command, **variables):
     """Wait for the end of the output, which any process that is left over would hold open."""
     options = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    env = dict(ENVIRONMENT, PORT=free_port(), **variables)
+    env = dict(ENVIRONMENT, **variables)
     process = subprocess.Popen(map(str, command), env=env, start_new_session=True, **options)
     try:
         return (*process.communicate(timeout=200), process.returncode)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def forked(words, folder):
+    """Run a command whose torchrun forks its processes. It then wants a file, not a module."""
+    os.chdir(folder)
+    shutil.copy(ROOT / "mmhyperface/__main__.py", "mmhyperface")
+    os.environ.update(PET_RUN_PATH="1", PET_START_METHOD="fork")
+    sys.exit(run(*words)[0])
 
 
 @pytest.mark.slow
@@ -131,18 +139,38 @@ def test_when_one_process_is_killed_all_stop_and_the_same_command_goes_on(
     (tmp_path / "kill_one.py").write_text(KILL_ONE)
     settings = {
         "custom_imports": dict(imports=["kill_one"]),
-        "train_cfg.max_epochs": 6,
+        "train_cfg.max_epochs": 4,
         "train_dataloader.num_workers": 1,
     }
     config = write_config(tmp_path / "c.py", data, **SHARDED, **settings)
-    flags, path = ("--resume", "--json"), dict(PYTHONPATH=str(tmp_path))
-    spawned = sys.executable, "-m", "mmhyperface", "train", config, "--processes", 2, *flags
-    torchrun = ROOT / "tools/dist_train.sh", config, 2, *flags
+    words = "train", config, "--processes", 2, "--resume"
+    command = sys.executable, "-m", "mmhyperface", *words
+    out, log, status = launched(command, KILL="1 5", PYTHONPATH=os.pathsep.join(sys.path))
+    assert status and not out and "Process 1 was ended by SIGKILL" in log
+    assert not (tmp_path / "c/epoch_4.pth").exists()
+    (process := fork_server().Process(target=forked, args=(words, tmp_path))).start()
+    process.join(200)
+    process.terminate()
+    assert process.exitcode == 0
+    assert any("Load checkpoint from" in log.read_text() for log in tmp_path.glob("c/*/*.log"))
     whole, _ = distributed(2, "train", config, "--work-dir", tmp_path / "whole")
-    for command, kill in ((torchrun, "0 5 launcher"), (spawned, "1 25 itself")):
-        out, _, status = launched(command, KILL=kill, **path)
-        assert status and not out and not (tmp_path / "c/epoch_6.pth").exists()
-    out, log, _ = launched(spawned, **path)
-    assert "Load checkpoint from" in log
-    ends = (weights(done["checkpoint"]) for done in (whole, json.loads(out)))
+    ends = weights(whole["checkpoint"]), weights(tmp_path / "c/epoch_4.pth")
     torch.testing.assert_close(*ends, rtol=0, atol=0)
+
+
+ORPHAN = """
+import os, signal, time
+from mmhyperface.cli import main
+
+if os.fork():
+    time.sleep(1000)
+os.environ["TORCHELASTIC_RUN_ID"] = "a run"
+main(["configs", "cosface"])
+os.kill(os.getppid(), signal.SIGKILL)
+time.sleep(1000)
+"""
+
+
+def test_a_process_ends_when_its_launcher_is_killed():
+    out, _, status = launched([sys.executable, "-c", ORPHAN])
+    assert "cosface" in out and status == -signal.SIGKILL

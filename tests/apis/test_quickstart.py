@@ -3,9 +3,10 @@ import re
 
 import numpy as np
 import pytest
-from helpers import ROOT, SHORT_QUICKSTART as SHORT, refusal, result, run, script, write_people
+from helpers import ROOT, SHORT_QUICKSTART as SHORT, refusal, result, run, write_people
+from processes import forked_script
 
-from mmhyperface.apis import load_model
+from mmhyperface.apis import load_model, starting
 from mmhyperface.apis.starting import _split
 from mmhyperface.datasets.sources.opening import open_faces
 
@@ -32,12 +33,13 @@ def test_the_quickstart_then_a_student_on_two_processes(started, monkeypatch):
     kappas = [int(kappa) for kappa in re.findall(r"<b>κ (\d+)", page)]
     assert len(kappas) == results["data"]["test"]["images"] and kappas == sorted(kappas)[::-1]
 
+    monkeypatch.setattr(starting, "_write_report", lambda *_: None)
     _, again, log = run("quickstart", "--cfg-options", *SHORT)
     assert again == table and log.count("skipped") == 9
 
-    # Six steps leave the members further apart than EnsembleHook allows.
+    # Two steps leave the members further apart than EnsembleHook allows.
     options = "--cfg-options", *SHORT, "custom_hooks.0.max_degrees=180"
-    script("dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, *options)
+    forked_script("dist_train.sh", ROOT / "configs/bea_kd/bea-kd_quickstart.py", 2, *options)
     student = load_model("work_dirs/bea-kd_quickstart/epoch_1.pth")
     assert student.space_id == load_model(folder / "member1.pth").space_id
     page = (ROOT / "docs/quickstart.md").read_text("utf-8")
@@ -51,6 +53,7 @@ def test_a_users_folder_with_awkward_names(tmp_path):
     for number, person in enumerate(sorted(folder.iterdir())):
         person.rename(folder / f'<b>Zoë, "{number}"')
     flags = "--work-dir", tmp_path / "out", "--cfg-options", *SHORT
+    flags += "train_dataloader.sampler.epoch_size=16", "train_dataloader.batch_size=8"
     (folder / '<b>Zoë, "0"/bad.jpg').write_text("junk")
     assert "bad.jpg is damaged" in refusal("quickstart", "--data", folder, *flags)
     assert result("quickstart", "--data", folder, "--skip-damaged", *flags)["data"]["test"] == dict(

@@ -28,7 +28,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from mmhyperface import vmf
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
-from mmhyperface.engine.optim.sharding import ShardedOptimWrapper
+from mmhyperface.engine.sharding import ShardedOptimWrapper
 from mmhyperface.registry import MODELS
 
 SHARDED = dict(type="PartialFCHead", num_classes=3000, scale=16.0, m2=0.3)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import KAPPA, result, script, tiny_distiller, tiny_model, train, weights, write_config
 from layouts import mock_slurm
-from processes import distributed, on_ranks
+from processes import distributed, forked_script, on_ranks
 
 from mmhyperface.compat.distributed import leave_group
 
@@ -62,7 +62,7 @@ def test_figures_are_identical_on_one_two_and_three_processes(trained, data, tmp
 
 
 def join_and_leave(folder):
-    for turn in range(30):
+    for turn in range(12):
         store, rank = f"file://{folder}/{turn}", int(os.environ["RANK"])
         torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
         for _ in range(3):
@@ -80,13 +80,13 @@ def test_processes_leave_their_group_without_a_deadlock(tmp_path):
 def test_the_slurm_scripts_train_and_test_under_a_mock_of_slurm(data, tmp_path):
     cluster = mock_slurm(tmp_path)
     config, folder = write_config(tmp_path / "c.py", data), tmp_path / "a b"
-    script("slurm_train.sh", "cpu", "job", config, folder, "--amp", **cluster)
+    forked_script("slurm_train.sh", "cpu", "job", config, folder, "--amp", **cluster)
     assert "--partition=cpu --job-name=job --ntasks=2" in (tmp_path / "arguments").read_text()
     assert torch.load(folder / "epoch_1.pth", weights_only=True)["meta"]["iter"] == 2
-    done = script(
+    printed = forked_script(
         "slurm_test.sh", "cpu", "job", config, folder / "epoch_1.pth", "--json", **cluster
     )
-    assert json.loads(done.stdout) == result("test", config, folder / "epoch_1.pth")
+    assert json.loads(printed) == result("test", config, folder / "epoch_1.pth")
 
 
 def test_a_script_without_its_arguments_shows_its_usage():

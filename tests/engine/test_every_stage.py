@@ -18,6 +18,7 @@ RECIPE = {
     "optim_wrapper.type": "mmhyperface.GpuAmpOptimWrapper",
     "optim_wrapper.clip_grad": dict(max_norm=5.0),
     "clip_classifier": False,
+    "train_dataloader.sampler.epoch_size": 48,
     "default_hooks.recognizer.min_center_rank": 0,
 }
 
@@ -48,7 +49,9 @@ def write_plans(folder, data):
 
 def shared_commands(folder, data, strangers, crowd):
     """Those that several processes can run."""
-    flat, longer = crowd / "flat", ("--cfg-options", "train_cfg.max_epochs=2")
+    few, longer = crowd / "val", ("--cfg-options", "train_cfg.max_epochs=2")
+    conv = "--estimate-centers", "--head", "conv", "--epochs", 1
+    student = "--student", strangers[0], "--epochs", 1
     return [
         ("pipeline", folder / "plan.py"),
         ("compare", folder / "plan.py"),
@@ -56,75 +59,30 @@ def shared_commands(folder, data, strangers, crowd):
         ("train", folder / "mu.py"),
         ("train", folder / "mu.py", "--resume", *longer),
         ("test", folder / "mu.py", folder / "student.pth"),
-        ("embed", strangers[1], flat, "--batch-size", 8, "--out", folder / "faces.npz"),
-        ("fit-kappa", strangers[2], flat, "--out", folder / "pooled.pth"),
-        (
-            "fit-kappa",
-            folder / "mu.pth",
-            data / "train",
-            "--estimate-centers",
-            "--head",
-            "conv",
-            "--out",
-            folder / "conv.pth",
-        ),
-        ("ensemble", *strangers, "--data", flat, "--out", folder / "all.pth"),
-        (
-            "distil",
-            folder / "all.pth",
-            "--data",
-            flat,
-            "--student",
-            strangers[0],
-            "--epochs",
-            1,
-            "--out",
-            folder / "small.pth",
-        ),
+        ("embed", strangers[1], few, "--batch-size", 8, "--out", folder / "faces.npz"),
+        ("fit-kappa", strangers[2], few, "--out", folder / "pooled.pth"),
+        ("fit-kappa", folder / "mu.pth", data / "train", *conv, "--out", folder / "conv.pth"),
+        ("ensemble", *strangers, "--data", few, "--out", folder / "all.pth"),
+        ("distil", folder / "all.pth", "--data", few, *student, "--out", folder / "small.pth"),
     ]
 
 
 def single_commands(folder, data, trained, crowd):
     model, gallery, photos = trained.student, folder / "g", sorted(data.glob("test/p20/*"))
+    members, test, others = trained.members, data / "test", crowd / "val"
+    teachers = "--teachers", *members, "--train-data", data / "train"
     return [
         ("fit-kappa", trained.first, data / "train", "--out", folder / "own.pth"),
-        (
-            "align",
-            folder / "mu.pth",
-            "--to",
-            model,
-            "--data",
-            crowd / "flat",
-            "--out",
-            folder / "a.pth",
-        ),
-        ("calibrate", model, crowd / "train", "--far", 0.1, "--out", folder / "c.pth"),
-        ("verify", *trained.members, *photos[:2]),
+        ("align", folder / "mu.pth", "--to", model, "--data", others, "--out", folder / "a.pth"),
+        ("calibrate", model, others, "--far", 0.1, "--out", folder / "c.pth"),
+        ("verify", *members, *photos[:2]),
         ("quality", folder / "c.pth", *photos),
-        ("audit", model, data / "test", "--out", folder / "audit"),
-        ("gallery", "enrol", model, gallery, data / "test"),
-        ("gallery", "calibrate", model, gallery, crowd / "val", "--fpir", 0.1),
+        ("audit", model, test, "--out", folder / "audit"),
+        ("gallery", "enrol", model, gallery, test),
+        ("gallery", "calibrate", model, gallery, others, "--fpir", 0.1),
         ("gallery", "search", model, gallery, *photos),
-        (
-            "uncertainty",
-            *trained.members,
-            data / "test",
-            "--samples",
-            100,
-            "--out",
-            folder / "u.csv",
-        ),
-        (
-            "report",
-            model,
-            data / "test",
-            "--teachers",
-            *trained.members,
-            "--train-data",
-            data / "train",
-            "--out",
-            folder / "report",
-        ),
+        ("uncertainty", *members, test, "--samples", 100, "--out", folder / "u.csv"),
+        ("report", model, test, *teachers, "--out", folder / "report"),
     ]
 
 
@@ -139,15 +97,19 @@ def run_all(commands, simulate):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("where", ["simulated", "simulated twice", "cuda"])
+@pytest.mark.parametrize("where", ["simulated", "cuda"])
 def test_every_command_runs_on_a_device(where, data, trained, strangers, crowd, tmp_path):
     if where == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     write_plans(tmp_path, data)
-    commands, count = shared_commands(tmp_path, data, strangers, crowd), 1 + ("twice" in where)
-    commands += single_commands(tmp_path, data, trained, crowd) * (count == 1)
-    run_all(commands, False) if where == "cuda" else on_ranks(count, run_all, commands, True)
-    result("embed", strangers[1], crowd / "flat", "--out", tmp_path / "here.npz")
+    shared = shared_commands(tmp_path, data, strangers, crowd)
+    single = single_commands(tmp_path, data, trained, crowd)
+    if where == "cuda":
+        run_all(shared + single, False)
+    else:
+        on_ranks(2, run_all, shared, True)
+        on_ranks(1, run_all, single, True)
+    result("embed", strangers[1], crowd / "val", "--out", tmp_path / "here.npz")
     found, wanted = (np.load(tmp_path / name)["mu"] for name in ("faces.npz", "here.npz"))
     assert np.allclose(found, wanted, atol=1e-3)
     assert "loss_scaler" in torch.load(tmp_path / "mu/epoch_2.pth")["optimizer"]

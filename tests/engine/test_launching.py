@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import SGD, free_port, refusal, result, run, script, tiny_model, weights, write_config
+from helpers import SGD, free_port, refusal, result, run, tiny_model, weights, write_config
 from mmengine.dist import get_rank
-from processes import distributed, on_ranks
+from processes import distributed, forked_script, on_ranks
 
 from mmhyperface.compat import devices
 from mmhyperface.models import FaceRecognizer
@@ -89,13 +89,15 @@ def test_two_nodes_end_where_two_processes_of_one_do(data, tmp_path):
     head = dict(type="PartialFCHead", num_classes=12, scale=16.0)
     config = write_config(tmp_path / "c.py", data, tiny_model(head=head), **SGD)
     group = dict(NNODES="2", PORT=free_port(), MASTER_ADDR="127.0.0.1")
-    with ThreadPoolExecutor() as pool:
-        first, second = pool.map(
-            lambda rank: script("dist_train.sh", config, 1, "--json", NODE_RANK=rank, **group), "01"
-        )
+
+    def node(rank):
+        return forked_script("dist_train.sh", config, 1, "--json", NODE_RANK=rank, **group)
+
     one = distributed(2, "train", config, "--work-dir", tmp_path / "one")[0]
-    assert not second.stdout
-    torch.testing.assert_close(*(weights(o["checkpoint"]) for o in (json.loads(first.stdout), one)))
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(node, "01")
+    assert not second
+    torch.testing.assert_close(*(weights(o["checkpoint"]) for o in (json.loads(first), one)))
 
 
 def test_a_finished_stage_leaves_no_worker_and_no_model(data, tmp_path):

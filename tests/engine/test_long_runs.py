@@ -1,14 +1,14 @@
 import os
-import subprocess
-import sys
+import signal
 
 import pytest
 import torch
-from helpers import ROOT, result, run, tiny_model, train, weights, write_config
-from processes import distributed
+from helpers import result, run, tiny_model, train, weights, write_config
+from processes import distributed, fork_server
 
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.engine.hooks import short_log
+from mmhyperface.engine import FaceTrainLoop
+from mmhyperface.engine.hooks import recognizer
 from mmhyperface.models import load_recognizer
 
 LONG = {
@@ -24,17 +24,16 @@ LONG = {
     ],
     "default_hooks.checkpoint": dict(by_epoch=False, interval=2, max_keep_ckpts=-1),
 }
-KILL = """
-import os, signal
-from mmengine.hooks import Hook
-from mmhyperface.registry import HOOKS
 
-@HOOKS.register_module()
-class Kill(Hook):
-    def before_train_iter(self, runner, **_):
-        if runner.iter == 17:
+
+def train_until_killed(config):
+    def run_iter(loop, *batch, step=FaceTrainLoop.run_iter):
+        if loop.iter == 17:
             os.kill(os.getpid(), signal.SIGKILL)
-"""
+        step(loop, *batch)
+
+    FaceTrainLoop.run_iter = run_iter
+    run("train", config)
 
 
 @pytest.mark.slow
@@ -43,17 +42,9 @@ def test_a_killed_run_resumes_in_mid_epoch_and_ends_exactly_as_an_unbroken_one(
 ):
     unbroken = train(tmp_path / "unbroken.py", data, **LONG)
     config = write_config(tmp_path / "killed.py", data, **LONG)
-    (tmp_path / "kill.py").write_text(KILL)
-    doomed = dict(custom_imports=dict(imports=["kill"]), custom_hooks=[dict(type="Kill")])
-    command = [
-        ROOT / "tools/train.py",
-        write_config(tmp_path / "doomed.py", data, **LONG, **doomed),
-    ]
-    env = dict(os.environ, PYTHONPATH=str(tmp_path), OMP_NUM_THREADS=str(torch.get_num_threads()))
-    done = subprocess.run(
-        [sys.executable, *command, "--work-dir", tmp_path / "killed"], env=env, capture_output=True
-    )
-    assert done.returncode == -9
+    (process := fork_server().Process(target=train_until_killed, args=(config,))).start()
+    process.join(200)
+    assert process.exitcode == -signal.SIGKILL
 
     decoded, read = [], FaceSet.read
     monkeypatch.setattr(
@@ -80,7 +71,7 @@ def test_the_log_keeps_its_latest_values_unless_a_statistic_needs_all(data, tmp_
         checkpoint = torch.load(train(tmp_path / name, data, **settings), weights_only=True)
         return checkpoint["message_hub"]["log_scalars"]["train/loss"][0].tolist()
 
-    monkeypatch.setattr(short_log, "KEPT_VALUES", 3)
+    monkeypatch.setattr(recognizer, "KEPT_VALUES", 3)
     overall = dict(data_src="loss", log_name="mean", method_name="mean", window_size="global")
     whole = losses("whole.py", window_size=2, custom_cfg=[overall])
     assert len(whole) > 5
@@ -121,11 +112,9 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(data, tmp_path,
 )
 def test_precision_and_compilation_are_set_by_config(data, tmp_path, settings):
     model = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0))
-    curves = []
+    curves, short = [], {"train_dataloader.sampler.epoch_size": 48}
     for name, extra in dict(plain={}, other=settings).items():
-        checkpoint = torch.load(
-            train(tmp_path / f"{name}.py", data, model, **extra), weights_only=True
-        )
+        checkpoint = torch.load(train(tmp_path / f"{name}.py", data, model, **short, **extra))
         curves.append(checkpoint["message_hub"]["log_scalars"]["train/loss"][0])
     # Compiling only reorders float32 sums. bfloat16 keeps 8 bits, and Adam magnifies the rest.
     torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.1, atol=0)

@@ -16,6 +16,7 @@ from helpers import (
 )
 from mmengine.config import Config, config as config_module
 from mmengine.runner import Runner
+from yapf.yapflib.yapf_api import FormatCode
 
 from mmhyperface.engine.configs import load_config
 from mmhyperface.engine.jobs import build_trainer
@@ -187,7 +188,7 @@ def test_mmengines_own_runner_and_defaults_work_too(data, tmp_path):
 
 def test_a_run_formats_its_config_once_and_again_if_it_changes(data, tmp_path, monkeypatch):
     cfg = load_config(write_config(tmp_path / "c.py", data, **{"train_cfg.max_epochs": 2}))
-    monkeypatch.setattr(config_module, "FormatCode", yapf := Mock(wraps=config_module.FormatCode))
+    monkeypatch.setattr(config_module, "FormatCode", yapf := Mock(wraps=FormatCode))
     (runner := build_trainer(cfg)).train()
     assert yapf.call_count == 1
     assert (tmp_path / "c/c.py").read_text() == Config(runner.cfg.to_dict()).pretty_text

@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 from helpers import ROOT, SHORT_QUICKSTART, free_port, weights
+from processes import forked_script
 
 
 def install(folder):
@@ -46,7 +47,7 @@ def test_a_project_swaps_four_parts_and_trains_and_tests_on_two_processes(starte
 
     work, tools = started.folder / "work_dirs/quickstart", site / "mmhyperface/.mim/tools"
     members = [str(work / f"member{n}.pth") for n in (1, 2, 3)]
-    # Six steps leave the members further apart than EnsembleHook allows.
+    # Two steps leave the members further apart than EnsembleHook allows.
     options = [*SHORT_QUICKSTART, f"data_root={work / 'data'}", "custom_hooks.0.max_degrees=180"]
     options += [f"model.teacher.members=[{','.join(members)}]", "train_dataloader.batch_size=32"]
     options += [f"model.student.neck.out_channels={len(weights(members[0])['neck.fc.weight'])}"]
@@ -61,6 +62,7 @@ def test_a_project_swaps_four_parts_and_trains_and_tests_on_two_processes(starte
     logged = stored["message_hub"]["log_scalars"]
     assert {"train/distill.loss_mu", "train/distill.loss_kappa"} <= logged.keys()
 
-    figures = call("bash", tools / "dist_test.sh", "my_student.py", last["checkpoint"], 2, *flags)
+    tested = "my_student.py", last["checkpoint"], 2, *flags
+    figures = json.loads(forked_script(tools / "dist_test.sh", *tested, cwd=project))
     scores = {re.sub("/.*", "", key) for key in figures}
     assert scores == {"cosine", "mls", "TimidCosine"} and figures["TimidCosine/eer"] < 0.45

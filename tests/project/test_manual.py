@@ -20,10 +20,8 @@ from helpers import (
     KAPPA,
     PAGES,
     ROOT,
-    python,
     result,
     run,
-    script,
     tiny_model,
     train,
     weights,
@@ -39,7 +37,7 @@ from layouts import (
     write,
     write_scrfd,
 )
-from processes import on_ranks
+from processes import forked_script, on_ranks
 from references import some_faces
 from stock import BASES, EXAMPLES, lay_out, tool
 
@@ -94,7 +92,7 @@ def type_in(line):
         elif words[:3] == ["mim", "train", "mmpretrain"]:
             tool(Path.cwd(), "train.py", words[3:])
         else:
-            script(words[0].removeprefix("tools/"), *words[1:])
+            forked_script(words[0].removeprefix("tools/"), *words[1:])
 
 
 # Each prepares its page's files. It is then sent each Python snippet, and checks what it does.
@@ -115,7 +113,8 @@ def mmpretrain(data, trained):
     lay_out(Path(), "resnet", data / "train")
     longer = "train_cfg.update(max_epochs=10)\ndefault_hooks['checkpoint'].update(interval=10)"
     Path("base.py").write_text(f"{BASES['resnet']}{longer}\ntrain_dataloader['batch_size'] = 48")
-    assert python(f"{(yield)}print(model.dim, other.dim)").endswith("64 128")
+    exec((yield), found := {})
+    assert (found["model"].dim, found["other"].dim) == (64, 128)
     yield
     assert all("kappa" in np.load(f"{name}.npz") for name in ("with_kappa", "student"))
     assert load_model("model.pth").space_id == np.load("student.npz")["space_id"]

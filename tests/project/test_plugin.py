@@ -1,6 +1,7 @@
 import pytest
 import torch
-from helpers import python, result
+from helpers import refusal, result
+from processes import on_ranks
 
 from mmhyperface.apis import load_model
 
@@ -23,16 +24,16 @@ class Patches(torch.nn.Conv2d):
 
 
 @pytest.mark.slow
-def test_a_downstream_project_inherits_a_config_and_swaps_a_part(data, tmp_path):
+def test_a_downstream_project_inherits_a_config_and_swaps_a_part(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "mine.py").write_text(DOWNSTREAM)
     (tmp_path / "my_parts.py").write_text(PARTS)
     train = ["train", "mine.py", "--no-validate", "--cfg-options", f"data_root={data / 'train'}"]
     embed = ["embed", "work_dirs/mine/epoch_1.pth", str(data / "test"), "--out", "e.npz"]
-    start = "from mmhyperface.cli import main\n"
-    assert python(f"{start}print(main({train}))", tmp_path).endswith("0")
-    imported = [*embed, "--custom-imports", "my_parts"]
-    lines = python(f"{start}print(main({embed}))\nprint(main({imported}))", tmp_path).splitlines()
-    assert lines == ["1", "Wrote 25 faces to e.npz", "0"]
+    on_ranks(1, result, *train)
+    assert "Patches" in on_ranks(1, refusal, *embed)
+    assert on_ranks(1, result, *embed, "--custom-imports", "my_parts")["images"] == 25
 
 
 KAPPA = """

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
-    python,
     random_images,
     refusal,
     result,
@@ -229,7 +228,7 @@ def test_a_rule_gives_another_student_with_a_cache_or_without(trained, data, tmp
 def test_a_rule_serves_alike_in_test_ensemble_and_export(trained, crowd, data, tmp_path):
     saved, images = tmp_path / "both.pth", random_images(6)
     result(
-        "ensemble", *trained.members, "--data", crowd / "flat", "--fusion", SUREST, "--out", saved
+        "ensemble", *trained.members, "--data", crowd / "val", "--fusion", SUREST, "--out", saved
     )
     result("export", saved, "--out", tmp_path / "both.onnx")
     with torch.no_grad():
@@ -328,10 +327,9 @@ def test_custom_imports_reach_the_config_that_distil_saves(trained, crowd, tmp_p
     (tmp_path / "my_rule.py").write_text(RULE)
     monkeypatch.syspath_prepend(tmp_path)
     flags = "--custom-imports", "my_rule", "--fusion", "First", "--epochs", 1
-    given = *trained.members, "--data", crowd / "flat", "--student", trained.first
+    given = *trained.members, "--data", crowd / "val", "--student", trained.first
     done = result("distil", *given, *flags, "--out", tmp_path / "s.pth")
-    words = ["train", done["config"], "--work-dir", "again"]
-    assert python(f"import mmhyperface.cli as c; print(c.main({words}))", tmp_path).endswith("0")
+    on_ranks(1, result, "train", done["config"], "--work-dir", tmp_path / "again")
 
 
 def test_compare_takes_finished_models_alone(trained, data, tmp_path):
