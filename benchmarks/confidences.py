@@ -22,25 +22,26 @@ from torch import Tensor
 
 from mmhyperface.baselines.pfe import PFEGHead
 from mmhyperface.datasets.dataset import FaceDataset
-from mmhyperface.datasets.degradations import KINDS, RandomDegrade
+from mmhyperface.datasets.degradations import TESTED_KINDS, RandomDegrade
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.evaluation.benchmarks.pairs.lists import pairs_of_set
 from mmhyperface.evaluation.paired import compare_runs, resampled_figures
+from mmhyperface.inference.views import shown
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.kappa import heads
-from mmhyperface.kappa.fitting import fit_head, temper_and_measure
+from mmhyperface.kappa.fitting import fit_head
 from mmhyperface.kappa.targets import Targets, find_targets
-from mmhyperface.kappa.tempering import temper
 from mmhyperface.kappa.views import Views, stored_views
 from mmhyperface.models.heads.pooled import PooledRvMFHead
 from mmhyperface.models.heads.rvmf import RvMFHead
 from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.splitting import hold_out
+from mmhyperface.scoring.fitting import fit_scoring
 from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.tables import comparison_markdown
 
 SEEDS, EPOCHS, CHANNELS = 3, 3, 48
-OTHER_KINDS = [kind for kind in KINDS if kind not in RandomDegrade().kinds]
 
 
 class ByPerson(torch.utils.data.Dataset):
@@ -49,16 +50,17 @@ class ByPerson(torch.utils.data.Dataset):
     metainfo = None
 
     def __init__(self, views: Views, targets: Targets) -> None:
-        labels = targets.labels.repeat(views.count)
-        self.columns: list[Any] = [*(c.flatten(0, 1) for c in views.read(targets.rows)[1:]), labels]
-        people = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        self.views, self.rows, self.labels = views, targets.rows, targets.labels.repeat(views.count)
+        people = [np.flatnonzero(self.labels == label) for label in np.unique(self.labels)]
         self.faces = SimpleNamespace(people=lambda: people)
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.labels)
 
     def __getitem__(self, key: tuple[int, int]) -> list[Tensor]:
-        return [column[key[0]] for column in self.columns]
+        image, view = divmod(key[0], self.views.count)
+        block = self.views.read(self.rows[image : image + 1])
+        return [*(column[0, view] for column in block[1:]), self.labels[key[0]]]
 
 
 def trained(method: str, model: Any, views: Views, targets: Targets, seed: int) -> tuple[Any, Any]:
@@ -78,8 +80,9 @@ def trained(method: str, model: Any, views: Views, targets: Targets, seed: int) 
         heads.fit_by_gradient(head, views, fitted, EPOCHS, seed)
     if method == "PFE-G":
         return head, None
-    model.kappa_head = head
-    return head, Tempering(**temper_and_measure(model, views, held)["tempering"])
+    kappa, mu = heads.predict(head, views, held.rows), views.gather(lambda b: b.mu, held.rows)
+    faces = FaceEmbedding(mu, kappa).map(lambda own: own[:, shown(views.count)])
+    return head, Tempering(**fit_scoring(faces, held.labels)["tempering"])
 
 
 def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any, Any]]]:
@@ -92,8 +95,6 @@ def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any
             model.kappa_head = pooled()
             tempering = Tempering(**fit_head(model, views, targets, seed=seed)["tempering"])
             found["κ"].append((model.kappa_head, tempering))
-            bold = temper(model, FaceDataset(str(data / "lfw"), "val.txt"), cautious=False)
-            found["κ, bold"].append((model.kappa_head, bold))
     with stored_views(model, faces, every, scratch, lambda features, _: features) as views:
         for method, seed in product(("κ, conv head", "PFE-v", "PFE-G"), range(SEEDS)):
             found[method].append(trained(method, model, views, targets, seed))
@@ -104,7 +105,7 @@ def fit_heads(model: Any, data: Path, scratch: Path) -> dict[str, list[tuple[Any
 @torch.no_grad()
 def score(model: Any, fitted: dict[str, Any], dataset: FaceDataset, pair_list: Any) -> Any:
     faces, parts = dataset.faces, []
-    for batch in dataset.probe(len(faces), 12):
+    for batch in dataset.batches(range(len(faces)), 12):
         features, _, (mu, _, norm) = model.run(batch["inputs"])
         parts.append((features, mu, norm))
     mu, norm = (torch.cat([part[n] for part in parts]) for n in (1, 2))
@@ -144,7 +145,7 @@ def main() -> None:
     tests = {
         "LFW, clean": lfw(),
         "LFW, mixed": lfw(RandomDegrade()),
-        "LFW, other damage": lfw(RandomDegrade(kinds=OTHER_KINDS)),
+        "LFW, other damage": lfw(RandomDegrade(kinds=TESTED_KINDS)),
         "CFP-FP": (FaceDataset(str(cfp / "Data/Images")), cfp / "Protocol/Split/FP"),
     }
     results = {name: score(model, fitted, *test) for name, test in tests.items()}  # type: ignore[misc]

@@ -4,7 +4,6 @@ _base_ = "../bea_kd/pipeline_lfw.py"
 
 work_dir = "work_dirs/comparison"
 data_root = _base_.data_root
-tempering = dict(cautious=False)  # The study stays with one kind of face.
 test_root = "data/cfp"
 
 options = {

@@ -36,6 +36,5 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", by_epoch=False),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=20)
-default_hooks = dict(tempering=dict(type="TemperingHook"))
 # A member that lies far from the others gets a low weight, so no angle is too wide.
 custom_hooks = [dict(type="EnsembleHook", max_degrees=180.0, images=32)]

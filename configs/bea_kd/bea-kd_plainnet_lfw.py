@@ -14,4 +14,3 @@ model = dict(
     teacher=dict(type="BEATeacher", members=[f"work_dirs/lfw/member{n}.pth" for n in (1, 2, 3)]),
 )
 custom_hooks = [dict(type="EnsembleHook")]
-default_hooks = dict(tempering=dict(type="TemperingHook"))

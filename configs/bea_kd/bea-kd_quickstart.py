@@ -17,4 +17,3 @@ model = dict(
     ),
 )
 custom_hooks = [dict(type="EnsembleHook")]
-default_hooks = dict(tempering=dict(type="TemperingHook"))

@@ -20,4 +20,3 @@ model = dict(
 custom_hooks = [dict(type="EnsembleHook")]
 _base_.train_dataloader.dataset.pipeline.append(dict(type="RandomDegrade", prob=0.2))
 optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=2e-3, weight_decay=0.05))
-default_hooks = dict(tempering=dict(type="TemperingHook"))

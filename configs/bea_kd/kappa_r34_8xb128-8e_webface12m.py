@@ -13,4 +13,3 @@ model = dict(
     kappa_head=dict(type="RvMFHead", channels=256),
 )
 _base_.train_dataloader.dataset.pipeline.append(dict(type="RandomDegrade", prob=0.5))
-default_hooks = dict(tempering=dict(type="TemperingHook"))

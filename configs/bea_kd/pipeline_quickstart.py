@@ -12,7 +12,7 @@ stages = {name: dict(config=shorter[stage.config]) for name, stage in _base_.sta
 for stage in _base_.stages.values():
     for key in _base_.stronger:
         stage.get("options", {}).pop(key, None)
-tempering = None  # It has no third set of people, so each stage tempers by rule.
+tempering = None  # It has no third set of people, so each scorer is fitted in training.
 options = dict(val_dataloader=None, val_evaluator=None, val_cfg=None)
 
 # All stages share labels and a space by construction. On hard faces, members trained this briefly

@@ -11,4 +11,3 @@ model = dict(
     head=dict(num_classes=_base_.num_classes, loss_weight=0.0),
     kappa_head=dict(type="RvMFHead", form="fc", loss=dict(type="KLDiracLoss", radius=64.0)),
 )
-default_hooks = dict(tempering=dict(type="TemperingHook"))

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
+from mmhyperface.datasets.sources.face_set import UNLABELLED
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, located
 from mmhyperface.inference.embedding import embed_faces, join
+from mmhyperface.inference.views import embed_shown
 from mmhyperface.io.calibration import FORMAT_VERSION, VIEWS
 from mmhyperface.io.checkpoints import RECORD, find_record, write_checkpoint
 from mmhyperface.io.files import check_target, write_json
@@ -19,27 +20,27 @@ from mmhyperface.models.storage import as_checkpoint, load_recognizer
 from mmhyperface.models.teacher import Models, load_model, model_paths
 from mmhyperface.people.grouping import find_people
 from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS, has_mate
-from mmhyperface.people.splitting import hold_out, sample_people, sample_runs
-from mmhyperface.scoring.decisions import check_decision, fit_decision
-from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.people.splitting import People, hold_out, sample_people, sample_runs
+from mmhyperface.scoring.decisions import fit_decision
+from mmhyperface.scoring.fitting import adapted, fit_scoring
+from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import Choice
-from mmhyperface.scoring.tempering import fit_tempering
 from mmhyperface.structures.embedding import FaceEmbedding
 
-_HELD_OUT_SHARE = 1 / 3
 _FEWEST_PEOPLE = 6
 
 
-def _people(faces: FaceSet, arrays: dict[str, np.ndarray], labelled: bool) -> np.ndarray:
-    if not labelled:
-        mu, kappa = FaceEmbedding(arrays["mu"], arrays.get("kappa_raw")).map(torch.from_numpy)[:2]
+def _people(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray) -> np.ndarray:
+    """Check the labels or, if there are none, find the people. A copy of a face gets -1."""
+    if (labels == UNLABELLED).all():
+        mu = torch.from_numpy(adapted(scorer, faces).vectors(faces))
+        kappa = torch.from_numpy(faces.kappa) if np.ndim(faces.kappa) == 1 else None
         if (people := find_people(mu, _FEWEST_PEOPLE, kappa)) is None:
             raise InputError(
                 "No image has a label, and too few people clearly occur twice to find them by "
                 "their embeddings. Give more photos of each, or give each person a folder."
             )
         return people
-    labels = faces.labels[arrays["index"]]
     if (several := len(np.unique(labels[has_mate(labels)]))) < _FEWEST_PEOPLE:
         raise InputError(
             f"{several} people have two images or more, and calibrating needs {_FEWEST_PEOPLE}; "
@@ -58,10 +59,10 @@ def calibrate(
     skip_damaged: bool = False,
     similarity: Choice | None = None,
 ) -> dict[str, Any]:
-    """Fit κ's tempering, a κ floor, a threshold and the probability of a match.
+    """Adapt the scorer to some faces, and set a κ floor, a threshold and a probability.
 
-    They are fitted on two thirds of the people and checked on the rest, with and without the
-    mirror. The faces should be like those to come, and of people the model never trained on.
+    Each half of the people is scored and checked by what the other half gave, with and without
+    the mirror. The faces should be like those to come, and of people the model never trained on.
 
     Args:
         model: A checkpoint, or several to fuse by BEA.
@@ -77,7 +78,7 @@ def calibrate(
 
     Returns:
         The calibration. Under ``with_mirror`` and ``without_mirror``, ``held_out`` has the FAR
-        that was reached and the calibration error.
+        and the TAR that were reached, also for ``good``, ``mixed`` and ``poor`` pairs.
     """
     paths = model_paths(model)
     faces = open_faces(data, skip_damaged=skip_damaged)
@@ -97,34 +98,48 @@ def calibrate(
         asked = np.sort(np.concatenate(sample_people(faces, max_images) or [asked]))
     network = load_model(paths).to(get_device())
     network.set_scorer(similarity)
-    network.set_tempering(Tempering())
+    if unadapted := (network.calibration or {}).get("unadapted"):
+        network.take_fit(dict(network.scorer.fitted, ratio=unadapted))
     arrays = join(embed_faces(network, faces, asked, keep_raw=True), faces)
-    skipped = len(asked) - len(arrays["index"])
+    rows, spread = arrays["index"], arrays.get("kappa_raw", arrays.get("precision"))
+    views = {
+        True: FaceEmbedding(arrays["mu"], spread),
+        False: FaceEmbedding(arrays["raw_image"], spread),
+    }
+    if network.has_kappa:
+        raw = network.scorer.tempering.raw(arrays["kappa_image"])
+        views[False] = views[False]._replace(kappa=raw)
+        if network.scorer.ratio is None:  # An earlier release gave it its κ.
+            unknown = People("views", rows, np.arange(len(rows)))
+            network.take_fit(
+                fit_scoring(embed_shown(network, faces, unknown, "Fitting"), unknown.labels)
+            )
     with located(faces.source):
-        labels = _people(faces, arrays, bool(labelled))
-        arrays = {key: column[labels >= 0] for key, column in arrays.items()}
-        labels, raw = labels[labels >= 0], arrays.get("kappa_raw")
-        held = hold_out(labels, _HELD_OUT_SHARE)
-        if raw is not None:
-            fitted = arrays["mu"][~held, None], raw[~held, None], labels[~held]
-            network.set_tempering(fit_tempering(*fitted, cautious=not labelled))
-        scorer = network.scorer
-        calibration = dict(
-            format_version=FORMAT_VERSION,
-            **network.identity(),
-            **scorer.stored(),
-            similarity=scorer.name,
-            far=far,
-            reject=reject,
-            fitted_on=dict(people=len(np.unique(labels[~held])), images=int((~held).sum())),
-            skipped=skipped,
-            clustered=not labelled,
-        )
-        for flip, mu, kappa in ((True, "mu", "kappa_raw"), (False, "raw_image", "kappa_image")):
-            own = FaceEmbedding(arrays[mu], arrays.get(kappa, arrays.get("precision")))
-            rule = fit_decision(scorer, own.select(~held), labels[~held], far, reject)
-            checked = check_decision(scorer, rule, own.select(held), labels[held])
-            calibration[VIEWS[flip]] = dict(rule._asdict(), held_out=checked)
+        labels = _people(network.scorer, views[True], faces.labels[rows])
+        views = {flip: own.select(labels >= 0) for flip, own in views.items()}
+        labels = labels[labels >= 0]
+        half = hold_out(labels, 0.5)
+        halves = [
+            (own, adapted(network.scorer, views[True].select(~own), labels[~own]))
+            for own in (half, ~half)
+        ]
+        rules = {
+            VIEWS[k]: fit_decision(halves, own, labels, far, reject) for k, own in views.items()
+        }
+    scorer = adapted(network.scorer, views[True], labels)
+    calibration = dict(
+        format_version=FORMAT_VERSION,
+        **network.identity(),
+        **scorer.stored(),
+        unadapted=network.scorer.ratio,
+        similarity=scorer.name,
+        far=far,
+        reject=reject,
+        fitted_on=dict(people=len(np.unique(labels)), images=len(labels)),
+        skipped=len(asked) - len(rows),
+        clustered=not labelled,
+        **rules,
+    )
     if alone:
         write_json(out, calibration)
     else:
@@ -132,7 +147,7 @@ def calibrate(
             checkpoint = as_checkpoint(load_recognizer(paths[0], classifier=True))
         record = checkpoint[RECORD]
         record.update(space_id=network.space_id, calibration=calibration)
-        record["tempering"] = calibration["tempering"]
+        record.update(scorer.fitted)
         record["model"].update(dict(scorer=scorer.config) if similarity else {})
         write_checkpoint(out, checkpoint)
     return calibration

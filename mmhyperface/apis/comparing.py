@@ -51,7 +51,7 @@ class _TestSet:
         self._held: list[Any] = []
 
     def embed(self, model: Any) -> Embeddings:
-        faces, batches = self.dataset.faces, self.dataset.probe(len(self.dataset))
+        faces, batches = self.dataset.faces, self.dataset.batches(range(len(self.dataset)))
         if len(faces) <= _MOST_HELD_IMAGES:
             batches = self._held = self._held or list(batches)
         with evaluating(model):

@@ -17,7 +17,7 @@ from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.distillation.caching import CLUSTERED_AT_ONCE, fill_cache
-from mmhyperface.distillation.comparison import temper_and_compare
+from mmhyperface.distillation.comparison import judge_student
 from mmhyperface.distillation.ensembling import check_members, saved_ensemble, work_name
 from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.engine import jobs
@@ -140,14 +140,14 @@ def distil(
     detector: str | Path | None = None,
     fusion: Choice | None = None,
 ) -> dict[str, Any]:
-    """Distil models into a student with a tempered κ. Called again, it goes on where it stopped.
+    """Distil models into a student with a κ. Called again, it goes on where it stopped.
 
     Args:
         models: The teachers, which are joined as by ``ensemble``; or one model, or saved ensemble.
         data: Faces: a folder, a list file or a pack. Their labels are not used.
         student: A finished model to start from, or an architecture's name.
         out: The checkpoint to write.
-        val: Labelled faces of other people, to fit weights and tempering on and to judge by.
+        val: Labelled faces of other people, to fit the weights on and to judge by.
             Without them, a tenth of ``data`` is held out.
         space: As for ``ensemble``.
         epochs: By default, the recipe's: few for a finished student, which would forget.
@@ -163,8 +163,9 @@ def distil(
         fusion: As for ``ensemble``.
 
     Returns:
-        The ``config`` that was run; under ``models``, the size, speed and ``eer`` of the teachers,
-        the start and the student; and the kinds of pair on which it is ``worse`` than its start.
+        The ``config`` that was run; under ``models``, the size, speed and ``eer`` by cosine of the
+        teachers, the start and the student, and their ``eer_by_score``. A student that is worse
+        than its start, or useless, is an error, and is left in the work folder.
     """
     paths, student = model_paths(models), str(student)
     faces = open_faces(data, data_root, True, landmarks, columns, detector, skip_damaged)
@@ -234,6 +235,12 @@ def distil(
     trained, before = load_recognizer(checkpoint), start and load_recognizer(student)
     if isinstance(trained, FaceRecognizer):
         trained.absorb_rotation()
-    found = temper_and_compare(trained, before, teachers, faces, people)
+    found, fault = judge_student(trained, before, teachers, faces, people)
+    if fault:
+        save_recognizer(kept := folder / "rejected.pth", trained)
+        raise InputError(
+            f"The student {fault}. So {out} was not written; the student is in {kept}. Give more "
+            "faces, or better teachers; start from a finished --student, for few --epochs."
+        )
     save_recognizer(out, trained)
     return dict(found, out=str(out), config=str(folder / "config.py"), space_id=trained.space_id)

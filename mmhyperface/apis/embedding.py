@@ -1,7 +1,6 @@
 """Embedding a set of faces, in memory or streamed to a file."""
 
 import hashlib
-import json
 import math
 import shutil
 from collections.abc import Callable, Iterator
@@ -45,7 +44,7 @@ def embed(
     """
     faces = open_faces(data)
     arrays = ScoredArrays(join(embed_faces(model, faces, None, flip, False, batch_size), faces))
-    arrays.scorer = json.dumps(model.scorer.stored())
+    arrays.scorer = model.scorer.text
     del arrays["index"]
     return arrays
 
@@ -107,7 +106,7 @@ def embed_to_file(
     if not (paths := [path for path in parts if path.is_file()]):
         raise nothing_read(faces)
     settings: dict[str, Any] = dict(space_id=network.space_id, flip=flip)
-    settings["scorer"] = json.dumps(network.scorer.stored())
+    settings["scorer"] = network.scorer.text
     if isinstance(faces, FaceBin):
         settings["issame"] = faces.same
     rows = write_embeddings(

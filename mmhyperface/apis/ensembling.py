@@ -30,7 +30,7 @@ def ensemble(
         models: Checkpoints or ``.onnx`` files.
         data: Faces. Their labels are not used.
         out: The checkpoint to write.
-        val: Labelled faces to fit the weights and the tempering on. Without them, people are
+        val: Labelled faces to fit the weights and the scorer on. Without them, people are
             found in ``data`` by clustering.
         space: The member whose space is kept; by default, the first of the largest size.
         max_images: Of a larger set, this many are sampled.

@@ -25,12 +25,15 @@ from mmhyperface.onnx.exporting import HALF_RANGE, as_onnx
 from mmhyperface.onnx.graphs import EXPORT_VERSION, library, merge_outputs, sealed
 from mmhyperface.onnx.networks import open_session
 from mmhyperface.onnx.quantising import quantise
+from mmhyperface.scoring.ratio import Ratio
+from mmhyperface.scoring.scorers import chosen
+from mmhyperface.structures.embedding import FaceEmbedding
 
 _TOLERANCES = dict(mu=1e-3, kappa=1e-2)
 _MEASURED_FACES = 2000
 
 
-def _metadata(model: Recognizer) -> dict[str, str]:
+def _metadata(model: Recognizer, ratio: Ratio | None) -> dict[str, str]:
     preprocessing = dict(size=[CROP_SIZE] * 2, layout="NCHW", channel_order="rgb")
     fields: dict[str, Any] = dict(
         model.identity(),
@@ -45,12 +48,23 @@ def _metadata(model: Recognizer) -> dict[str, str]:
         # The graph sees no mirror, so these are the thresholds that were fitted without one.
         asked = {key: calibration[key] for key in ("similarity", "far", "reject")}
         fields["thresholds"] = dict(decision_of(calibration, flip=False)._asdict(), **asked)
+        if asked["similarity"] not in ("mls", "cosine"):
+            # A program that still scores by MLS would let everybody in. This makes it fail.
+            line = [fields["thresholds"].pop(key) for key in ("slope", "intercept")]
+            fields["thresholds"]["log_odds"] = line
+    if ratio:  # Its vectors are corrected already, and so lie in a space of their own.
+        left = ratio._replace(means=0 * ratio.means, directions=ratio.directions[:0])
+        for key in ("space_id", "weights"):
+            fields[key] = digest_weights({}, [fields[key], fields["ratio"]["vectors"]])
+        fields["ratio"] = left.stored()
     return {
         k: value if isinstance(value, str) else json.dumps(value) for k, value in fields.items()
     }
 
 
-def _differences(model: Recognizer, graph: bytes, images: Tensor) -> dict[str, float]:
+def _differences(
+    model: Recognizer, graph: bytes, images: Tensor, corrected: bool
+) -> dict[str, float]:
     """Return the largest error of μ, and the largest relative error of κ."""
     session, worst = open_session(graph, "the exported graph", gpu=False), dict[str, float]()
     fixed = session.get_inputs()[0].shape[0]
@@ -58,6 +72,9 @@ def _differences(model: Recognizer, graph: bytes, images: Tensor) -> dict[str, f
         batch = images[torch.arange(-count, 0) % len(images)]
         with torch.no_grad():
             wanted = model.embed_arrays(batch, flip=False)
+        if corrected:
+            faces = FaceEmbedding(wanted["mu"], wanted["kappa_raw"])
+            wanted["mu"] = chosen(model.scorer, "llr").vectors(faces)
         found = session.run(None, {"data": ((batch - HALF_RANGE) / HALF_RANGE).numpy()})
         for output, values in zip(session.get_outputs(), found, strict=True):
             name = output.name
@@ -72,6 +89,7 @@ def export_onnx(
     single_output: bool = False,
     int8: bool = False,
     data: Data | None = None,
+    corrected: bool = False,
 ) -> dict[str, Any]:
     """Write an ONNX file that equals ``embed --no-flip``, after checking that it does.
 
@@ -84,6 +102,8 @@ def export_onnx(
         single_output: Give only ``embedding``, which is ``kappa · mu``, as insightface needs.
         int8: Store the weights in 8 bits, so that it equals the model only nearly.
         data: For ``int8``, faces on which to measure how far μ moves.
+        corrected: With ``single_output``, give the vector that the scorer has corrected, so that
+            a plain cosine gains too. It does not match embeddings that were stored without this.
 
     Returns:
         ``out``, the ``metadata``, and the float graph's largest ``differences`` from PyTorch.
@@ -92,13 +112,18 @@ def export_onnx(
     check_target(out, "an ONNX model", model)
     if data is not None and not int8:
         raise InputError("--data measures what --int8 changes. Add --int8, or leave out --data.")
+    if corrected and (data is not None or not single_output):
+        raise InputError("--corrected goes with --single-output, and without --data.")
     faces = None if data is None else open_faces(data)
     onnx, network = library("onnx"), load_recognizer(model)
+    if corrected and not network.scorer.ratio:
+        raise InputError(f"{model} has no correction. Run 'mmhyperface fit-kappa' on it.")
+    ratio = Ratio.read(network.scorer.ratio or {}) if corrected else None
     noise = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
     images = (255 * nn.functional.interpolate(noise, CROP_SIZE, mode="bilinear")).round()
     try:
-        graph = as_onnx(network)
-        differences = _differences(network, graph.SerializeToString(), images)
+        graph = as_onnx(network, ratio)
+        differences = _differences(network, graph.SerializeToString(), images, corrected)
     except InputError:
         raise
     except Exception as error:  # The errors of torch, onnx and onnxruntime share no base class.
@@ -114,7 +139,7 @@ def export_onnx(
         )
     done: dict[str, Any] = dict(out=str(out), differences=differences)
     merged = single_output and network.has_kappa
-    metadata = dict(_metadata(network), length="kappa" if merged else "one")
+    metadata = dict(_metadata(network, ratio), length="kappa" if merged else "one")
     if int8:
         done["int8"] = dict(float_bytes=graph.ByteSize())
         quantise(graph.graph)

@@ -63,11 +63,11 @@ def fit_kappa(
     head: str | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Give a finished recogniser a tempered κ, leaving its μ as it is.
+    """Give a finished recogniser a κ and a scorer, leaving its μ as it is.
 
     Args:
         model: A checkpoint, an ``.onnx``, or published weights.
-        data: Faces, labelled or not. A fifth of the people are held out, to temper κ.
+        data: Faces, labelled or not. A fifth of the people are held out, to judge by.
         out: The checkpoint to write.
         max_images: Of a larger set, this many are sampled.
         epochs: Of the ``"conv"`` head.

@@ -118,7 +118,9 @@ AMP = flag("--amp", "mixed precision (bfloat16 on a CPU)", False)
 NO_FLIP = flag("--no-flip", "do not average with the mirror image", False)
 FUSION = flag("--fusion", "a registered rule to fuse the models by", metavar="NAME")
 SIMILARITY = flag(
-    "--similarity", "cosine, mls, pfe or a registered scorer (default: the model's)", metavar="NAME"
+    "--similarity",
+    "llr, cosine, mls, pfe or a registered one (default: the model's)",
+    metavar="NAME",
 )
 CFG_OPTIONS = _settings(
     "--cfg-options", 'change settings, as in data_root=faces or "model.teacher.members=[a,b]"'

@@ -49,7 +49,7 @@ def detect(args: Args) -> Result:
     flag("--max-images", "sampled by person", 5000),
 )
 def calibrate(args: Args) -> Result:
-    """Fit a threshold, a probability and a κ floor on faces, labelled or not."""
+    """Adapt the scorer to faces, labelled or not, and set a threshold and a κ floor."""
     done = call(apis.calibrate, args, data=a.open_data(args))
     return dict(done, out=args.out), f"Wrote {args.out}. {calibration_text(done)}"
 
@@ -93,6 +93,7 @@ def quality(args: Args) -> Result:
     "calibrated.pth --out model.onnx",
     a.MODEL | a.out("the .onnx file to write"),
     flag("--single-output", "give κ·μ alone, as insightface needs", False),
+    flag("--corrected", "with it: μ as the scorer corrects it, in a space of its own", False),
     flag("--int8", "store the weights in 8 bits", False),
     a.faces("--data", "faces on which to measure what --int8 changes"),
 )

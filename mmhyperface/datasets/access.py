@@ -33,15 +33,15 @@ def _seeded(seed: int) -> Iterator[None]:
     random.setstate(state)
 
 
-def probe(dataset: Any, count: int, clean: bool = False) -> Iterator[dict[str, Any]]:
-    """Yield batches of up to ``count`` evenly spread images, the same in every process.
+def probe(dataset: Any, which: Any, clean: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield batches of some images, or of up to so many, evenly spread; the same in every process.
 
     They are ``clean`` of augmentation only if the dataset is ours.
     """
+    indices = spread(len(dataset), which) if isinstance(which, int) else which.tolist()
     if isinstance(dataset, FaceDataset):
-        yield from (dataset.clean() if clean else dataset).probe(count)
+        yield from (dataset.clean() if clean else dataset).batches(indices)
         return
-    indices = spread(len(dataset), count)
     for start in range(0, len(indices), _BATCH_SIZE):
         with _seeded(start):
             items = [dataset[index] for index in indices[start : start + _BATCH_SIZE]]

@@ -1,7 +1,7 @@
 """The dataset: a set of faces, and replayable random views of them."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from mmengine.dataset import Compose
 from torch.utils.data import Dataset, default_collate
 
-from mmhyperface.datasets.sources.face_set import FaceSet, spread
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError
@@ -188,9 +188,9 @@ class FaceDataset(Dataset):
         other.pipeline, other.cache = Compose([]), None
         return other
 
-    def probe(self, count: int, batch_size: int = 64) -> Iterator[dict[str, Any]]:
-        """Yield batches of up to ``count`` evenly spread images, the same in every process."""
-        keys = [(index, 0) for index in spread(len(self), count)]
+    def batches(self, indices: Iterable[int], batch_size: int = 64) -> Iterator[dict[str, Any]]:
+        """Yield the first view of some images, the same in every process."""
+        keys = [(index, 0) for index in indices]
         for start in range(0, len(keys), batch_size):
             yield collate_faces(self.__getitems__(keys[start : start + batch_size]))
 

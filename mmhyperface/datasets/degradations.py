@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
-from mmhyperface.datasets.transforms import RandomTransform
+from mmhyperface.datasets.transforms import RandomTransform, RandomWarp
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import decode_image
 from mmhyperface.registry import TRANSFORMS
@@ -93,10 +93,53 @@ def pixelation(image: np.ndarray, severity: float) -> np.ndarray:
     return _coarsened(image, _between(3, 9, severity), cv2.INTER_NEAREST)
 
 
+def shadow(image: np.ndarray, severity: float) -> np.ndarray:
+    """Light one side, and leave the other 40% down to 4% of its brightness."""
+    angle, middle, width, lit = np.random.uniform([0, -0.2, 0.1, 1], [2 * np.pi, 0.2, 0.6, 2])
+    rows, columns = (np.linspace(-1, 1, side) for side in image.shape[:2])
+    along = rows[:, None] * np.sin(angle) + columns * np.cos(angle) - middle
+    gain = np.interp(along, [-width, width], [_between(0.4, 0.04, severity), lit])
+    return cv2.convertScaleAbs(image * gain[..., None])
+
+
+def exposure(image: np.ndarray, severity: float) -> np.ndarray:
+    """Apply a gamma of 2 to 5, or of its inverse."""
+    gamma = _between(2, 5, severity) ** np.random.choice([-1, 1])
+    return cv2.LUT(image, cv2.convertScaleAbs(255 * np.linspace(0, 1, 256) ** gamma))
+
+
+def haze(image: np.ndarray, severity: float) -> np.ndarray:
+    """Leave 45% down to 10% of the contrast."""
+    kept = _between(0.45, 0.1, severity)
+    return cv2.convertScaleAbs(image, alpha=kept, beta=(1 - kept) * np.random.uniform(40, 230))
+
+
+def tint(image: np.ndarray, severity: float) -> np.ndarray:
+    """Leave one colour: from nearly grey to a strong cast."""
+    grey = image @ np.random.dirichlet(np.ones(3))
+    cast = np.random.lognormal(0, _between(0.03, 0.6, severity), 3)
+    return cv2.convertScaleAbs(grey[..., None] * cast)
+
+
+def misalignment(image: np.ndarray, severity: float) -> np.ndarray:
+    """Turn by up to 10° or up to 25°, and scale and shift to match."""
+    return RandomWarp(*np.array([25, 0.3, 12]) * _between(0.4, 1, severity)).apply(image)
+
+
+def bad_camera(image: np.ndarray, severity: float) -> np.ndarray:
+    """Change the light, and then damage mildly in one of the usual ways."""
+    lit = RandomDegrade(kinds=_LIGHT, severity=(0, 0.7)).apply(image)
+    return RandomDegrade(severity=(severity / 2, severity / 2)).apply(lit)
+
+
+_LIGHT = "shadow", "exposure", "haze", "tint"
 _USUAL = "low_resolution", "blur", "occlusion", "noise", "jpeg"
-_DAMAGE = low_resolution, blur, occlusion, noise, jpeg, motion, darkness, glare, speckle, pixelation
+FITTED_KINDS = *_USUAL, *_LIGHT, "misalignment", "bad_camera"
+"""What κ and the scorer are fitted on."""
+TESTED_KINDS = "motion", "darkness", "glare", "speckle", "pixelation"
+"""Nothing is fitted on these, so they show how a model meets damage that is new to it."""
 KINDS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
-    damage.__name__: damage for damage in _DAMAGE
+    name: globals()[name] for name in FITTED_KINDS + TESTED_KINDS
 }
 
 
@@ -106,9 +149,10 @@ class RandomDegrade(RandomTransform):
 
     Args:
         prob: The share of images that are damaged.
-        kinds: By default ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``. No
-            shipped recipe trains on ``motion``, ``darkness``, ``glare``, ``speckle`` or
-            ``pixelation``, so those test κ on damage that is new to it.
+        kinds: By default ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``. There
+            are also ``shadow``, ``exposure``, ``haze``, ``tint``, ``misalignment`` and
+            ``bad_camera``. Nothing is fitted on ``motion``, ``darkness``, ``glare``, ``speckle``
+            or ``pixelation``, so those test κ on damage that is new to it.
         severity: The range to draw from, within 0 to 1.
     """
 

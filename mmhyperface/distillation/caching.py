@@ -11,6 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 from torch.utils.data import DataLoader
 
 from mmhyperface.compat.distributed import agreed, meet
+from mmhyperface.datasets.access import probe
 from mmhyperface.datasets.dataset import FaceDataset, collate_faces
 from mmhyperface.datasets.sources.aligned import AlignedFaces
 from mmhyperface.datasets.sources.face_set import FaceSet
@@ -45,7 +46,7 @@ def _settings(value: Any) -> Any:
 
 
 def _origin(model: Distiller, dataset: FaceDataset) -> dict[str, Any]:
-    images = next(dataset.probe(_REPLAYED_IMAGES))["inputs"].float().mean(dim=1)
+    images = next(probe(dataset, _REPLAYED_IMAGES))["inputs"].float().mean(dim=1)
     origin = dict(
         teacher=model.origin,
         dim=model.target_size,

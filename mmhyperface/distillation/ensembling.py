@@ -31,7 +31,8 @@ from mmhyperface.models.storage import save_recognizer
 from mmhyperface.models.teacher import BEATeacher
 from mmhyperface.people.splitting import found_people, labelled_people, sample_runs
 from mmhyperface.progress import say
-from mmhyperface.scoring.tempering import tempering_for
+from mmhyperface.scoring.fitting import fit_scoring
+from mmhyperface.structures.embedding import FaceEmbedding
 
 MOST_IMAGES = 10_000
 _PROBE_IMAGES = 32
@@ -87,7 +88,7 @@ def _viewed(member: Recognizer, dim: int, faces: FaceSet, indices: Any, scratch:
 def _weigh(
     ensemble: FaceEnsemble, mu: Tensor, kappa: Tensor, val: FaceSet | None, measure: bool
 ) -> dict[str, Any]:
-    """Set the weights and the tempering. ``mu`` is ``(images, 2 shown views, members, d)``."""
+    """Set the weights and the scorer. ``mu`` is ``(images, 2 shown views, members, d)``."""
     if val is None:
         middles = kappa[:, 0].median(dim=0).values
         levelled = kappa[:, 0] * middles.mean() / middles
@@ -100,7 +101,8 @@ def _weigh(
     pairs = people.pairs()
     weights = best_weights(pairs["mixed"], mu.flatten(0, 1), kappa.flatten(0, 1))
     ensemble.weights.copy_(weights)
-    ensemble.set_tempering(tempering_for(people, *ensemble.apply_rule(mu, kappa * weights)))
+    fused = FaceEmbedding(*ensemble.apply_rule(mu, kappa * weights))
+    ensemble.take_fit(fit_scoring(fused, people.labels))
     rows = mu.flatten(0, 1), kappa.flatten(0, 1) * weights, ensemble.apply_rule
     return dict(
         judged_by=people.kind,

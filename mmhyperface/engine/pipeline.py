@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from pathlib import Path
-from statistics import fmean, geometric_mean
 from typing import Any
 
 from mmengine.config import Config
@@ -27,14 +26,13 @@ from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, InputWarning, located
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.io.files import write_json
-from mmhyperface.kappa.tempering import temper, tempering_people
-from mmhyperface.models.base import FaceModel
+from mmhyperface.kappa.scoring import fit_on, scoring_people
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.teacher import BEATeacher, load_model, model_paths
 from mmhyperface.parts import build_part
 from mmhyperface.progress import say
 from mmhyperface.registry import DATASETS
-from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.scoring.scorer import Scorer
 
 RESULTS_VERSION = 1
 
@@ -53,7 +51,7 @@ class Pipeline:
 
     Args:
         config: A config with ``stages``, and optionally ``work_dir``, ``options``,
-            ``evaluation`` and ``tempering``, a dataset on which every κ is tempered.
+            ``evaluation`` and ``tempering``, a dataset on which every scorer is fitted.
         work_dir: Replaces the config's.
         options: Applied to every stage and to the evaluation, like ``--cfg-options``. A key
             that starts with a stage's name and a dot applies to that stage alone.
@@ -93,31 +91,29 @@ class Pipeline:
         if not self.plan.get("tempering"):
             return {}
         dataset = dict(self._with_roots(self.plan["tempering"]))
-        optional, cautious = dataset.pop("optional", False), dataset.pop("cautious", True)
+        optional = dataset.pop("optional", False)
         try:
             with located(f"{self.path}, tempering"):
-                tempering_people(build_part(dataset, DATASETS))
+                scoring_people(build_part(dataset, DATASETS))
         except InputError as error:
             if not optional:
                 raise
-            message = f"{error} Until then, κ is not tempered on other people."
+            message = f"{error} Until then, each scorer is fitted on its training faces."
             warnings.warn(message, InputWarning, stacklevel=1)
             return {}
-        return dict(val_dataloader=dict(dataset=dataset), **({} if cautious else dict(bold=True)))
+        return dict(val_dataloader=dict(dataset=dataset))
 
-    def _temper(self, model: FaceModel) -> None:
+    def _fitted(self, model: Recognizer) -> dict[str, Any]:
+        """Return the ``tempering`` and the ``ratio`` that the plan gives a model."""
         if self._tempering and model.has_kappa:
             dataset = build_part(self._tempering["val_dataloader"]["dataset"], DATASETS)
-            cautious = "bold" not in self._tempering
-            model.set_tempering(temper(model.to(get_device()), dataset, cautious))
+            return fit_on(model.to(get_device()), dataset)
+        return (Scorer() if self._raw else model.scorer).fitted
 
     def _ready_to_score(self, model: Recognizer) -> Recognizer:
-        """Temper an ensemble, which has no file to keep its tempering in."""
+        """Fit an ensemble's scorer, as it has no file to keep one in."""
         if isinstance(model, BEATeacher):
-            if not self._raw:  # Without people to fit it on, it is tempered as its members are.
-                scales, powers = zip(*(own.scorer.tempering for own in model.members), strict=True)
-                model.set_tempering(Tempering(geometric_mean(scales), fmean(powers)))
-            self._temper(model)
+            model.take_fit(self._fitted(model))
         return model
 
     def checkpoint(self, stage: str) -> Path:
@@ -219,11 +215,8 @@ class Pipeline:
             if (latest := jobs.latest_checkpoint(cfg.work_dir)) is None:
                 raise InputError(f"Stage {name} saved nothing. Give it a CheckpointHook.")
             last = read_checkpoint(latest)
-            if "tempered_on" in meta:
-                self._temper(model := load_model(latest))
-                last[RECORD]["tempering"] = model.scorer.tempering._asdict()
-            elif self._raw:
-                last[RECORD]["tempering"] = Tempering()._asdict()
+            if "tempered_on" in meta or self._raw:
+                last[RECORD].update(self._fitted(load_model(latest)))
             kept = {key: last[key] for key in ("state_dict", RECORD)}
             write_checkpoint(target, dict(kept, meta=meta))
         meet()

@@ -33,6 +33,7 @@ def scorer_of(embeddings: Embeddings, choice: Choice | None = None) -> Scorer:
 def similarities_of(embeddings: Embeddings, *more: Choice) -> dict[str, Choice]:
     """By name: the package's scorers that some embeddings allow, their own, and any ``more``."""
     names = [name for name, kind in SCORERS.items() if kind.needs in embeddings]
+    names = [name for name in names if name != "llr" or embeddings.scoring().get("ratio")]
     scorers = (scorer_of(embeddings, choice) for choice in (*names, None, *more))
     return {scorer.name: scorer.config for scorer in scorers}
 

@@ -33,17 +33,15 @@ def resampled_figures(
 ) -> Run:
     """Measure the EER, the TARs and the area under rejection, on ``pairs`` or on all.
 
-    Keys start with ``cosine/`` or with ``mls/``. For PFE-G, or a model that names a scorer, the
-    latter is its own score; ``mls_raw/eer`` is by the untempered κ. Images are rejected by the
-    model's own confidence, or else by the norm; ``cosine/eer@reject=0.2`` is one point of that
-    curve.
+    Keys start with a scorer's name. PFE-G's counts as ``mls``, and ``mls_raw/eer`` is by the
+    untempered κ. Images are rejected by the model's own confidence, or else by the norm;
+    ``cosine/eer@reject=0.2`` is one point of that curve.
     """
     pairs, run, no_fars = pairs or all_pairs(labels), {}, Reading(fars=())
     people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
     people = paired_people(pairs, people)
-    # Beside the cosine stands one more score: the model's own, or else its confidence's.
-    own = [*similarities_of(embeddings).values()][1:][-1:]
-    for similarity, name in zip(["cosine", *own], ("cosine", "mls"), strict=False):
+    for name, similarity in similarities_of(embeddings).items():
+        name = "mls" if name == "pfe" else name
         features = Features(embeddings, Settings(similarity, fars=fars))
         scored = Scored(pairs, features.compare(pairs), people)
         measured = verify_pairs(scored, features.reading)
@@ -85,8 +83,8 @@ def _difference(figure: str, gaps: np.ndarray) -> dict[str, Any]:
 def compare_runs(runs: Sequence[Run], reference: Sequence[Run]) -> dict[str, dict[str, Any]]:
     """Give each figure's mean over seeds, its interval, and its ``difference`` from a reference.
 
-    A figure by MLS also gets its difference ``from_cosine``, seed by seed. The verdict is a
-    ``tie`` if a difference's interval holds 0. Higher is better only for TARs.
+    A figure by another score also gets its difference ``from_cosine``, seed by seed. The verdict
+    is a ``tie`` if a difference's interval holds 0. Higher is better only for TARs.
     """
     found = {}
     for figure in (figure for figure in runs[0] if _has(runs, figure)):

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+import scipy
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, softplus
 
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.people.pairs import Pairs
 from mmhyperface.scoring.cosines import pair_cosines
-from mmhyperface.scoring.logistic import fit_logistic
 
 _PAIRS_AT_ONCE = 1 << 10
 _PULL = 1e-3
@@ -29,17 +30,25 @@ def best_weights(pairs: Pairs, mu: Tensor, kappa: Tensor) -> Tensor:
     products = torch.stack([across, own[first], own[second]]).double()
     sizes, count = kappa.double().mean(dim=0), kappa.shape[1]
 
-    def cosines(shares: Tensor) -> Tensor:
+    same = torch.from_numpy(pairs.same).double()
+    counts = same / same.sum() + (1 - same) / (1 - same).sum()
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        """The logistic loss of the cosines, whose slope and bias are fitted with the shares."""
+        variables = torch.tensor(values, requires_grad=True)
+        shares, (slope, bias) = variables[:-2], variables[-2:]
         weights = shares.softmax(dim=0) / sizes
         product, *squares = products @ weights @ weights
-        return product / (squares[0] * squares[1]).sqrt()
-
-    def cost(loss: Tensor, shares: Tensor) -> Tensor:
+        cosines = product / (squares[0] * squares[1]).sqrt()
+        logits = slope * (cosines - cosines.mean()) / cosines.std().clamp(min=1e-30) + bias
         # In logarithms, the pull is as strong for easy pairs as for hard ones.
-        return loss.log() + _PULL * shares.square().sum()
+        value = (counts @ (softplus(logits) - same * logits)).log() + _PULL * shares.square().sum()
+        return value.item(), torch.autograd.grad(value, variables)[0].numpy()
 
-    found = fit_logistic(cosines, pairs.same, [[0] * count], [(-10, 10)] * count, cost, steepest=20)
-    weights = torch.from_numpy(found.settings).softmax(dim=0) / sizes
+    bounds = [(-10, 10)] * count + [(0, 20), (-20, 20)]
+    with torch.enable_grad():
+        found = scipy.optimize.minimize(cost, [0] * count + [3, 0], jac=True, bounds=bounds)
+    weights = torch.from_numpy(found.x[:-2]).softmax(dim=0) / sizes
     return (weights / weights.mean()).float()
 
 

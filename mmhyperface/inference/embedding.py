@@ -1,6 +1,5 @@
 """Running a finished model over a set of faces, with no Runner."""
 
-import json
 import sys
 import timeit
 import warnings
@@ -144,5 +143,5 @@ def join(batches: Iterable[dict[str, Any]], faces: FaceSet) -> dict[str, np.ndar
 
 def as_embeddings(model: FaceModel, faces: FaceSet, arrays: dict[str, Any]) -> Embeddings:
     """Make a model's mirrored arrays ready to be scored, as its file would be."""
-    said = dict(space_id=model.space_id, flip=True, scorer=json.dumps(model.scorer.stored()))
+    said = dict(space_id=model.space_id, flip=True, scorer=model.scorer.text)
     return Embeddings(faces.source, dict(arrays, **{k: np.array(v) for k, v in said.items()}))

@@ -80,7 +80,7 @@ class Gallery:
                 "Use the same setting (flip, or --no-flip)."
             )
         # Templates hold raw κ, so another scorer or calibration outdates only the threshold.
-        if any(file.header[key] != value for key, value in scoring.items()):
+        if any(file.header.get(key) != value for key, value in scoring.items()):
             file.header.update(scoring)
             file.header.pop("threshold", None)
         return file
@@ -285,8 +285,8 @@ class Gallery:
         return unknown_threshold(self._file, self._scorer, self._device)
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """Yield the templates' μ in runs, in the order that an index must number them."""
-        return (own.mu for own in self._file.blocks())
+        """Yield the templates' vectors in runs, in the order that an index must number them."""
+        return map(self._scorer.vectors, self._file.blocks())
 
     @property
     def revision(self) -> str | None:
@@ -312,7 +312,7 @@ class Gallery:
         elif self._changes or index.ntotal != len(self):
             raise InputError(f"The index is not of {self.path} as it is now. Save, and rebuild it.")
         else:
-            positions = index.search(mu, min(max(k, candidates), len(self)))[1]
+            positions = index.search(scorer.vectors(queries), min(max(k, candidates), len(self)))[1]
         return rank(self._file, scorer, queries, positions, k)
 
     def _decide(self, face: Face, matches: list[Match]) -> tuple[str, str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mmhyperface.errors import InputError, optional
 from mmhyperface.inference.gallery import Gallery
+from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.files import check_target
 from mmhyperface.io.npz import open_npz, write_npz
 
@@ -19,8 +20,14 @@ def _faiss() -> Any:
     return optional("faiss", "An index", "faiss-cpu")
 
 
+def _correction(gallery: Gallery) -> str:
+    """Name what the gallery's scorer does to μ before it is indexed."""
+    scorer = gallery._scorer
+    return digest_weights({}, scorer.ratio) if scorer.name == "llr" else ""
+
+
 def build_index(gallery: Gallery, factory: str | None = None, nprobe: int = 32) -> Any:
-    """Index a saved gallery's μ by inner product, for ``Gallery.search(index=...)``.
+    """Index a saved gallery's vectors by inner product, for ``Gallery.search(index=...)``.
 
     Args:
         gallery: Any change to it outdates the index.
@@ -84,6 +91,7 @@ def write_index(
     vectors = [face["mu"] for face in faces], [face["kappa"] for face in faces]
     recall = measure_recall(gallery, index, *vectors, k, candidates)
     arrays = dict(index=_faiss().serialize_index(index), revision=gallery.revision)
+    arrays["ratio"] = _correction(gallery)
     write_npz(out, dict(arrays, format_version=FORMAT_VERSION))
     return dict(out=str(out), probes=len(faces), recall=recall)
 
@@ -94,4 +102,6 @@ def read_index(path: str | Path, gallery: Gallery) -> Any:
     arrays = open_npz(path, remedy, FORMAT_VERSION)
     if not {"index", "revision"} <= arrays.keys() or arrays["revision"].load() != gallery.revision:
         raise InputError(f"{path} is no index of {gallery.path} as it is now. {remedy}")
+    if (arrays["ratio"].load() if "ratio" in arrays else "") != _correction(gallery):
+        raise InputError(f"{path} was built for another scorer than this model's. {remedy}")
     return _faiss().deserialize_index(arrays["index"].load())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.datasets.dataset import own_random_state
-from mmhyperface.datasets.degradations import RandomDegrade
+from mmhyperface.datasets.degradations import FITTED_KINDS, RandomDegrade
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.inference.embedding import image_batches
 from mmhyperface.models.base import FaceModel, evaluating
@@ -24,7 +24,7 @@ def views_of(
     images: Tensor, indices: list[int], count: int, seed: int, damage: Damage | None = None
 ) -> Tensor:
     """Return ``count`` views of each image in a row. They follow from its index and the seed."""
-    views, damaged = [], damage or RandomDegrade().apply
+    views, damaged = [], damage or RandomDegrade(kinds=FITTED_KINDS).apply
     with own_random_state():
         for index, image in zip(indices, images.permute(0, 2, 3, 1).numpy(), strict=True):
             np.random.seed([index, seed])

@@ -1,1 +1,1 @@
-"""Fitting a κ head: views of the faces, what κ should say of them, and its tempering."""
+"""Fitting a κ head: views of the faces, what κ should say of them, and its scorer."""

@@ -1,9 +1,7 @@
 """What a recogniser and an ensemble have in common: they turn faces into (μ, κ)."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from torch import Tensor, nn
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.pooling import averaged
 from mmhyperface.models.data_preprocessor import FaceDataPreprocessor, samples_of
-from mmhyperface.scoring.scorer import Scorer, Tempering
+from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.identity import Identity
@@ -110,9 +108,6 @@ class FaceModel(BaseModel):
                 columns["kappa_image"] = self.scorer.tempering(views[0].kappa)
         return {key: column.detach().cpu().numpy() for key, column in columns.items()}
 
-    def set_tempering(self, tempering: Tempering) -> None:
-        self.scorer = replace(self.scorer, tempering=tempering)
-
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         """Return the named losses of a batch."""
         raise InputError(f"{type(self).__name__} cannot be trained. Train a BEADistiller from it.")
@@ -125,7 +120,7 @@ class FaceModel(BaseModel):
         """Return one record an image for the metrics: a ``DataSample`` if the batch had those."""
         self.notice_collapse(images, samples)
         arrays = self.embed_arrays(images, self.flip_test, self.keep_raw, samples)
-        scorer = json.dumps(self.scorer.stored())
+        scorer = self.scorer.text
         if "stock" in samples:
             for row, sample in enumerate(found := self.classify(images, samples)):
                 sample.set_data({key: torch.as_tensor(array[row]) for key, array in arrays.items()})

@@ -39,7 +39,7 @@ class FaceRecognizer(Recognizer):
         flip_test: When tested, fuse each image with its mirror.
         data_preprocessor: An mmpretrain config's, which the Runner passes. If it normalises,
             that is the default of ``preprocess``.
-        scorer: The name or the config of what the model decides by; by default MLS, given a κ,
+        scorer: The name or the config of what the model decides by; by default "llr", given a κ,
             or else the cosine.
     """
 

@@ -24,6 +24,7 @@ from mmhyperface.models.preprocess import Preprocess
 from mmhyperface.parts import is_stock
 from mmhyperface.parts.contracts import loss_terms
 from mmhyperface.parts.stored import storable
+from mmhyperface.scoring.ratio import Ratio
 from mmhyperface.scoring.scorers import Choice, build_scorer, chosen
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -101,11 +102,12 @@ class Recognizer(FaceModel):
         """Build a new κ head, in place of any that it has."""
         self.parts["kappa_head"] = copy.deepcopy(settings)
         self.kappa_head = settings and build_kappa_head(settings, self.feature_shape, self.dim)
-        self.scorer = build_scorer(self.parts.get("scorer") or self._usual_scorer)
+        self.take_fit({})
 
-    @property
-    def _usual_scorer(self) -> str:
-        return "mls" if self.has_kappa else "cosine"
+    def take_fit(self, fitted: Mapping[str, Any]) -> None:
+        """Take the ``tempering`` and the ``ratio`` among some entries, or drop what they lack."""
+        usual = "cosine" if not self.has_kappa else "llr" if fitted.get("ratio") else "mls"
+        self.scorer = build_scorer(self.parts.get("scorer") or usual, fitted)
 
     def set_scorer(self, choice: Choice | None) -> None:
         """Name the scorer that its checkpoints keep. ``None`` leaves it as it is."""
@@ -176,6 +178,7 @@ class Recognizer(FaceModel):
             model=storable(dict(self.parts, preprocess=self.preprocess.settings)),
             space_id=self._kept_space,
             tempering=self.scorer.tempering._asdict(),
+            ratio=self.scorer.ratio,
         )
 
     def split(self, state: State) -> dict[str, dict[str, Tensor]]:
@@ -208,6 +211,9 @@ class Recognizer(FaceModel):
         self.rotation = rotation if self.rotation is None else self.rotation @ rotation
         self.dim = rotation.shape[1]
         self.join_space(space_id)
+        if self.scorer.ratio:
+            turned = Ratio.read(self.scorer.ratio).rotated(rotation)
+            self.take_fit(dict(self.scorer.fitted, ratio=turned.stored()))
 
     def resize_embedding(self, dim: int) -> None:
         """Give embeddings of a teacher's size, if that can be arranged."""

@@ -15,7 +15,6 @@ from mmhyperface.models.families import Family, Weights, all_families
 from mmhyperface.models.recognizer import Recognizer, State
 from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.parts.stored import check_stored
-from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.structures.identity import Record
 
 _KINDS = dict(StockRecognizer=StockRecognizer, FaceEnsemble=FaceEnsemble)
@@ -67,7 +66,7 @@ def rebuild(
 def take_record(model: Recognizer, record: Record) -> None:
     """Take over what a checkpoint says of its weights."""
     model.join_space(record["space_id"])
-    model.set_tempering(Tempering(**record["tempering"]))
+    model.take_fit(record)
 
 
 def find_family(weights: Weights) -> Family:

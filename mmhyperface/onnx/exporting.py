@@ -13,6 +13,7 @@ from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.onnx.graphs import library
+from mmhyperface.scoring.ratio import Ratio
 
 HALF_RANGE = 127.5
 _OPSET, _IR_VERSION = 18, 8
@@ -43,20 +44,21 @@ class _Gap:
 
 
 class _Traced(nn.Module):
-    def __init__(self, model: Recognizer, gaps: Sequence[_Gap]) -> None:
+    def __init__(self, model: Recognizer, gaps: Sequence[_Gap], ratio: Ratio | None) -> None:
         super().__init__()
-        self.model, self.gaps = model, gaps
+        self.model, self.gaps, self.ratio = model, gaps, ratio and ratio.like(torch.zeros(1))
 
     def forward(self, images: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
         rest = iter(given)
         for gap in self.gaps:
             gap.given = {name: next(rest) for name in gap.given}
         mu, kappa, _ = self.model.embed_once(images * HALF_RANGE + HALF_RANGE)
+        mu = self.ratio.corrected(mu, kappa) if self.ratio else mu
         outputs = (mu, self.model.scorer.tempering(kappa)) if self.model.has_kappa else (mu,)
         return *outputs, *(gap.fed for gap in self.gaps)
 
 
-def _trace(model: Recognizer, gaps: Sequence[_Gap]) -> Any:
+def _trace(model: Recognizer, gaps: Sequence[_Gap], ratio: Ratio | None) -> Any:
     inputs = dict(data=torch.zeros(2, 3, CROP_SIZE, CROP_SIZE))
     outputs = ["mu", "kappa"] if model.has_kappa else ["mu"]
     for gap in gaps:
@@ -71,7 +73,7 @@ def _trace(model: Recognizer, gaps: Sequence[_Gap]) -> Any:
             logging.disable(logging.WARNING)
             # Whether the graph holds for other inputs is checked afterwards, on two batch sizes.
             program: Any = torch.onnx.export(
-                _Traced(model, gaps).eval(),
+                _Traced(model, gaps, ratio).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=outputs,
@@ -139,8 +141,8 @@ def _join_windows(windows: Tensor, height: int, width: int, size: int) -> Tensor
     return grid.transpose(2, 3).reshape(-1, height, width, channels)
 
 
-def as_onnx(model: Recognizer) -> Any:
-    """Return a graph from ``data`` to ``mu`` and, if the model has one, ``kappa``."""
+def as_onnx(model: Recognizer, ratio: Ratio | None = None) -> Any:
+    """Return a graph from ``data`` to ``mu``, which a ``ratio`` corrects, and any ``kappa``."""
     library("onnxscript")
     gaps: list[_Gap] = []
     for part in model.modules():
@@ -148,6 +150,6 @@ def as_onnx(model: Recognizer) -> Any:
             part.window_reverse = _join_windows  # type: ignore[assignment]
         if isinstance(getattr(part, "backbone", None), OnnxBackbone):
             gaps.append(_Gap(part, f"backbone{len(gaps)}/"))
-    traced = _trace(model, gaps)
+    traced = _trace(model, gaps, ratio)
     traced.graph.output[0].type.tensor_type.shape.dim[1].dim_value = model.dim
     return _filled(traced, gaps) if gaps else traced

@@ -36,13 +36,13 @@ Damaged = Iterable[tuple[np.ndarray, Tensor]]
 """In blocks: some faces' rows, and the μ of their damaged copies, ``(rows, copies, d)``."""
 
 
-def _strangers(mu: Tensor) -> tuple[float, float]:
+def stranger_cosines(mu: Tensor) -> tuple[float, float]:
     """The middle and deviation of strangers' ``atanh`` cosines, read below where mates lie."""
     first, second = np.random.default_rng(0).integers(len(mu), size=(2, _PAIRS))
     pairs = np.array_split(np.stack([first, second])[:, first != second], 20, axis=1)
     cosines = torch.cat([(mu[a] * mu[b]).sum(dim=1) for a, b in pairs]).clamp(-_COPY, _COPY)
     low, middle = np.quantile(cosines.atanh().numpy(), [0.1587, 0.5])
-    return middle, middle - low
+    return float(middle), max(float(middle - low), 1e-3)
 
 
 def _nearest(rows: Tensor, among: Tensor, own: Tensor, barred: Any) -> tuple[Tensor, Tensor]:
@@ -55,7 +55,7 @@ def _nearest(rows: Tensor, among: Tensor, own: Tensor, barred: Any) -> tuple[Ten
     return torch.cat(values), torch.cat(indices)
 
 
-def _linked(mu: Tensor, threshold: float) -> Tensor:
+def linked(mu: Tensor, threshold: float) -> Tensor:
     """Cluster by average linkage: groups that are each other's nearest merge, round by round."""
     group, live = torch.arange(len(mu)), torch.arange(len(mu))
     while len(live) > 1:
@@ -100,10 +100,10 @@ def _clusters(mu: Tensor, fewest: int) -> np.ndarray | None:
     distinct = _nearest(mu, mu, place, place.ge)[0] < _COPY
     if len(mu := mu[distinct]) < 2 * fewest:
         return None
-    middle, deviation = _strangers(mu)
+    middle, deviation = stranger_cosines(mu)
     steps = -_HEAVY_TAIL * ndtri(_CHANCE / len(mu)), _GROUP_JOINS, _FACE_JOINS
     sure, for_groups, for_faces = np.tanh(middle + deviation * np.array(steps)).tolist()
-    sizes = (group := _linked(mu, sure)).bincount()
+    sizes = (group := linked(mu, sure)).bincount()
     if (sizes > 1).sum() < fewest or sizes[sizes > 1].sum() < _LOWEST_SHARE * len(mu):
         return None
     people = np.full(len(place), -1)

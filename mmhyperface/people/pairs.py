@@ -99,18 +99,20 @@ def people_of(pairs: Pairs, size: int, hints: Iterable[np.ndarray] = ()) -> np.n
 def sample_pairs(labels: np.ndarray, count: int, rng: np.random.Generator) -> Pairs:
     """Draw ``count`` same-person and as many different-person pairs, with replacement.
 
-    Everyone needs two images or more.
+    Same-person pairs are of those who have several images or, if nobody has, of two images.
     """
     order = np.argsort(labels, kind="stable")
     _, starts, person, sizes = np.unique(
         labels[order], return_index=True, return_inverse=True, return_counts=True
     )
     first = rng.integers(len(labels), size=2 * count)
-    start, size = starts[person[first]], sizes[person[first]]
     same = np.arange(2 * count) % 2 == 0
-    mate = start + (first - start + rng.integers(1, size)) % size
+    if 0 < len(several := np.flatnonzero(sizes[person] > 1)) < len(labels):
+        first[same] = rng.choice(several, count)
+    start, size = starts[person[first]], sizes[person[first]]
+    mate = start + (first - start + rng.integers(1, size.clip(min=2))) % size
     stranger = (start + size + rng.integers(len(labels) - size)) % len(labels)
-    return Pairs(order[first], order[np.where(same, mate, stranger)], same)
+    return Pairs(order[first], order[np.where(same & (size > 1), mate, stranger)], same)
 
 
 def distinct_draws(sizes: np.ndarray, count: int, rng: np.random.Generator) -> tuple[Any, Any]:
@@ -159,14 +161,14 @@ def pairs_from_labels(labels: np.ndarray) -> Pairs:
     return balanced_pairs(people, _DRAWN_PAIRS, np.random.default_rng(0))
 
 
-def mixed_pairs(labels: np.ndarray, views: int) -> dict[str, Pairs]:
+def mixed_pairs(labels: np.ndarray, views: int, count: int = PAIRS_OF_A_KIND) -> dict[str, Pairs]:
     """Draw pairs over rows ``image * views + view``, where view 0 is clean and the rest damaged.
 
     Returns:
         ``clean`` pairs, and the same pairs ``mixed``, with half of their images damaged.
     """
     rng = np.random.default_rng(0)
-    pairs = sample_pairs(labels, PAIRS_OF_A_KIND, rng)
+    pairs = sample_pairs(labels, count, rng)
     rows = np.stack([pairs.first, pairs.second]) * views
     damaged = rng.integers(1, views, rows.shape) if views > 1 else 0
     mixed = rows + damaged * rng.integers(2, size=rows.shape)

@@ -1,69 +1,65 @@
 """Turning scores into decisions: a threshold, a probability and a κ floor."""
 
 import math
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.bootstrap import RESAMPLES, Measured, Rate, person_counts
-from mmhyperface.evaluation.stats.verification import Roc, allowed_errors
+from mmhyperface.evaluation.stats.verification import allowed_errors
 from mmhyperface.people.pairs import Pairs, all_pairs, enough_pairs
 from mmhyperface.scoring.logistic import fit_logistic
 from mmhyperface.scoring.scorer import Decision, Scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
-_FEW_ERRORS = 10
+_FEWEST_ERRORS = 5
 _MOST_PAIRS_OF_A_KIND = 200_000
 _BINS = 10
+_QUALITIES = "poor", "mixed", "good"
+"""Of a pair, by how many of its faces have more than the median κ."""
 
 
-def _log_odds(genuine: np.ndarray, impostor: np.ndarray) -> tuple[float, float]:
-    """Fit a slope and an intercept, on a sample if the pairs are many."""
-    rng = np.random.default_rng(0)
-    kinds = [rng.permutation(kind)[:_MOST_PAIRS_OF_A_KIND] for kind in (genuine, impostor)]
-    sizes, scores = [len(kind) for kind in kinds], torch.from_numpy(np.concatenate(kinds))
-    # Platt's targets stop short of 0 and 1, so that pairs that separate give a finite slope.
-    doubts, same = (1 / (min(sizes) + 2), 1 / (sizes[1] + 2)), np.repeat([True, False], sizes)
-    return fit_logistic(lambda _: scores, same, doubts=doubts, steepest=math.inf)[1:]
+def _check_support(far: float, people: int, impostors: int) -> None:
+    """Many photos of a few people give many pairs, and few trials that are independent."""
+    lowest = max(1 / max(1, math.comb(people, 2)), _FEWEST_ERRORS / max(1, impostors))
+    if far < lowest:
+        step = 10 ** math.floor(math.log10(lowest))
+        raise InputError(
+            f"{people:,} people, with {impostors:,} different-person pairs to try, cannot set a "
+            f"FAR of {far:g}. That needs {math.ceil(0.5 + math.sqrt(2 / far + 0.25)):,} people and "
+            f"{math.ceil(_FEWEST_ERRORS / far):,} pairs. Give more, or ask for --far "
+            f"{min(0.5, math.ceil(lowest / step) * step):g} or more."
+        )
+
+
+def _decision(scores: np.ndarray, same: np.ndarray, far: float, floor: float | None) -> Decision:
+    """Set the threshold; and fit the probability, on a sample if the pairs are many."""
+    strangers, rng = scores[~same], np.random.default_rng(0)
+    place = len(strangers) - 1 - allowed_errors(far, len(strangers))
+    kinds = [rng.permutation(own)[:_MOST_PAIRS_OF_A_KIND] for own in (scores[same], strangers)]
+    sizes, sample = [len(kind) for kind in kinds], torch.from_numpy(np.concatenate(kinds))
+    middle, spread = float(sample.mean()), max(float(sample.std()), 1e-30)
+    columns = torch.stack([(sample - middle) / spread, torch.ones_like(sample)], dim=1)
+    doubt = 1 / (min(sizes) + 2)
+    slope, bias = fit_logistic(columns, np.repeat([True, False], sizes), doubt=doubt).tolist()
+    threshold = float(np.partition(strangers, place)[place])
+    return Decision(threshold, slope / spread, bias - slope * middle / spread, floor)
 
 
 def _scored(
-    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray, far: float
+    scorer: Scorer, faces: FaceEmbedding, people: np.ndarray, rows: np.ndarray, far: float
 ) -> tuple[Pairs, np.ndarray]:
-    """Score all pairs or, if they are more than enough, those within some groups of people."""
-    count = math.ceil(len(labels) ** 2 / 2 / enough_pairs(far))
-    group, parts, scores = np.unique(labels, return_inverse=True)[1] % count, [], []
-    for rows in (np.flatnonzero(group == number) for number in range(count)):
-        pairs = all_pairs(labels[rows])
-        scores.append(scorer.pairs(pairs, faces.select(rows)) if len(rows) > 1 else np.zeros(0))
-        parts.append(Pairs(rows[pairs.first], rows[pairs.second], pairs.same))
+    """Score all pairs of some rows or, if those are more than enough, those within some groups."""
+    count, parts, scores = math.ceil(len(rows) ** 2 / enough_pairs(far)), [], []
+    group = np.unique(people[rows], return_inverse=True)[1] % max(1, count)
+    for own in (rows[group == number] for number in range(max(1, count))):
+        pairs = all_pairs(people[own])
+        scores.append(scorer.pairs(pairs, faces.select(own)) if len(own) > 1 else np.zeros(0))
+        parts.append(Pairs(own[pairs.first], own[pairs.second], pairs.same))
     return Pairs.join(parts), np.concatenate(scores)
-
-
-def fit_decision(
-    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray, far: float, reject: float
-) -> Decision:
-    """Set the floor, then the threshold and the probability on the pairs that pass it."""
-    floor = None
-    if np.ndim(faces.kappa) == 1 and reject:
-        floor = float(np.sort(kappa := scorer.tempering(faces.kappa))[int(reject * len(labels))])
-        faces, labels = faces.select(kappa >= floor), labels[kappa >= floor]
-    pairs, scores = _scored(scorer, faces, labels, far)
-    roc = Roc(scores, pairs.same)
-    if (point := roc.at_far(far)) is None:
-        raise InputError(
-            f"{roc.impostors:,} different-person pairs cannot set a FAR of {far:g}. Give more "
-            f"people, or ask for a FAR of {min(0.5, _FEW_ERRORS / roc.impostors):.1g} or more."
-        )
-    if (errors := allowed_errors(far, roc.impostors)) < _FEW_ERRORS:
-        message = (
-            f"The threshold rests on {errors} false accepts, so it is rough. Give more people."
-        )
-        warnings.warn(message, InputWarning, stacklevel=1)
-    return Decision(point.threshold, *_log_odds(scores[pairs.same], scores[~pairs.same]), floor)
 
 
 def calibration_error(probability: np.ndarray, same: np.ndarray) -> float:
@@ -73,38 +69,73 @@ def calibration_error(probability: np.ndarray, same: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, weights * (probability - same))).sum())
 
 
-def check_decision(
-    scorer: Scorer, rule: Decision, faces: FaceEmbedding, labels: np.ndarray
+def fit_decision(
+    halves: Sequence[tuple[np.ndarray, Scorer]],
+    faces: FaceEmbedding,
+    labels: np.ndarray,
+    far: float,
+    reject: float,
 ) -> dict[str, Any]:
-    """Measure a decision on other people. Rates of pairs are among those that pass the floor."""
-    people = np.unique(labels, return_inverse=True)[1]
-    count = int(people.max()) + 1
-    kappa = None if rule.kappa_floor is None else scorer.tempering(faces.kappa)
-    kept = np.broadcast_to(rule.accepts(kappa), len(people))
-    pairs = all_pairs(people[kept])
-    if pairs.same.all() or not pairs.same.any():
-        raise InputError("too few of the held-out faces pass the κ floor. Give more people.")
-    scores = scorer.pairs(pairs, faces.select(kept))
-    sides = people[kept][[pairs.first, pairs.second]]
-    matched, probability = scores > rule.threshold, rule.probability(scores)
-    same, unsure = pairs.same, ~matched & (probability >= 0.5)
+    """Set the floor, then the threshold and the probability on the pairs that pass it.
+
+    Args:
+        halves: Two masks that part the people, each with a scorer that has not seen them.
+        faces: With raw κ.
+        labels: Their people.
+        far: The share of different-person pairs that may pass.
+        reject: The share of faces that fall under the floor.
+
+    Returns:
+        The fields of a ``Decision``; and, as ``held_out``, what each half's own would have done
+        on the other. Its rates of pairs are among those that pass the floor.
+    """
+    people, floor = np.unique(labels, return_inverse=True)[1], None
+    kept = good = np.ones(len(people), dtype=bool)
+    if has_kappa := np.ndim(faces.kappa) == 1:
+        kappa = halves[0][1].tempering(faces.kappa)
+        floor = float(np.sort(kappa)[int(reject * len(kappa))]) if reject else None
+        kept = kappa >= (floor or 0)
+        good = kappa > np.median(kappa[kept])
+    parts = [_scored(own, faces, people, np.flatnonzero(half & kept), far) for half, own in halves]
+    pairs, scores = Pairs.join([own for own, _ in parts]), np.concatenate([s for _, s in parts])
+    same, count = pairs.same, int(people.max()) + 1
+    _check_support(far, len(np.unique(people[kept])), int((~same).sum()))
+    if any(own.same.all() or not own.same.any() for own, _ in parts):
+        raise InputError("too few people have two faces over the κ floor. Give more of each.")
+    rules = [_decision(own_scores, own.same, far, floor) for own, own_scores in parts]
+    crossed = [(rule, own) for rule, (_, own) in zip(reversed(rules), parts, strict=True)]
+    matched = np.concatenate([own > rule.threshold for rule, own in crossed])
+    probability = np.concatenate([rule.probability(own) for rule, own in crossed])
+
+    def rate(events: np.ndarray, mates: bool, among: Any = True) -> Rate:
+        own = among & (same == mates)
+        sides = [people[pairs.first[own]], people[pairs.second[own]]]
+        return Rate(events[own], sides[:1] if mates else sides, count)
+
+    unsure = ~matched & (probability >= 0.5)
     rates = dict(
-        far=Rate(matched[~same], list(sides[:, ~same]), count),
-        tar=Rate(matched[same], [sides[0, same]], count),
-        unsure_of_same=Rate(unsure[same], [sides[0, same]], count),
-        unsure_of_different=Rate(unsure[~same], list(sides[:, ~same]), count),
+        far=rate(matched, False),
+        tar=rate(matched, True),
+        unsure_of_same=rate(unsure, True),
+        unsure_of_different=rate(unsure, False),
         rejected=Rate(~kept, [people], count),
     )
+    quality = good[pairs.first].astype(np.int8) + good[pairs.second]
+    for number, name in enumerate(_QUALITIES if has_kappa else ()):
+        rates[f"far_{name}"] = rate(matched, False, quality == number)
+        rates[f"tar_{name}"] = rate(matched, True, quality == number)
+    reached = {name: own(np.ones(count)) for name, own in rates.items()}
     figures = dict(
         people=count,
         images=len(people),
         same_pairs=int(same.sum()),
         different_pairs=int((~same).sum()),
         calibration_error=calibration_error(probability, same),
-        **{name: rate(np.ones(count)) for name, rate in rates.items()},
+        **{name: None if math.isnan(value) else value for name, value in reached.items()},
     )
-    draws = [{k: rate(own) for k, rate in rates.items()} for own in person_counts(count, RESAMPLES)]
-    return Measured(figures, draws).result()
+    draws = [{k: own(n) for k, own in rates.items()} for n in person_counts(count, RESAMPLES)]
+    rule = _decision(scores, same, far, floor)
+    return dict(rule._asdict(), held_out=Measured(figures, draws).result())
 
 
 def stranger_threshold(best: np.ndarray, rate: float) -> float | None:

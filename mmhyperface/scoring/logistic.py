@@ -1,57 +1,40 @@
-"""The one logistic fit: how well a score tells pairs of one person from pairs of two."""
+"""The one logistic fit: the log likelihood ratio of one person to two."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import math
 
 import numpy as np
 import scipy  # It loads its parts when they are first used.
 import torch
+from scipy.special import expit
 from torch import Tensor
-from torch.nn.functional import softplus
 
 
-class Logistic(NamedTuple):
-    """The score's best ``settings``; and the ``slope`` and ``intercept`` of its log odds."""
-
-    settings: np.ndarray
-    slope: float
-    intercept: float
-
-
-def fit_logistic(
-    score: Callable[[Tensor], Tensor],
-    same: np.ndarray,
-    starts: Sequence[Sequence[float]] = ((),),
-    bounds: Sequence[tuple[float, float]] = (),
-    cost: Callable[[Tensor, Tensor], Tensor] = lambda loss, settings: loss,
-    doubts: tuple[float, float] = (0, 0),
-    steepest: float = 50,
-) -> Logistic:
-    """Fit a score's settings together with a slope and an intercept. Both kinds count equally.
+def fit_logistic(columns: Tensor, same: np.ndarray, share: float = 0.5, doubt: float = 0) -> Tensor:
+    """Return the weights that turn each pair's columns, ``(p, c)``, into its log ratio.
 
     Args:
-        score: From the settings to one score a pair.
+        columns: Of about unit size. An intercept needs a column of ones.
         same: Whether each pair shows one person.
-        starts: The settings to search from.
-        bounds: Of each setting.
-        cost: From the loss and the settings to what is minimised.
-        doubts: The share of same-person labels, and of the others, that is taken to be wrong.
-        steepest: The highest slope, for a score with a deviation of 1.
+        share: What those pairs count for, together.
+        doubt: The share of them that is taken to be wrong, so that even pairs that separate give
+            finite weights.
     """
-    weights = torch.from_numpy(np.where(same, 0.5 / same.sum(), 0.5 / (~same).sum()))
-    targets = torch.from_numpy(np.where(same, 1.0 - doubts[0], doubts[1]))
+    table, prior = columns.double().numpy(), math.log(share / (1 - share))
+    counts = np.where(same, share / same.sum(), (1 - share) / (~same).sum())
+    targets, ridge = np.where(same, 1 - doubt, doubt**2), doubt**2
 
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        variables = torch.tensor(values, requires_grad=True)
-        scores, (slope, bias) = score(variables[:-2]), variables[-2:]
-        logit = slope * (scores - scores.mean()) / scores.std().clamp(min=1e-30) + bias
-        value = cost(weights @ (softplus(logit) - targets * logit), variables[:-2])
-        return value.item(), torch.autograd.grad(value, variables)[0].numpy()
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = table @ weights + prior
+        value = counts @ (np.logaddexp(0, logits) - targets * logits)
+        slope = (counts * (expit(logits) - targets)) @ table
+        return value + ridge * weights @ weights / 2, slope + ridge * weights
 
-    limits = [*bounds, (0, steepest), (-steepest, steepest)]
-    with torch.enable_grad():
-        fits = [scipy.optimize.minimize(loss, [*x, 3, 0], jac=True, bounds=limits) for x in starts]
-    found = min(fits, key=lambda fit: fit.fun).x
-    scores = score(torch.from_numpy(found[:-2]))
-    slope = float(found[-2] / scores.std().clamp(min=1e-30))
-    return Logistic(found[:-2], slope, float(found[-1] - slope * scores.mean()))
+    def curvature(weights: np.ndarray) -> np.ndarray:
+        chance = expit(table @ weights + prior)
+        return table.T * counts * chance * (1 - chance) @ table + ridge * np.eye(len(weights))
+
+    start = np.zeros(table.shape[1])
+    found = scipy.optimize.minimize(
+        loss, start, jac=True, hess=curvature, method="trust-exact", tol=1e-8
+    )
+    return torch.from_numpy(found.x)

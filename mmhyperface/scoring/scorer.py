@@ -1,8 +1,10 @@
 """What every scorer does, given only how it compares two faces."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -55,12 +57,14 @@ class Scorer:
     Attributes:
         config: What builds it, as plain data. Its ``type`` is its name.
         tempering: That of the model whose faces it scores.
+        ratio: The likelihood ratio that was fitted to that model, if any, as plain data.
         decision: What ``calibrate`` fitted on its numbers.
         needs: The array of an embeddings file that it cannot do without.
     """
 
     config: dict[str, Any] = field(default_factory=dict)
     tempering: Tempering = Tempering()  # noqa: RUF009
+    ratio: dict[str, Any] | None = field(default=None, repr=False)
     decision: Decision | None = None
     needs: ClassVar[str] = "mu"
     # Broadcasting in ``forward`` may make a vector for each score.
@@ -75,9 +79,23 @@ class Scorer:
         """The calibrated one, if there is one."""
         return self.decision.threshold if self.decision else None
 
+    @property
+    def fitted(self) -> dict[str, Any]:
+        """What was fitted to its model, and passes on to any other scorer of that model."""
+        return dict(tempering=self.tempering._asdict(), ratio=self.ratio)
+
     def stored(self) -> dict[str, Any]:
         """Return the entries that a file keeps, and that ``stored_scorer`` reads."""
-        return dict(scorer=self.config, tempering=self.tempering._asdict())
+        return dict(scorer=self.config, **self.fitted)
+
+    @cached_property
+    def text(self) -> str:
+        """The same as JSON."""
+        return json.dumps(self.stored())
+
+    def vectors(self, faces: FaceEmbedding) -> np.ndarray:
+        """Return the vectors whose cosines it goes by, for an index or a grouping."""
+        return faces.mu
 
     def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
         """Score unit vectors ``(..., d)`` with their raw κ ``(...)``. The two sides broadcast."""
@@ -109,25 +127,33 @@ class Scorer:
             scores[part] = self.forward(*a, *b).numpy()
         return scores
 
+    def _side(self, faces: FaceEmbedding, device: Any) -> tuple[Tensor, Tensor]:
+        """What ``_table`` needs of each face."""
+        return self._tensors(faces, device)
+
+    def _table(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        return self.forward(mu_a[:, None], kappa_a[:, None], mu_b[None], kappa_b[None])
+
     def _tables(
         self, queries: FaceEmbedding, entries: FaceEmbedding, device: Any = "cpu"
     ) -> Iterator[tuple[slice, slice, Tensor]]:
         """Yield every query's score with every entry, in blocks, with their rows and columns."""
-        (mu, spread), dim = self._tensors(queries, device), queries.mu.shape[1]
+        (mu, spread), dim = self._side(queries, device), queries.mu.shape[1]
         room = _NUMBERS_AT_ONCE // (dim if self._makes_vectors else 8)
         height = max(1, min(len(mu), math.isqrt(room)))
         width = min(room // height, _NUMBERS_AT_ONCE // dim)
         for columns in (slice(left, left + width) for left in range(0, len(entries.mu), width)):
-            others = [own[None] for own in self._tensors(entries.select(columns), device)]
+            others = self._side(entries.select(columns), device)
             for rows in (slice(top, top + height) for top in range(0, len(mu), height)):
-                yield rows, columns, self.forward(mu[rows, None], spread[rows, None], *others)
+                yield rows, columns, self._table(mu[rows], spread[rows], *others)
 
     def matrix(self, mu_a: Any, kappa_a: Any, mu_b: Any, kappa_b: Any) -> np.ndarray:
         """Score ``(n, d)`` and ``(n,)`` against ``(m, d)`` and ``(m,)``, as ``(n, m)``.
 
         They are NumPy arrays, with raw κ. From a model without a κ, give ``None``.
         """
-        a, b = (FaceEmbedding(*own).map(np.asarray) for own in ((mu_a, kappa_a), (mu_b, kappa_b)))
+        sides = FaceEmbedding(mu_a, kappa_a), FaceEmbedding(mu_b, kappa_b)
+        a, b = (side.map(lambda own: np.asarray(own, float)) for side in sides)
         sized = all(own.kappa is None or own.kappa.shape[:1] == own.mu.shape[:1] for own in (a, b))
         if not (sized and a.mu.ndim == 2 and a.mu.shape[1:] == b.mu.shape[1:]):
             shapes = [np.shape(own) for own in (mu_a, kappa_a, mu_b, kappa_b)]
@@ -143,7 +169,7 @@ class Scorer:
         """Yield the scores that reach their query's ``floor``: the queries, and the scores."""
         for rows, _, table in self._tables(queries, entries):
             row, column = (table >= floor[rows, None]).nonzero().T
-            yield rows.start + row, table[row, column]
+            yield rows.start + row, table[row, column].double()
 
     def best(
         self, queries: FaceEmbedding, blocks: Iterable[FaceEmbedding], k: int, device: Any = "cpu"

@@ -12,6 +12,7 @@ from mmhyperface import vmf
 from mmhyperface.errors import InputError
 from mmhyperface.people.pairs import Pairs
 from mmhyperface.scoring.cosines import pair_cosines, unit_rows
+from mmhyperface.scoring.ratio import Ratio
 from mmhyperface.scoring.scorer import Scorer, Tempering
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.vmf._functional import fused_log_c
@@ -44,16 +45,6 @@ class Cosine(Scorer):
             yield own[rows], cosine[rows, columns].double()
 
 
-def pair_likelihoods(pairs: Pairs, cosines: Any, kappa: Tensor, dim: int) -> Tensor:
-    """Return the MLS of pairs whose cosines are known, with a gradient in ``kappa``."""
-    log_c = vmf.log_normalizer(kappa, dim)
-    columns = (pairs.first, pairs.second, cosines)
-    runs = zip(*(torch.as_tensor(own).split(_SCORES_AT_ONCE) for own in columns), strict=True)
-    return torch.cat(
-        [log_c[a] + log_c[b] - fused_log_c(cos, kappa[a], kappa[b], dim) for a, b, cos in runs]
-    )
-
-
 class MLS(Scorer):
     """The mutual likelihood of two von Mises-Fisher distributions, by tempered κ."""
 
@@ -67,7 +58,11 @@ class MLS(Scorer):
 
     def pairs(self, pairs: Pairs, faces: FaceEmbedding) -> np.ndarray:
         kappa, dim = self._tempered(faces), faces.mu.shape[1]
-        return pair_likelihoods(pairs, pair_cosines(pairs, faces.mu), kappa, dim).numpy()
+        log_c = vmf.log_normalizer(kappa, dim)
+        columns = (pairs.first, pairs.second, pair_cosines(pairs, faces.mu))
+        runs = zip(*(torch.as_tensor(own).split(_SCORES_AT_ONCE) for own in columns), strict=True)
+        parts = [log_c[a] + log_c[b] - fused_log_c(c, kappa[a], kappa[b], dim) for a, b, c in runs]
+        return torch.cat(parts).numpy()
 
     def above(
         self, queries: FaceEmbedding, entries: FaceEmbedding, floor: Tensor
@@ -82,6 +77,62 @@ class MLS(Scorer):
         for block in blocks:
             found.add(block.mu, self._tempered(block))
         return found.scores.cpu().numpy(), found.indices.cpu().numpy()
+
+
+class LikelihoodRatio(Scorer):
+    """The log likelihood ratio of one person to two, as it was fitted to the model's faces."""
+
+    needs, _makes_vectors = "kappa", False
+
+    @cached_property
+    def numbers(self) -> Ratio:
+        if self.ratio is None:
+            raise InputError(
+                "The similarity 'llr' is fitted to a model, and these faces' model has no fit. Run "
+                "'mmhyperface calibrate' or 'fit-kappa' on it, and embed them with the result."
+            )
+        try:
+            return Ratio.read(self.ratio)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                "The stored scorer is damaged. Use another copy of its file."
+            ) from None
+
+    def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
+        own, form = self.numbers.like(mu_a), "...i,ij,...j->..."
+        cosines = torch.linalg.vecdot(own.corrected(mu_a, kappa_a), own.corrected(mu_b, kappa_b))
+        a, b = own.shares(kappa_a.to(mu_a)), own.shares(kappa_b.to(mu_a))
+        return torch.einsum(form, a, own.slope, b) * cosines + torch.einsum(form, a, own.offset, b)
+
+    def _side(self, faces: FaceEmbedding, device: Any = "cpu") -> tuple[Tensor, Tensor]:
+        """Corrected vectors and shares of the knots, in float32 unless the faces are finer."""
+        mu = unit_rows(faces.mu, np.promote_types(faces.mu.dtype, np.float32)).to(device)
+        kappa = torch.tensor(self._spread(faces)).to(mu)
+        return self.numbers.corrected(mu, kappa), self.numbers.shares(kappa)
+
+    def _table(self, mu_a: Tensor, shares_a: Tensor, mu_b: Tensor, shares_b: Tensor) -> Tensor:
+        own, mu_a, shares_a = self.numbers.like(mu_b), mu_a.to(mu_b), shares_a.to(mu_b)
+        scaled = (mu_a @ mu_b.T).mul_(shares_a @ own.slope @ shares_b.T)
+        return scaled.addmm_(shares_a @ own.offset, shares_b.T)
+
+    def vectors(self, faces: FaceEmbedding) -> np.ndarray:
+        return self._side(faces)[0].numpy()
+
+    def pairs(self, pairs: Pairs, faces: FaceEmbedding) -> np.ndarray:
+        vectors, shares = (own.numpy() for own in self._side(faces))
+        scores, knots = pair_cosines(pairs, vectors), shares.shape[1]
+        # A face lies between two knots, so a pair needs two numbers of a row of each table.
+        place = shares.astype(float) @ np.arange(knots)
+        lower = place.astype(int).clip(max=knots - 2)
+        rows = shares @ (self.numbers.slope + 1j * self.numbers.offset).numpy()
+        starts, steps, beyond = rows[:, :-1].ravel(), np.diff(rows).ravel(), place - lower
+        for start in range(0, len(scores), _SCORES_AT_ONCE):
+            part = slice(start, start + _SCORES_AT_ONCE)
+            first, second = pairs.first[part], pairs.second[part]
+            cell = first * (knots - 1) + lower[second]
+            line = starts[cell] + steps[cell] * beyond[second]
+            scores[part] = line.real * scores[part] + line.imag
+        return scores
 
 
 def gaussian_likelihood(mu1: Tensor, precision1: Tensor, mu2: Tensor, precision2: Tensor) -> Tensor:
@@ -99,7 +150,7 @@ class PFE(Scorer):
         return gaussian_likelihood(mu_a, kappa_a, mu_b, kappa_b)
 
 
-SCORERS: dict[str, type[Scorer]] = dict(cosine=Cosine, mls=MLS, pfe=PFE)
+SCORERS: dict[str, type[Scorer]] = dict(cosine=Cosine, mls=MLS, pfe=PFE, llr=LikelihoodRatio)
 
 
 class _Registered(Scorer):
@@ -132,23 +183,25 @@ class _Registered(Scorer):
         return scores.double()
 
 
-def build_scorer(choice: Choice, tempering: Tempering = Tempering()) -> Scorer:  # noqa: B008
+def build_scorer(choice: Choice, fitted: Mapping[str, Any] | None = None) -> Scorer:
+    """``fitted`` holds the model's ``tempering`` and its ``ratio``, where it has those."""
+    tempering, ratio = ((fitted or {}).get(key) for key in ("tempering", "ratio"))
     config = dict(type=choice) if isinstance(choice, str) else dict(choice)
     if not isinstance(config.get("type"), str):
         raise InputError(f"A scorer is a name, or dict(type=NAME), not {choice!r}.")
     config["type"] = config["type"].removeprefix("mmhyperface.")
-    return SCORERS.get(config["type"], _Registered)(config, tempering)
+    return SCORERS.get(config["type"], _Registered)(config, Tempering(**tempering or {}), ratio)
 
 
 def stored_scorer(entries: Mapping[str, Any], usual: str = "mls") -> Scorer:
     """Read what ``Scorer.stored`` wrote. Files of earlier formats name none, and mean ``usual``."""
-    return build_scorer(entries.get("scorer", usual), Tempering(**entries.get("tempering", {})))
+    return build_scorer(entries.get("scorer", usual), entries)
 
 
 def chosen(own: Scorer, choice: Choice | None) -> Scorer:
     """Return a model's ``own`` scorer or, if another is asked for, that one, checked at once."""
     if choice in (None, own.name, own.config):
         return own
-    scorer = build_scorer(choice, own.tempering)  # type: ignore[arg-type]
+    scorer = build_scorer(choice, own.fitted)  # type: ignore[arg-type]
     getattr(scorer, "module", None)
     return scorer

@@ -22,3 +22,4 @@ class Record(TypedDict):
     model: dict[str, Any]
     space_id: str
     tempering: dict[str, float]
+    ratio: dict[str, Any] | None

@@ -10,7 +10,8 @@ from scipy.special import ndtri
 
 from mmhyperface.io.logs import Losses
 from mmhyperface.visualization.drawing import BELOW, literal, panels
-from mmhyperface.visualization.score_tables import RANKINGS, discard_title, error_name, score_name
+from mmhyperface.visualization.score_tables import RANKINGS, discard_title, error_name
+from mmhyperface.visualization.tables import score_name
 
 Results = Mapping[str, Mapping[str, Any]]
 _FEW_PAIRS = 100

@@ -13,13 +13,13 @@ _CENTERS = dict(
 )
 _GAINS = dict(
     cosine="cosine",
-    mls_raw="MLS, raw κ",
-    mls="MLS, tempered",
+    mls="MLS",
+    llr="LLR, which it now decides by",
     rejected_by_kappa="cosine, lowest 20% by κ dropped",
     rejected_by_norm="cosine, lowest 20% by norm dropped",
 )
 _JUDGES = dict(
-    labels="on {:,} labelled people, whom the weights and the tempering were fitted on too",
+    labels="on {:,} labelled people, whom the weights were fitted on too",
     clusters="on {:,} people found by clustering, which flatters the ensemble and its student",
     views="on {:,} images against their damaged copies, as few people occur twice",
 )
@@ -56,18 +56,18 @@ def ensemble_text(found: Mapping[str, Any]) -> str:
 
 def distillation_text(found: Mapping[str, Any]) -> str:
     rows = [
-        [row["name"], f"{row['megabytes']:,.1f}", f"{row['faces_a_second']:,.0f}", row["score"]]
-        + [_percent(value) for value in row["eer"].values()]
+        [row["name"], f"{row['megabytes']:,.1f}", f"{row['faces_a_second']:,.0f}"]
+        + [_percent(row[key].get(kind)) for key in ("eer", "eer_by_score") for kind in row["eer"]]
         for row in found["models"]
     ]
-    errors = [f"EER, {name}" for name in found["models"][0]["eer"]]
+    kinds = list(found["models"][0]["eer"])
+    groups = [("", 3), ("EER by cosine", len(kinds)), ("by its own score", len(kinds))]
     lines = [
         f"Wrote {found['out']}. Its config is {found['config']}.",
-        str(Table(["Model", "MB", "Faces/s", "Score", *errors], rows)),
-        f"The student did not train on these faces. Measured {_judged(found)}",
+        str(Table(["Model", "MB", "Faces/s", *kinds, *kinds], rows, groups)),
+        f"Measured {_judged(found)}",
+        "The student did not train on these faces. They speak only for faces of their own kind.",
     ]
-    if found["worse"]:
-        lines.append(f"It is worse than its start on {' and '.join(found['worse'])} faces.")
     return "\n".join(lines)
 
 
@@ -75,11 +75,8 @@ def kappa_text(done: Mapping[str, Any]) -> str:
     people, images = (done[key] + done[f"held_out_{key}"] for key in ("people", "images"))
     centers = _CENTERS[done["centers"]].format(people)
     wrote = f"Wrote {done['out']}: κ from {images:,} images, {centers}; skipped {done['skipped']:,}"
-    wrote += ".\nTempered to {scale:.3g} · κ^{power:.2f}".format(**done["tempering"])
     if not done["eer"]:
-        return f"{wrote}, by a cautious rule."
+        return f"{wrote}."
     rows = [[title, *(_percent(e[k]) for e in done["eer"].values())] for k, title in _GAINS.items()]
     table = Table(["", *done["eer"]], rows)
-    return (
-        f"{wrote} on {done['held_out_people']:,} of those, whose EER, while held out, was:\n{table}"
-    )
+    return f"{wrote}.\nThe EER of {done['held_out_people']:,} of those, while held out:\n{table}"

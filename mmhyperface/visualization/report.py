@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.io.images import encode_image
+from mmhyperface.visualization.tables import score_name
 
 _MOST_FACES = 120
 _STUDENT = "Distilled student (BEA-KD)"
@@ -38,7 +39,7 @@ def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
         _change("The ensemble", error("One member"), error("Ensemble (BEA)"), "for one member"),
         _change(small, error("Student alone"), student, "for that student trained alone"),
         _change("Rejecting the 30% of photos with the lowest κ", student, rejected, "with all"),
-        _change("Scoring by MLS", student, error(_STUDENT, "mls/eer"), "by the cosine"),
+        _change("Scoring by LLR", student, error(_STUDENT, "llr/eer"), "by the cosine"),
         *["With so few people, a difference of a point or two may be chance."] * (people < 100),
     ]
 
@@ -52,8 +53,9 @@ def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> 
         found[0] += (
             f" On other people like these, it would likely lie from {low:.1%} to {high:.1%}."
         )
-    if "mls" in results:
-        found.append(_change("Scoring by MLS", eer, results["mls"]["eer"], "by the cosine"))
+    for name in list(results)[1:]:
+        what = f"Scoring by {score_name(name)}"
+        found.append(_change(what, eer, results[name]["eer"], "by the cosine"))
     rejection = results["cosine"].get("rejection", dict(ranked_by={}))
     if "kappa" in (curves := rejection["ranked_by"]):
         column = list(rejection["shares"]).index(0.2)

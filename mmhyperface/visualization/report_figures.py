@@ -28,6 +28,7 @@ from mmhyperface.people.centers import group_sums, leave_one_out_centers
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.drawing import COLOURS, literal, panels
 from mmhyperface.visualization.sheets import Tile, contact_sheet
+from mmhyperface.visualization.tables import score_name
 
 _PEOPLE, _FACES_A_PERSON, _PAIRS_OF_A_KIND = 6, 8, 4
 _ENSEMBLE_IMAGES = 600
@@ -70,14 +71,15 @@ def kappa_against_cosine(mu: np.ndarray, kappa: np.ndarray, people: np.ndarray) 
 
 
 def disagreements(faces: FaceSet, kappa: np.ndarray, scored: Mapping[str, Scored]) -> Figure:
-    """Show the pairs that one score gets wrong and the other right."""
+    """Show the pairs that the cosine gets wrong and the last score right, and the reverse."""
+    own = list(scored)[-1]
     (pairs, cosines, _), margin, rows = scored["cosine"], {}, []
-    for name in ("cosine", "mls"):
+    for name in ("cosine", own):
         above = scored[name].scores - Roc(scored[name].scores, pairs.same).eer_threshold()
         margin[name] = np.where((above > 0) == pairs.same, 1, -1) * (np.abs(above) + 1e-12)
     for wrong, right, title in (
-        ("cosine", "mls", "Cosine wrong, MLS right"),
-        ("mls", "cosine", "MLS wrong, cosine right"),
+        ("cosine", own, f"Cosine wrong, {score_name(own)} right"),
+        (own, "cosine", f"{score_name(own)} wrong, cosine right"),
     ):
         for kind, label in ((pairs.same, "one person"), (~pairs.same, "two people")):
             found = np.flatnonzero(kind & (margin[wrong] < 0) & (margin[right] > 0))

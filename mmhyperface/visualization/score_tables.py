@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mmhyperface.visualization.tables import Table
+from mmhyperface.visualization.tables import Table, score_name
 
 RANKINGS = dict(kappa="κ", pfe="PFE-G", outside="outside score")
 _GROUP_RATES = dict(
@@ -14,11 +14,8 @@ _GROUP_RATES = dict(
     far_after_rejection="FAR after",
     frr_after_rejection="FRR after",
 )
+_QUALITIES = dict(good="both faces good", mixed="one good, one poor", poor="both poor")
 Result = Mapping[str, Any]
-
-
-def score_name(name: str) -> str:
-    return name.removesuffix("mls") + "MLS" if name.endswith("mls") else name
 
 
 def error_name(rejection: Result) -> str:
@@ -138,14 +135,18 @@ def calibration_text(calibration: Result) -> str:
     asked = dict(far=calibration["far"], rejected=rule["kappa_floor"] and calibration["reject"])
     titles = dict(
         far="Two people, called same",
+        **{f"far_{key}": f"  {title}" for key, title in _QUALITIES.items()},
         unsure_of_different="Two people, unsure",
         tar="One person, called same",
+        **{f"tar_{key}": f"  {title}" for key, title in _QUALITIES.items()},
         unsure_of_same="One person, unsure",
         rejected="Faces under the κ floor",
         calibration_error="Calibration error",
     )
     rows = []
     for key, title in titles.items():
+        if held.get(key) is None:
+            continue
         wanted = f"{100 * asked[key]:g}" if asked.get(key) else ""
         span = " to ".join(f"{100 * end:.3g}" for end in held["intervals"].get(key) or ())
         rows.append([title, wanted, f"{100 * held[key]:.3g}", span])
@@ -154,5 +155,5 @@ def calibration_text(calibration: Result) -> str:
     return (
         f"From {calibration['fitted_on']['people']:,} {who}, the "
         f"{score_name(calibration['similarity'])} threshold is {rule['threshold']:.4g}{floor}.\n"
-        f"On {held['people']:,} other {who}, in %:\n"
+        f"On each half of them, when set on the other, in %. Poor is under the median κ.\n"
     ) + str(Table(["", "Asked", "Reached", "95% interval"], rows))

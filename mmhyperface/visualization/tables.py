@@ -1,6 +1,7 @@
 """Tables for a terminal or a page, and those of a pipeline's results."""
 
 import html
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,8 +31,13 @@ def _title(measure: str) -> str:
     return measure.replace("tar@far=", "TAR@").replace("eer", "EER").replace("acc", "Acc")
 
 
+def score_name(name: str) -> str:
+    """Spell the scorers that go by their initials."""
+    return re.sub(r"\b(mls|llr|pfe)$", lambda found: found[0].upper(), name)
+
+
 def results_tables(results: Mapping[str, Any]) -> dict[str, Table]:
-    """Make one table for each test condition, in percent, with cosine beside MLS."""
+    """Make one table for each test condition, in percent, with the scores side by side."""
     models, tables = results["models"], {}
     for condition in dict.fromkeys(name for model in models.values() for name in model["figures"]):
         measures: dict[str, dict[str, str]] = {}
@@ -39,7 +45,7 @@ def results_tables(results: Mapping[str, Any]) -> dict[str, Table]:
             for key in model["figures"][condition]:
                 prefix, score, measure = ("/" + key).rsplit("/", 2)
                 group = measures.setdefault(f"{prefix[1:]} {_title(measure)}".strip(), {})
-                group[key] = "MLS" if score == "mls" else score
+                group[key] = score_name(score)
         keys = {key: score for group in measures.values() for key, score in group.items()}
         rows = []
         for label, model in models.items():
@@ -88,12 +94,13 @@ def comparison_markdown(results: Mapping[str, Any]) -> str:
     for test, rows in results["tests"].items():
         found = [key for figures in rows.values() for key in figures]
         titles = {
-            f"{score}/{measure}": f"{_title(measure)}, {name}"
+            key: f"{_title(measure)}, {score_name(key.partition('/')[0])}"
             for measure in (key.partition("/")[2] for key in found)
-            for score, name in dict(cosine="cosine", mls="MLS").items()
-            if f"{score}/{measure}" in found
+            for key in found
+            if key.endswith(f"/{measure}") and key != "mls_raw/eer"
         }
         gains = {"mls/eer": "EER, MLS − cosine", "mls_raw/eer": "the same, untempered"}
+        gains |= {"llr/eer": "EER, LLR − cosine"} if "llr/eer" in found else {}
         lines = [[test, "seeds", *titles.values(), *gains.values()]]
         for label, figures in rows.items():
             marked = [_marked(figures.get(key)) for key in titles]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import KAPPA, refusal, result, run, tiny_model, weights, write_config, write_people
+from mmhyperface.scoring.tempering import fit_tempering
 from processes import distributed
 
 from mmhyperface import vmf
@@ -13,7 +14,6 @@ from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.people.centers import leave_one_out_centers
 from mmhyperface.people.pairs import sample_pairs
 from mmhyperface.people.splitting import sample_people
-from mmhyperface.scoring.tempering import fit_tempering
 
 
 @pytest.mark.slow

@@ -4,12 +4,12 @@ import shutil
 import pytest
 import torch
 from helpers import KAPPA, draw_face, refusal, result, run, tiny_model, weights, write_config
+from mmhyperface.kappa.tempering import temper
 from PIL import Image
 
 from mmhyperface.apis import load_model
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.engine.hooks.progress import ProgressHook
-from mmhyperface.kappa.tempering import temper
 
 PLAN = """
 stages = dict(

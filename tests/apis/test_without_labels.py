@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import KAPPA, refusal, result, run, score_pairs, tiny_model, train, write_people
+from mmhyperface.scoring.tempering import fit_tempering
 from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
@@ -22,7 +23,6 @@ from mmhyperface.models import PooledRvMFHead
 from mmhyperface.people import grouping as clusters
 from mmhyperface.people.pairs import sample_pairs
 from mmhyperface.people.splitting import sample_runs
-from mmhyperface.scoring.tempering import fit_tempering
 
 
 def faces_of(labels, dim, cosine, shared=0.0):

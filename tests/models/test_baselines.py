@@ -165,7 +165,7 @@ def test_pfe_g_is_trained_fused_and_scored_as_gaussians(data, trained, tmp_path)
     settings = {"train_dataloader.sampler.type": "PersonSampler", "load_from": str(trained.first)}
     path = train(tmp_path / "g.py", data, tiny_model(kappa_head=head), **settings)
     model, faces = load_model(path), FaceDataset(str(data / "test"))
-    images = next(faces.probe(25))["inputs"]
+    images = next(faces.batches(range(25)))["inputs"]
     with torch.no_grad():
         (a, p, _), (b, q, _) = model(images), model(images.flip(-1))
     e = embed(model, data / "test")

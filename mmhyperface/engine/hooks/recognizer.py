@@ -20,6 +20,7 @@ from mmhyperface.distillation import teaching
 from mmhyperface.distillation.distiller import BEADistiller, Distiller
 from mmhyperface.engine import sharding
 from mmhyperface.engine.hooks.saving import SavingHook
+from mmhyperface.engine.hooks.tempering import TemperingHook
 from mmhyperface.engine.loading import fit_weights
 from mmhyperface.engine.loop import FaceTrainLoop
 from mmhyperface.errors import InputError, located
@@ -40,7 +41,6 @@ from mmhyperface.models.stock_recognizer import StockRecognizer
 from mmhyperface.models.storage import take_record
 from mmhyperface.parts.stored import check_stored
 from mmhyperface.registry import HOOKS
-from mmhyperface.scoring.scorer import Tempering
 
 KEPT_VALUES = 10_000
 
@@ -102,8 +102,8 @@ class RecognizerHook(Hook):
 
     @staticmethod
     def install(runner: Runner) -> None:
-        """Add what a run of one of our models lacks of this hook and its ``SavingHook``."""
-        for kind in (RecognizerHook, SavingHook) if _is_ours(runner) else ():
+        """Add what a run of one of our models lacks of this hook and the two that go with it."""
+        for kind in (RecognizerHook, TemperingHook, SavingHook) if _is_ours(runner) else ():
             if not any(isinstance(hook, kind) for hook in runner.hooks):
                 runner.register_hook(kind())
 
@@ -178,7 +178,7 @@ class RecognizerHook(Hook):
             teaching.prepare(model, runner.train_dataloader, resumed=bool(self._loaded))
         if hasattr(recognizer.kappa_head, "start_at") and "kappa_head" not in self._loaded:
             runner.logger.info(f"κ starts at {_start_kappa(model, dataset):.1f}.")
-        recognizer.set_tempering(Tempering())  # Training outdates a fitted one.
+        recognizer.take_fit({})  # Training outdates it.
 
     def _prepare_classifier(self, runner: Runner, model: Recognizer, dataset: Any) -> None:
         owner, source, wrapper = model, runner._load_from, runner.optim_wrapper

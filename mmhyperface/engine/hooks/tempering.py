@@ -1,45 +1,59 @@
-"""Tempering during training, where no people are held out for it."""
+"""Fitting the scorer of a model that is being trained."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmhyperface.datasets.access import probe
+from mmhyperface.inference.views import CLEAN, views_of
 from mmhyperface.models.base import evaluating, recognizer_of
+from mmhyperface.people.splitting import found_people, sample_runs
 from mmhyperface.registry import HOOKS
-from mmhyperface.scoring.tempering import presumed_tempering
+from mmhyperface.scoring.fitting import fit_scoring
+from mmhyperface.structures.embedding import FaceEmbedding
 
-_IMAGES = 64
+_IMAGES_ON_THE_WAY, _IMAGES_AT_THE_END = 256, 3000
 
 
 @HOOKS.register_module()
 class TemperingHook(Hook):
-    """Before a κ is validated or saved, temper it cautiously around its median on training faces.
+    """Before a κ is validated or saved, fit its scorer and its tempering on training faces.
 
-    ``calibrate``, or a pipeline's ``tempering``, replaces that by a fit on other people.
+    ``RecognizerHook`` adds it to any run that lacks it. It reads no labels.
     """
 
     priority = "BELOW_NORMAL"  # After ``EMAHook`` has swapped its weights in, before the saving.
-
-    def __init__(self) -> None:
-        self._dataset: Any = None
+    _dataset: Any = None
 
     def before_train(self, runner: Runner) -> None:
         if getattr(recognizer_of(runner.model), "has_kappa", False):
             self._dataset = runner.train_dataloader.dataset
 
-    def _temper(self, runner: Runner) -> None:
+    def _fit(self, runner: Runner) -> None:
         if self._dataset is None:
             return
+        last = runner.iter + 1 >= runner.max_iters
+        rows = sample_runs(len(self._dataset), _IMAGES_AT_THE_END if last else _IMAGES_ON_THE_WAY)
+        parts, seen = [], 0
         with evaluating(model := recognizer_of(runner.model)):
-            batches = map(model.data_preprocessor, probe(self._dataset, _IMAGES, clean=True))
-            kappas = [model.embed_batch(b["inputs"], b["data_samples"]).kappa for b in batches]
-        model.set_tempering(presumed_tempering(float(torch.cat(kappas).median())))
+            for batch in map(model.data_preprocessor, probe(self._dataset, rows, clean=True)):
+                images, count = batch["inputs"], CLEAN + 1
+                own, seen = rows[seen : seen + len(images)].tolist(), seen + len(images)
+                damaged = views_of(images.cpu().byte(), own, count, 0)[CLEAN::count].to(images)
+                both = torch.stack([images, damaged], dim=1).flatten(0, 1)
+                parts.append(model.embed_batch(both, batch["data_samples"]))
+        views = FaceEmbedding.join(parts).map(lambda own: own.float().unflatten(0, (-1, 2)))
+        if not (views.mu.isfinite().all() and views.kappa.isfinite().all()):
+            return  # The run has diverged, and the check before saving says so.
+        people, labels = found_people(views.mu[:, 0], views.kappa[:, 0]), np.arange(seen) + seen
+        labels[people.rows] = people.labels
+        model.take_fit(fit_scoring(views, labels))
 
     def before_val_epoch(self, runner: Runner) -> None:
-        self._temper(runner)
+        self._fit(runner)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._temper(runner)
+        self._fit(runner)

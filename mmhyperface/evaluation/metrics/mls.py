@@ -1,5 +1,6 @@
 """1:1 verification of images as an MMEngine metric."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,14 +17,15 @@ from mmhyperface.evaluation.stats.bootstrap import RESAMPLES
 from mmhyperface.evaluation.stats.rejection import error_of, surviving_pairs
 from mmhyperface.people.pairs import Pairs, pairs_from_labels
 from mmhyperface.registry import METRICS
+from mmhyperface.scoring.scorers import stored_scorer
 
 
 @METRICS.register_module()
 class MLSMetric(FaceMetric):
-    """10-fold accuracy, EER and TAR@FAR, by cosine and, if the model has a κ, by MLS.
+    """10-fold accuracy, EER and TAR@FAR, by cosine and, given a κ, by MLS and the model's score.
 
     Figures run from 0 to 1, under keys like ``cosine/accuracy``, ``mls/eer``,
-    ``mls/tar@far=1e-03`` and ``cosine/eer@reject=0.3``. Of a ``FaceSets``, each set's name comes
+    ``llr/tar@far=1e-03`` and ``cosine/eer@reject=0.3``. Of a ``FaceSets``, each set's name comes
     before them. Of a model of mmpretrain's own, which gives no embedding, it compares the scores.
 
     Args:
@@ -100,15 +102,13 @@ class MLSMetric(FaceMetric):
 
 @METRICS.register_module()
 class BinsMetric(MLSMetric):
-    """insightface's accuracy on each ``.bin``, and their ``mean_accuracy``: by MLS, given a κ."""
+    """insightface's accuracy on each ``.bin``, and their ``mean_accuracy`` by the model's score."""
 
     def __init__(self) -> None:
         super().__init__(fars=[1e-2], mirror="add", grid=True, resamples=0)
 
     def evaluate(self, size: int) -> dict[str, float]:
         figures = super().evaluate(size)
-        by_mls, by_cosine = (
-            [value for key, value in figures.items() if key.endswith(f"/{score}/accuracy")]
-            for score in ("mls", "cosine")
-        )
-        return dict(figures, mean_accuracy=float(np.mean(by_mls or by_cosine or 0)))
+        own = stored_scorer(json.loads(self._scorer or "{}"), "cosine").name
+        accuracies = [value for key, value in figures.items() if key.endswith(f"/{own}/accuracy")]
+        return dict(figures, mean_accuracy=float(np.mean(accuracies or 0)))

@@ -27,7 +27,7 @@ class Weights:
         num_classes: How many there should be.
         config: The model's whole config, where the file may lack it.
         notes: What the user should be told of the conversion.
-        record: The ``space_id`` and the ``tempering``, if the family finds them in the file.
+        record: The ``space_id``, ``tempering`` and ``ratio``, if the family finds them in the file.
     """
 
     source: str | Path

@@ -90,6 +90,7 @@ def _own_export(graph: bytes, weights: Weights) -> tuple[bytes, dict[str, Any]]:
         newer = int(said["format_version"]) > graphs.EXPORT_VERSION
         tempering = {key: float(json.loads(said["tempering"])[key]) for key in Tempering._fields}
         weights.record = dict(space_id=said["space_id"], tempering=tempering)
+        weights.record["ratio"] = json.loads(said.get("ratio", "null"))
         parts = dict(scorer=json.loads(said["scorer"])) if "scorer" in said else {}
     except (KeyError, TypeError, ValueError):
         raise InputError(f"The metadata of {weights.path} is damaged. Export it again.") from None
