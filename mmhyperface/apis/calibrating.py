@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from mmengine.device import get_device
 
-from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError, located
 from mmhyperface.inference.embedding import embed_faces, join
@@ -92,7 +92,7 @@ def calibrate(
     if not alone and len(paths) > 1:
         raise InputError(f"Only one checkpoint can hold a calibration. End {out} in .json.")
     asked: Any = sample_runs(len(faces), max_images)
-    if labelled := (faces.labels != UNLABELLED).any():
+    if labelled := bool(len(faces.labelled())):
         faces.require_labels()
     if labelled and len(faces) > max_images:
         asked = np.sort(np.concatenate(sample_people(faces, max_images) or [asked]))

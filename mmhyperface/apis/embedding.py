@@ -36,8 +36,8 @@ def embed(
     """Embed every face of a folder, a list file, a pack or a ``.bin``, on the model's device.
 
     Returns:
-        ``names`` ``(n,)``, unit ``mu`` ``(n, d)`` and ``norm`` ``(n,)``. From a model with a κ,
-        also ``kappa``, which is ready for MLS, and ``kappa_raw``, before tempering.
+        ``names`` and ``people`` ``(n,)``, unit ``mu`` ``(n, d)`` and ``norm`` ``(n,)``. From a
+        model with a κ, also ``kappa``, which is ready for MLS, and ``kappa_raw``, before tempering.
 
     Example:
         >>> faces = embed(load_model("student.pth"), "my_faces")
@@ -82,7 +82,7 @@ def embed_to_file(
     network, (rank, world_size) = load_model(checkpoints).to(get_device()), get_dist_info()
     batch_size = batch_size or usual_batch_size()
     size = batch_size * math.ceil(min(_ROWS_A_PART, len(faces) / world_size) / batch_size)
-    names = [faces.name(index) for index in spread(len(faces), CHECKED_ON_OPENING)]
+    names = [(faces.name(n), faces.person(n)) for n in spread(len(faces), CHECKED_ON_OPENING)]
     origin = network.identity(), network.scorer.stored(), faces.digest, names
     stamp = hashlib.sha256(
         repr([origin, size, flip, faces.skip_damaged, keep_raw]).encode()

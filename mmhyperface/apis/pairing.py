@@ -21,8 +21,6 @@ def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) ->
     faces = open_faces(data)
     check_target(out, "a table", *faces.files)
     faces.require_labels()
-    if doubt := faces.doubts().get("nested"):
-        warnings.warn(f"{faces.source}: {doubt}", InputWarning, stacklevel=1)
     faces = readable_part(faces)
     with located(faces.source):
         drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))

@@ -91,7 +91,8 @@ class Report:
         self.faces, source = faces, pair_list or faces.source
         embedded = [] if teacher is None else _embed_ensemble(teacher, faces)
         if embedded and not teachers:
-            arrays = dict(model.as_arrays(embedded[0]), names=np.array(faces.names))
+            people = np.array([faces.person(index) or "" for index in range(len(faces))])
+            arrays = dict(model.as_arrays(embedded[0]), names=np.array(faces.names), people=people)
         else:
             arrays = join(embed_faces(model, faces), faces)
         embeddings = as_embeddings(model, faces, arrays)

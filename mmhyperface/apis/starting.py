@@ -9,7 +9,7 @@ import numpy as np
 
 from mmhyperface.apis.reporting import Report
 from mmhyperface.datasets.sources import att
-from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, ImageFiles
+from mmhyperface.datasets.sources.face_set import FaceSet, ImageFiles
 from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.lists import write_list
 from mmhyperface.datasets.sources.opening import Data, open_faces
@@ -63,7 +63,7 @@ def _prepare(faces: FaceSet | None, folder: Path) -> tuple[FaceSet, np.ndarray, 
         raise InputError(
             f"The work folder lies inside {faces.source}. Pass a --work-dir outside it."
         )
-    labelled = np.flatnonzero(faces.labels != UNLABELLED)
+    labelled = faces.labelled()
     batches = image_batches(faces, labelled, "Checking images")
     usable = np.array([index for sound, _ in batches for index in sound], dtype=int)
     if loose := len(faces) - len(labelled):

@@ -106,8 +106,9 @@ _EVERYWHERE = {
     **flag("--custom-imports", "modules that register parts of your own", **_IMPORTS),
 }
 _READING = {
-    **flag("--data-root", "where a list's paths start (default: its folder)"),
+    **flag("--data-root", "where a list's paths start (default: its folder), or its records' pack"),
     **flag("--columns", "of a list, by heading or from 1", nargs=2, metavar=("IMAGE", "LABEL")),
+    **flag("--person-level", "in nested folders, the person's: 1, 2, or 1-2 for both", metavar="N"),
     **flag("--landmarks", "align photos by these 'image x1 y1 … x5 y5' lines", metavar="FILE"),
     **flag("--detector", "find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file"),
     **flag("--skip-damaged", "leave out unreadable images, and count them", False),
@@ -163,4 +164,4 @@ def open_photos(args: Args) -> Any:
     from mmhyperface.datasets.sources.photos import Photos
 
     reading = dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
-    return Photos(args.photos, **reading)
+    return Photos(args.photos, person_level=args.person_level, **reading)

@@ -31,9 +31,7 @@ def enrol(args: Args) -> Result:
     """Add photos or embeddings to people's templates, starting the gallery if there is none."""
     gallery = _open(args, new=True)
     if any(name.lower().endswith(".npz") for name in args.photos):
-        if args.person:
-            raise InputError("The names in an .npz say whom its rows show. Leave out --person.")
-        added = sum(map(gallery.enrol_file, args.photos))
+        added = gallery.enrol_file(args.photos, args.person, args.person_level)
         gallery.save()
         text = f"{args.gallery} holds {len(gallery):,} people. Embeddings: {added:,} enrolled."
         return dict(enrolled=added, people=len(gallery)), text

@@ -17,6 +17,7 @@ from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError
 from mmhyperface.io.list_columns import Columns
+from mmhyperface.io.people import Level
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS, TRANSFORMS
@@ -95,6 +96,7 @@ class FaceDataset(Dataset):
         columns: A list's columns of images and of labels, by heading or by number from 1.
         detector: Align photos by this, as for ``open_faces``. One without a face is skipped as a
             damaged one is. For a long run, ``crop`` the photos once instead.
+        person_level: In nested folders, which is the person, as for ``open_faces``.
 
     Attributes:
         num_classes: Set for training with labels; a label that reaches it is an error.
@@ -111,9 +113,10 @@ class FaceDataset(Dataset):
         landmarks: str | None = None,
         columns: Columns = None,
         detector: str | None = None,
+        person_level: Level = None,
     ) -> None:
-        aligning: Any = dict(landmarks=landmarks, detector=detector)
-        faces = _open(data_root, ann_file, columns=columns, skip_damaged=skip_damaged, **aligning)
+        options: Any = dict(landmarks=landmarks, detector=detector, person_level=person_level)
+        faces = _open(data_root, ann_file, columns=columns, skip_damaged=skip_damaged, **options)
         self._set_up(faces, pipeline, view)
 
     def _set_up(self, faces: FaceSet, pipeline: Sequence[Any], view: int | None) -> None:
@@ -220,8 +223,8 @@ class FaceSets(FaceDataset):
         for name, where in sets.items():
             if isinstance(where, Mapping):
                 own = str(root / where.get("data_root", ""))
-                points = where.get("landmarks")
-                options = dict(landmarks=points and root / points, columns=where.get("columns"))
+                options = {key: where.get(key) for key in ("landmarks", "columns", "person_level")}
+                options["landmarks"] = options["landmarks"] and root / options["landmarks"]
                 opened[name] = _open(own, where.get("ann_file"), **options)
             else:
                 opened[name] = _open(None, str(root / Path(where).expanduser()))

@@ -16,7 +16,7 @@ from mmhyperface.registry import DATASETS
 
 _VERSION = dict(way=3)
 """Part of every stamp, so that raising it has all finished work done again."""
-_SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns", "detector"
+_SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns", "detector", "person_level"
 # Settings that cannot change a result.
 _INCIDENTAL = {
     "data_root",

@@ -71,7 +71,8 @@ class Analysis:
         """Return ``rejection``, ``edc`` and ``groups``, as far as they were asked for."""
         found, resamples, names = {}, features.settings.resamples, features.embeddings.names
         if self.groups:
-            group_of, share = read_groups(self.groups, names), self.reject_share
+            group_of = read_groups(self.groups, names, features.embeddings.labels)
+            share = self.reject_share
             groups = compare_groups(scored, group_of, features.kappa, self.at_far, share, resamples)
             found["groups"] = dict(groups, file=self.groups, reject_share=share)
         discarding, files = self.edc or self._discarding, self._files

@@ -39,7 +39,7 @@ def resampled_figures(
     curve.
     """
     pairs, run, no_fars = pairs or all_pairs(labels), {}, Reading(fars=())
-    people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
+    people = labels if (labels >= 0).all() else infer_people(pairs, embeddings)
     people = paired_people(pairs, people)
     # Beside the cosine stands one more score: the model's own, or else its confidence's.
     own = [*similarities_of(embeddings).values()][1:][-1:]

@@ -129,7 +129,8 @@ def embed_faces(
     for read, images in image_batches(faces, indices, "Embedding", batch_size, model):
         with evaluating(model):
             arrays = model.embed_arrays(images.to(model.device), flip, keep_raw)
-        yield dict(names=np.array([*map(faces.name, read)]), **arrays, index=np.array(read))
+        names, people = [*map(faces.name, read)], [faces.person(index) or "" for index in read]
+        yield dict(names=np.array(names), people=np.array(people), **arrays, index=np.array(read))
 
 
 def nothing_read(faces: FaceSet) -> InputError:

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from mmhyperface.datasets.sources.photos import person_name
+from mmhyperface.datasets.sources.photos import Photos, person_name
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
 from mmhyperface.inference.search import rank, unknown_threshold
 from mmhyperface.io.calibration import check_model, check_space
-from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.io.embeddings import Embeddings, read_embeddings
+from mmhyperface.io.people import Level, check_apart
 from mmhyperface.models.losses import likeliest_kappa
 from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
@@ -37,6 +38,10 @@ def _valid(person: Any) -> str:
             f"{name[:40]!r} cannot name a person. Use 1 to {_LONGEST_NAME} characters."
         )
     return name
+
+
+def _digest(mu: np.ndarray) -> str:
+    return hashlib.sha256(mu.astype("<f4").tobytes()).hexdigest()[:32]
 
 
 class Gallery:
@@ -114,6 +119,17 @@ class Gallery:
         status = "unchanged" if owner == person else "refused"
         return dict(name=name, person=person, status=status, reason=reason)
 
+    def _check_numbering(self, source: Any, people: list[str], images: Iterable[str]) -> None:
+        """Every pack counts from 0, so only a shared image shows that two mean the same people."""
+        if "0" not in people or "0" not in self._file:
+            return
+        pairs = zip(people, images, strict=True)
+        if not any(image and self._file.owner(image) == person for person, image in pairs):
+            raise InputError(
+                f"{source} numbers its people from 0, as a set in {self.path} did. Give them names "
+                "of their own in a list. If they are the same people, add the photos to that set."
+            )
+
     def enrol(
         self, inputs: Any, person: str | None = None, landmarks: Any = None
     ) -> list[dict[str, Any]]:
@@ -129,13 +145,13 @@ class Gallery:
             ``"unchanged"``, if it was before; or ``"refused"``, if it is unreadable, is someone
             else's, or does not show one face.
         """
-        faces, done = self._model(inputs, landmarks=landmarks), []
+        photos = Photos(inputs, self._model.channel_order)
+        if person is None:
+            photos.require_labels()
+        faces, done = self._model(photos, landmarks=landmarks), []
         people = [face["person"] if person is None else person for face in faces]
-        if None in people:
-            raise InputError(
-                f"{faces[people.index(None)]['name']} is in no person's folder. Name the person, "
-                "or give a folder with one folder a person."
-            )
+        if person is None:
+            self._check_numbering(photos.source, people, (face["digest"] for face in faces))
         for face, name in zip(faces, list(map(_valid, people)), strict=True):
             if face["error"] or (face["faces"] or 0) > 1:
                 reason = self._model.doubt(face)
@@ -159,17 +175,36 @@ class Gallery:
         for person, row, length in zip(
             list(map(_valid, people)), np.asarray(mu), kappa, strict=True
         ):
-            image = hashlib.sha256(row.astype("<f4").tobytes()).hexdigest()[:32]
-            added += self._add("", person, image, length * row)["status"] == "enrolled"
+            added += self._add("", person, _digest(row), length * row)["status"] == "enrolled"
         return added
 
-    def enrol_file(self, embeddings: str | Path) -> int:
-        """Enrol an ``.npz`` from any model of this space; return how many of its rows are new.
+    def enrol_file(
+        self,
+        embeddings: str | Path | Sequence[str | Path],
+        person: str | None = None,
+        person_level: Level = None,
+    ) -> int:
+        """Enrol one ``.npz`` or several, from any model of this space; return the new rows' count.
 
-        It has ``names``, each a person or a path in a person's folder, and ``mu`` of any length.
-        Without ``kappa_raw`` or tempered ``kappa``, each counts as a good face.
+        Each has ``names``, and ``mu`` of any length. Without ``kappa_raw`` or tempered ``kappa``,
+        a row counts as a good face. Its person is in the file's ``people``, or else is its name's
+        folder, as ``open_faces`` reads that. ``person`` names the one whom a whole file shows.
         """
-        stored, header = read_embeddings(embeddings), self._file.header
+        paths = [embeddings] if isinstance(embeddings, str | Path) else embeddings
+        files = [read_embeddings(path) for path in paths]
+        people, added = [stored.people(person_level, person) for stored in files], 0
+        if person is None:
+            check_apart(zip(paths, people, strict=True))
+        for stored, own in zip(files, people, strict=True):
+            mu, kappa = self._vectors(stored)
+            if person is None:
+                self._check_numbering(stored.source, own, map(_digest, mu))
+            added += self.enrol_embeddings(own, mu, kappa)
+        return added
+
+    def _vectors(self, stored: Embeddings) -> tuple[np.ndarray, np.ndarray]:
+        """Return a file's unit μ and raw κ, if it is of this space."""
+        embeddings, header = stored.source, self._file.header
         if stored.dim != header["dim"]:
             raise InputError(
                 f"{embeddings} has {stored.dim} dimensions and the model {header['dim']}. Use a "
@@ -187,9 +222,7 @@ class Gallery:
         else:
             kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
         mu = np.concatenate(list(stored.vectors("mu")))
-        return self.enrol_embeddings(
-            stored.people(), mu / np.linalg.norm(mu, axis=1)[:, None], kappa
-        )
+        return mu / np.linalg.norm(mu, axis=1)[:, None], kappa
 
     def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
         """Copy the saved templates for another model of their space. It has no threshold yet."""

@@ -14,7 +14,7 @@ import numpy as np
 from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
-from mmhyperface.io.names import Finder, stem
+from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import (
     FAILED_WORD,
     Row,
@@ -27,6 +27,7 @@ from mmhyperface.io.tables import (
 )
 
 NO_GROUP = "(no group)"
+_IMAGE_HEADING = re.compile(r"(?i)^(image|img|photo|picture|file|path|name)[ _]?(name|path|id)?$")
 _GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
 
 
@@ -52,8 +53,9 @@ def _headings(above: list[list[str]], first: Row, count: int) -> list[str]:
     width, words = len(first.fields), _word_columns(first.fields)
     at, columns = _number_columns(first.fields, words)
     for line in () if isinstance(first.fields, WithGap) else reversed(above):
-        # A column of row numbers, or that of the images, may have no heading.
-        line = [""] * (width - len(line)) + line
+        # A column of row numbers, or that of the images, may have no heading. So may the last.
+        if at or not _IMAGE_HEADING.search(line[0]):
+            line = [""] * (width - len(line)) + line
         if (
             columns and columns[0] < at
         ):  # An empty first column may have one, so count from the end.
@@ -153,10 +155,16 @@ def read_scores(path: str | Path, names: Sequence[str], needed: np.ndarray) -> n
     return [*read_score_columns([path], names, needed).values()][-1]
 
 
-def person_names(name: str) -> list[str]:
-    """What an image's person may be called: a folder above it, or LFW's ``Name_0001``."""
-    *folders, file = clean_name(name).split("/")
-    return [*folders[::-1], re.sub(r"_[0-9]+$", "", stem(file))]
+def _images_by_key(names: Sequence[str], people: Sequence[str]) -> dict[str, list[int] | None]:
+    """Find each person's images, and each folder's; ``None`` if a word means two separate sets."""
+    by_person, by_folder = defaultdict(list), defaultdict(list)
+    for index, person in enumerate(people):
+        by_person[person].append(index)
+    for index, name in enumerate(names):
+        for folder in set(clean_name(name).split("/")[:-1]):
+            by_folder[folder].append(index)
+    unclear = [key for key, own in by_person.items() if not {*by_folder.get(key, own)} & {*own}]
+    return {**by_folder, **by_person, **dict.fromkeys(unclear)}
 
 
 def _group_rows(path: Path, known: Callable[[str], bool]) -> Iterator[Row]:
@@ -172,13 +180,10 @@ def _group_rows(path: Path, known: Callable[[str], bool]) -> Iterator[Row]:
         yield row
 
 
-def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
-    """Read ``image, group`` or ``person, group`` lines. An image's own line beats its person's."""
+def read_groups(path: str | Path, names: Sequence[str], people: Sequence[str] = ()) -> np.ndarray:
+    """Read the group of each image, person or folder. An image's own line beats the others."""
     path, find, form = Path(path).expanduser(), Finder(names), "image or person, group"
-    images_of: dict[str, list[int]] = defaultdict(list)
-    for index, name in enumerate(names):
-        for person in set(person_names(name)):
-            images_of[person].append(index)
+    images_of = _images_by_key(names, people)
     by_image, by_person, unused = dict[int, str](), dict[int, str](), []
     spellings: dict[str, str] = {}  # "Female" and "female" are one group, spelt as it first was.
     swapped: bool | None = None  # Whether the group comes first, as the first line that fits says.
@@ -194,6 +199,8 @@ def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
             if own is None
             else (by_image, find.repeats.get(own, [own]))
         )
+        if indices is None:
+            raise InputError(f"{place}: {key} is a person, and another's folder. Name the images.")
         if not indices:
             unused += [row] if by_image or by_person else []  # A heading comes first.
             continue
@@ -206,7 +213,7 @@ def read_groups(path: str | Path, names: Sequence[str]) -> np.ndarray:
     if not by_image and not by_person:
         raise InputError(
             f"{path} names none of the images, which are like {names[0]}, and none of their "
-            f"folders. Write '{form}' on each line."
+            f"people or folders. Write '{form}' on each line."
         )
     groups = [by_image.get(n, by_person.get(n, NO_GROUP)) for n in range(len(names))]
     notes = []

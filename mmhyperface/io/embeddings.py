@@ -1,15 +1,18 @@
 """Stored embeddings: a NumPy ``.npz`` that opens without pickle."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, located
+from mmhyperface.io.images import is_image_name
 from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
+from mmhyperface.io.people import Level, people_by_folder
+from mmhyperface.io.tables import clean_name
 from mmhyperface.progress import tracked
 
 FORMAT_VERSION = 2
@@ -58,17 +61,21 @@ class Embeddings:
             len(mu) == 2
             and mu[0] > 0
             and mu[1] > 1
-            and shapes.get("names") == mu[:1]
+            and shapes.get("names") == shapes.get("people", mu[:1]) == mu[:1]
             and all(shapes.get(key, mu) == mu for key in _VECTORS)
             and all(np.prod(shapes.get(key, mu[0])) == mu[0] for key in _NUMBERS)
             and all(arrays[key].dtype.kind in "fi" for key in _VECTORS + _NUMBERS if key in arrays)
         ):
             raise InputError(
-                f"{source} has {shapes}. It needs names (n,), mu (n, d) and perhaps kappa (n,)."
+                f"{source} has {shapes}. It needs names (n,) and mu (n, d), and may have kappa and "
+                "people (n,)."
             )
         self.dim: int = mu[1]
-        names = self.get("names").tolist()
-        self.names = [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+        self.names = self._texts("names")
+
+    def _texts(self, key: str) -> list[str]:
+        texts = self.get(key).tolist()
+        return [text.decode() if isinstance(text, bytes) else str(text) for text in texts]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -88,12 +95,30 @@ class Embeddings:
         except (ValueError, TypeError):
             raise InputError(f"{self.source} has a damaged scorer. Embed it again.") from None
 
-    def people(self) -> list[str]:
-        """Return each name's first folder, below those that all share; or else the name."""
-        paths, depth = [re.split(r"[/\\]", name) for name in self.names], 0
-        while min(map(len, paths)) > depth + 2 and len({path[depth] for path in paths}) == 1:
-            depth += 1
-        return [path[depth] for path in paths]
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each row's person as its source had it, or "" if the file does not say."""
+        return self._texts("people") if "people" in self else [""] * len(self)
+
+    def people(self, level: Level = None, person: str | None = None) -> list[str]:
+        """Return each row's label, or else its folder; or ``person``, if they are all alike."""
+        people, names = self.labels, [*map(clean_name, self.names)]
+        if level is not None or not any(people):
+            # We name a pack's images by numbers. Only in another tool's file is a word a person.
+            foreign = level is None and not ("format_version" in self or "people" in self)
+            words = foreign and not any("/" in name or is_image_name(name) for name in names)
+            with located(self.source):
+                people = self.names if words else people_by_folder(names, level)
+        if person is not None:
+            if len(set(people)) > 1:
+                raise InputError(f"{self.source} tells several people apart. Leave out --person.")
+            return [person] * len(self)
+        if "" in people:
+            raise InputError(
+                f"{self.source} does not say whom {self.names[people.index('')]} shows. Name the "
+                "person with --person, or embed a labelled list, or one folder a person."
+            )
+        return people
 
     def _check(self, sound: np.ndarray, start: int, fault: str) -> None:
         if not sound.all():

@@ -106,9 +106,9 @@ def other_delimiter(place: str) -> InputError:
 
 
 def fields_of(
-    raw: bytes, delimiter: str, place: Callable[[], str], is_name: IsName = None
+    raw: bytes, delimiter: str, place: Callable[[], str], is_name: IsName = None, gaps: bool = False
 ) -> list[str]:
-    """Split one line, leaving out empty fields. A blank line or a ``#`` comment has none."""
+    """Split one line; empty fields stay only with ``gaps``. A blank line or a comment has none."""
     if len(raw) > LONGEST_LINE:
         raise too_long(place())
     if b"\0" in raw:
@@ -126,19 +126,25 @@ def fields_of(
         return []
     if len(fields) == 1 and not is_image_name(fields[0]) and _AFTER_IMAGE.search(fields[0]):
         raise other_delimiter(place())
+    if gaps:
+        return cells
     first = cells.index(fields[0])
     return WithGap(fields) if "" in cells[first : first + len(fields)] else fields
 
 
 def rows_of(
-    path: Path, blocks: Iterable[Block], delimiter: str = "", is_name: IsName = None
+    path: Path,
+    blocks: Iterable[Block],
+    delimiter: str = "",
+    is_name: IsName = None,
+    gaps: bool = False,
 ) -> Iterator[Row]:
     """Split lines into fields. Unless it is given, the first block decides the delimiter."""
     for block in blocks:
         delimiter = delimiter or delimiter_of(block)
         for line, raw in enumerate(block.data.split(b"\n")[:-1], block.line):
             place = partial("{}, line {}".format, path, line)
-            if fields := fields_of(raw, delimiter, place, is_name):
+            if fields := fields_of(raw, delimiter, place, is_name, gaps):
                 yield Row(line, fields)
 
 
@@ -163,7 +169,10 @@ def split_titles(
         if row.names_a_file or row.fields[0] in known:
             return list(above), row
         above.append(row.fields)
-    raise InputError(f"{path} names no images. Write '{form}' on each line.")
+    raise InputError(
+        f"{path} names no images. Write '{form}' on each line. A list of a pack's records needs "
+        "that pack as its --data-root."
+    )
 
 
 def image_rows(path: Path, form: str, known: Container[str] = ()) -> Iterator[Row]:

@@ -8,7 +8,6 @@ import torch
 from helpers import ROOT, random_images, refusal, result, run, tiny_model, write_people
 
 from mmhyperface.apis import FaceInferencer, Gallery, embed, load_model
-from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.onnx import quantising
 from mmhyperface.registry import MODELS
@@ -120,19 +119,6 @@ def test_imported_embeddings_give_the_gallery_that_their_photos_give(
         assert own["matches"][0]["person"] == other["matches"][0]["person"]
         if kept:
             assert own["matches"][0]["score"] == pytest.approx(other["matches"][0]["score"], 1e-3)
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["Ada", "Bo"],
-        ["Ada/1.jpg", "Bo/side/1.jpg"],
-        ["/x/Ada/1.jpg", "/x/Bo/1.jpg"],
-        [r"C:\x\Ada\1", r"C:\x\Bo\1"],
-    ],
-)
-def test_a_name_tells_its_person(names):
-    assert read_embeddings(dict(names=names, mu=np.eye(2))).people() == ["Ada", "Bo"]
 
 
 def test_a_gallery_moves_to_a_student_but_not_to_a_stranger(trained, strangers, data, tmp_path):

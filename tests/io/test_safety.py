@@ -255,8 +255,8 @@ def test_a_list_reads_alike_with_any_separator_heading_and_order_of_columns(tmp_
             zip(*map(columns.get, kept), strict=True)
         )
         path = write(tmp_path / "l.csv", rows, rng.choice(list(",;\t")))
-        if "age" in kept and not headed:
-            with pytest.raises(InputError, match=r"which of .* is the label"):
+        if len(kept) > 2 and not headed:
+            with pytest.raises(InputError, match=r"which of .* is the person"):
                 open_faces(path)
         else:
             faces = open_faces(path)
@@ -283,6 +283,9 @@ def test_landmarks_are_read_as_a_face_or_refused(tmp_path):
         for name, own in zip(["image", *names], [heading, *points], strict=True)
     ]
     assert np.allclose(read_landmarks(write(tmp_path / "headed.csv", rows, ","), names), points)
+    for word, before, after in (("image", [], [0.9]), ("Bild", [], [0.9]), ("image", [7], [])):
+        short = [[word, *rows[0][1:]], *([r[0], *before, *r[1:], *after] for r in rows[1:])]
+        assert np.allclose(read_landmarks(write(tmp_path / "short.txt", short), names), points)
     with pytest.raises(InputError, match="mark no face"):
         align_face(draw_face(0, 0), POINTS[[1, 0, 2, 4, 3]])
     profile = np.array([[50, 52], [52, 52], [30, 72], [48, 92], [50, 92]], float)
@@ -331,7 +334,7 @@ def test_an_empty_first_column_does_not_lend_its_heading_to_the_next(tmp_path):
     (tmp_path / "a.jpg").touch()
     path = write(tmp_path / "t.csv", [["name", "sharp", "image"], ["", 5, "a.jpg"]], ",")
     assert list(read_score_columns([path], ["a.jpg"], np.arange(1))) == ["sharp"]
-    with pytest.warns(UserWarning, match="Is a cell empty"):
+    with pytest.raises(InputError, match="line 2"):
         open_faces(path)
 
 
@@ -348,8 +351,7 @@ def test_folders_that_may_mislead_get_a_hint(tmp_path):
         return {p["kind"] for p in result("inspect", tmp_path / folders[0][0])["problems"]}
 
     assert hints("a/ada", "a/bo", "b/cy", "b/di") == {"nested"}
-    packed = run("pack", tmp_path / "a", "--out", tmp_path / "pack")
-    assert "4 people one folder down" in packed[2]
+    assert "4 people further down" in refusal("pack", tmp_path / "a", "--out", tmp_path / "pack")
     assert not hints("c/front", "c/side", "d/front", "d/side")
     assert "numbered" in hints("1", "2", "10")
 

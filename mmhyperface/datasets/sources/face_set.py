@@ -45,11 +45,13 @@ class FaceSet(ABC):
         source: The folder, list file or pack.
         labels: Each image's person, from 0, or ``UNLABELLED``. A pack has to be read through
             for this; ``label`` and ``num_classes`` avoid that.
+        question: What must be answered before anyone can be told apart, if anything.
         skip_damaged: Whoever reads the whole set leaves out the images that cannot be read.
     """
 
     source: Path
     labels: np.ndarray
+    question: str | None = None
     decoder = staticmethod(decode_image)
     skip_damaged = _warned_of_size = False
 
@@ -185,12 +187,20 @@ class FaceSet(ABC):
         parts = sample.hexdigest(), index.hexdigest(), remembered_digest(self.stored_in)
         return "".join(part[:16] for part in parts)
 
+    def labelled(self) -> np.ndarray:
+        """Return the indices of the images that have a person, unless that is in question."""
+        if self.question:
+            raise InputError(self.question)
+        return np.flatnonzero(self.labels != UNLABELLED)
+
     def require_labels(self) -> None:
         """Stop if an image belongs to nobody."""
-        if (unlabelled := np.flatnonzero(self.labels == UNLABELLED)).size:
+        if len(self.labelled()) < len(self):
+            unlabelled = np.flatnonzero(self.labels == UNLABELLED)
             raise InputError(
                 f"{self.place(int(unlabelled[0]))} has no label ({len(unlabelled)} of {len(self)} "
-                "images have none). Give each person a folder, or each line of the list a label."
+                "images have none). Give each person a folder, and --person-level if its name is "
+                "like 'clip 1'; or give each line of the list a label."
             )
 
     def doubts(self) -> dict[str, str]:
@@ -199,7 +209,7 @@ class FaceSet(ABC):
 
     def people(self) -> list[np.ndarray]:
         """Group the indices of the labelled images by person."""
-        labelled = np.flatnonzero(self.labels != UNLABELLED)
+        labelled = self.labelled()
         labelled = labelled[np.argsort(self.labels[labelled], kind="stable")]
         groups = np.split(labelled, np.flatnonzero(np.diff(self.labels[labelled])) + 1)
         return groups if len(labelled) else []

@@ -1,6 +1,7 @@
 """A folder in which each folder is one person."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,17 @@ import numpy as np
 from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
 from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import is_image_name
+from mmhyperface.io.people import Level, TwoReadingsError, people_by_folder
 from mmhyperface.io.tables import clean_name
 from mmhyperface.progress import tracked
 
 _UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".gif", ".jfif", ".jp2", ".jxl"
+# Hidden files, and the thumbnails, snapshots and deleted files that systems keep beside photos.
+_CLUTTER = re.compile(
+    r"\..*|__MACOSX|@eaDir|@__thumb|_?thumb(nail)?s|[@#]recycle|\$RECYCLE\.BIN|RECYCLER|[#~]snapshot"
+    r"|@Recently-Snapshot|System Volume Information|lost\+found",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -21,7 +29,7 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[st
     if (real := folder.resolve()) in ancestors:
         return
     with os.scandir(folder) as entries:
-        visible = [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+        visible = [entry for entry in entries if not _CLUTTER.fullmatch(entry.name)]
     for entry in visible:
         if entry.is_dir():
             below = _walk(Path(entry.path), ancestors | {real})
@@ -31,9 +39,12 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[st
 
 
 class FaceFolder(ImageFiles):
-    """People are numbered in the order of their names. Loose images belong to nobody."""
+    """People are numbered in the order of their names. Loose images belong to nobody.
 
-    def __init__(self, source: Path) -> None:
+    So do all of them if two levels could be the people, as much work needs no people at all.
+    """
+
+    def __init__(self, source: Path, level: Level = None) -> None:
         self.source = source
         # Two spellings of a name would otherwise stay in the order of the listing.
         found = sorted(tracked(_walk(source), "Listing"))
@@ -47,37 +58,30 @@ class FaceFolder(ImageFiles):
             )
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
-        people: dict[str, int] = {}
-        parts = (clean_name(file).partition("/") for file in self._files)
-        labels = [
-            people.setdefault(top, len(people)) if sep else UNLABELLED for top, sep, _ in parts
-        ]
-        self.labels = np.array(labels)
+        try:
+            people = people_by_folder([*map(clean_name, self._files)], level)
+        except TwoReadingsError as error:
+            people, self.question = [""] * len(self._files), f"{source}: {error}"
+        self._people = sorted(set(people) - {""})
+        numbers = {person: number for number, person in enumerate(self._people)}
+        self.labels = np.array([numbers.get(person, UNLABELLED) for person in people])
 
     def name(self, index: int) -> str:
         return clean_name(self._files[index])
 
     def person(self, index: int) -> str | None:
-        return None if self.labels[index] == UNLABELLED else self.name(index).partition("/")[0]
+        return None if self.labels[index] == UNLABELLED else self._people[self.labels[index]]
 
     def path(self, index: int) -> Path:
         return self.source / self._files[index]
 
     def doubts(self) -> dict[str, str]:
-        tops = dict.fromkeys(name.partition("/")[0] for name in self.names if "/" in name)
-        hints, people = {}, list(tops)
-        below = {tuple(name.split("/")[:2]) for name in self.names if name.count("/") > 1}
-        if len(below) > len(people) and len({inner for _, inner in below}) == len(below):
-            hints["nested"] = (
-                f"The {len(people)} top folders are taken for people, but there may be "
-                f"{len(below)} people one folder down. If so, list 'path person' lines."
-            )
-        if all(map(str.isdecimal, people)) and people != sorted(people, key=int):
-            hints["numbered"] = (
-                "Folders are numbered in the order of their names as text, so folder n does not "
-                "get the label n. If a classifier needs that, give a list of 'path label' lines."
-            )
-        return hints
+        if not all(map(str.isdecimal, people := self._people)) or people == sorted(people, key=int):
+            return {}
+        return dict(
+            numbered="Folders are numbered in the order of their names as text, so folder n does "
+            "not get the label n. If a classifier needs that, give a list of 'path label' lines."
+        )
 
     def index_bytes(self) -> Iterator[Any]:
         for index in tracked(range(len(self)), "Comparing the data"):

@@ -28,30 +28,39 @@ _PROBLEMS = dict(
 )
 
 
-def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
+def _check_images(faces: FaceSet, indices: list[int]) -> tuple[dict[str, Any], dict[int, int]]:
+    """Return the faulty images by the kind of fault, and the first copy of each repeated one."""
     found: dict[str, list[int]] = defaultdict(list)
-    seen: dict[bytes, int] = {}
+    seen, originals = dict[bytes, int](), dict[int, int]()
     for index in tracked(indices, "Checking images"):
         try:
-            size = faces.decode(index).shape[:2]
+            image = faces.decode(index)
         except InputError as error:
             found["no_face" if isinstance(error, NoFaceError) else "damaged"].append(index)
             continue
-        if size != (CROP_SIZE, CROP_SIZE):
+        if image.shape[:2] != (CROP_SIZE, CROP_SIZE):
             found["wrong_size"].append(index)
-        first = seen.setdefault(hashlib.sha256(faces.encoded(index)).digest()[:16], index)
+        # By its pixels, as a copy may have other metadata or another format.
+        first = seen.setdefault(hashlib.sha256(image.tobytes()).digest()[:16], index)
         if first != index:
-            same = faces.label(first) == faces.label(index)
+            same, originals[index] = faces.label(first) == faces.label(index), first
             found["duplicate" if same else "conflicting"].append(index)
-    return found
+    return found, originals
+
+
+def _places(faces: FaceSet, kind: str, indices: Any, originals: dict[int, int]) -> list[str]:
+    """Name every image that the user must mend, and a few of the others."""
+    if kind in ("duplicate", "conflicting"):
+        return [f"{faces.place(n)} repeats {faces.place(originals[n])}" for n in indices]
+    return [faces.place(int(n)) for n in indices[: None if kind == "damaged" else _EXAMPLES]]
 
 
 def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
     """Count images and people from every label, and decode up to ``max_images`` spread images."""
     faces = open_faces(data, check=False)
     checked = spread(len(faces), max_images)
-    found: dict[str, Any] = _check_images(faces, checked)
-    found["unlabelled"] = np.flatnonzero(faces.labels == UNLABELLED)
+    found, originals = _check_images(faces, checked)
+    found["unlabelled"] = () if faces.question else np.flatnonzero(faces.labels == UNLABELLED)
     people, first, counts = np.unique(faces.labels, return_index=True, return_counts=True)
     labelled = people != UNLABELLED
     people, first, counts = people[labelled], first[labelled], counts[labelled]
@@ -59,13 +68,14 @@ def inspect_faces(data: Data, max_images: int = 100_000) -> dict[str, Any]:
     if isinstance(faces, FaceBin):  # It has pairs in place of labels, and pairs share images.
         del found["unlabelled"]
         found.pop("duplicate", None)
-    # By kind: how many there are, and the first few.
     faults = {
-        kind: (len(found[kind]), [faces.place(int(index)) for index in found[kind][:_EXAMPLES]])
+        kind: (len(found[kind]), _places(faces, kind, found[kind], originals))
         for kind in _PROBLEMS
         if len(found.get(kind, ()))
     }
     classes, doubts = int(faces.labels.max()) + 1, faces.doubts()
+    if faces.question:
+        doubts["nested"] = faces.question
     if classes > len(people):
         gaps = np.setdiff1d(np.arange(min(classes, len(people) + _EXAMPLES)), people)[:_EXAMPLES]
         faults["unused_label"] = classes - len(people), [f"label {n}" for n in gaps]

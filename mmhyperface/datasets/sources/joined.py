@@ -32,6 +32,7 @@ class Borrowed(FaceSet):
         self._sets, self._starts = sets, [0, *accumulate(map(len, sets))]
         self.source, self.labels = sets[0].source if sets else Path(), labels
         self.skip_damaged = any(faces.skip_damaged for faces in sets)
+        self.question = next((faces.question for faces in sets if faces.question), None)
 
     def _locate(self, index: int) -> tuple[FaceSet, int]:
         number = bisect_right(self._starts, index) - 1

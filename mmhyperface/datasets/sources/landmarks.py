@@ -59,9 +59,14 @@ def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
     """
     table, found = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
     heading = [name.casefold() for name in found]
-    if set(heading) >= set(_HEADING):
+    named = [name for name in heading if name in _HEADING]
+    ordered = sorted(named) == sorted(_HEADING)
+    # A heading that is one short may lack its first name or its last, so the points must decide.
+    if ordered and heading[0] in _HEADING and len(heading) > len(named):
         return np.ascontiguousarray(table[:, [heading.index(name) for name in _HEADING]])
     readings = [table[:, :10], np.where(np.isnan(table[:, 10:]), table[:, :10], table[:, 1:])]
+    if ordered:
+        readings = [own[:, [named.index(name) for name in _HEADING]] for own in readings]
     if not (listed := ~np.isnan(table[:, 0])).any():
         return np.ascontiguousarray(readings[0])
     by_axis = [own.reshape(-1, 2, 5).transpose(0, 2, 1).reshape(-1, 10) for own in readings]

@@ -3,12 +3,13 @@
 import csv
 import io
 import os
+import re
 import tempfile
 import unicodedata
 import weakref
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,20 @@ _MOST_DIGITS = 9
 _UNREAD = -2  # While a list is read, people with names get the numbers below this.
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
+# What spreadsheets and data frames leave of an empty cell, or of a long number. Many may share it.
+_NO_NAME = re.compile(
+    r"NaN|nan|NA|[Nn]/[Aa]|NULL|null|None|#[A-Z/0]+[!?]|#N/A|[-?]+|-\d+|[\d.,]+[eE]\+\d+"
+)
 _PUNCTUATION = b' \t,;|"/\\\n'  # What changes when a list is saved in another way.
 
 
-def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray, delimiter: str) -> np.ndarray:
-    """Read the labels of all ``name.jpg 12`` and ``name.jpg`` lines at once; mark the others."""
+def _plain_labels(
+    block: bytes, starts: np.ndarray, ends: np.ndarray, delimiter: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Read the labels of all ``name.jpg 12`` and ``name.jpg`` lines at once; mark the others.
+
+    Also return the width of each label that starts with a needless zero, and 0 for the others.
+    """
     data = np.frombuffer(block, dtype=np.uint8)
     last = ends - 1
     labels, digits = np.zeros(len(ends), dtype=np.int32), np.zeros(len(ends), dtype=np.int8)
@@ -61,7 +71,22 @@ def _plain_labels(block: bytes, starts: np.ndarray, ends: np.ndarray, delimiter:
         plain &= np.isin(words[(name_end - 3).clip(0)] | 0x20202020, _ENDINGS, kind="sort")
     first = data[starts]
     plain &= (first != ord("#")) & (first != ord(" ")) & (first != 0xEF)  # A comment may follow.
-    return np.where(plain, np.where(labelled, labels, UNLABELLED), _UNREAD)
+    padded = (digits > 1) & (data[ends - digits] == ord("0"))
+    return np.where(plain, np.where(labelled, labels, UNLABELLED), _UNREAD), digits * padded
+
+
+def _spelt_twice(labels: np.ndarray, padding: np.ndarray) -> bool:
+    """Tell whether a number is written in two widths, as 0123 and 00123 are."""
+    if not padding.any():
+        return False
+    spellings = np.sort(labels.astype(np.int64) << 8 | padding)
+    return bool(((np.diff(spellings) > 0) & (np.diff(spellings >> 8) == 0)).any())
+
+
+def _as_typed(label: str) -> str:
+    """Only a spreadsheet's or NumPy's spelling of a number, such as ``7.0``, is undone."""
+    number = whole_number(label) if "." in label or "," in label else None
+    return unicodedata.normalize("NFC", label) if number is None else str(number)
 
 
 class _Lines:
@@ -101,19 +126,28 @@ class _Lines:
 
 
 class FaceList(ImageFiles):
-    """A list's numbers are kept, as they name a classifier's rows; names are numbered in order."""
+    """A list's numbers are kept, as they name a classifier's rows; names are numbered in order.
+
+    Numbers count as names if one is too long for a row, or if two differ only in leading zeros.
+    ``known`` tells images whose names do not look like files.
+    """
 
     def __init__(
-        self, source: Path, root: Path, check: bool = True, columns: Columns = None
+        self,
+        source: Path,
+        root: Path,
+        check: bool = True,
+        columns: Columns = None,
+        known: Container[str] = (),
     ) -> None:
         self.source, self._root, self._text = source, root, _Lines(source)
         self._people: dict[str, int] = {}
-        rows = rows_of(source, self._text.blocks(), self._text.delimiter, self._exists)
-        above, first = split_titles(source, rows, "path label")
-        heading, self._width = above[-1] if above else [], len(first.fields)
-        self._columns = list_columns(source, heading, first.fields, rows, columns)
-        self._offsets, self.labels = self._scan(first.line)
-        self._settle_labels()
+        rows = rows_of(source, self._text.blocks(), self._text.delimiter, self._exists, gaps=True)
+        above, first = split_titles(source, rows, "path label", known)
+        self._columns = list_columns(source, above[-1] if above else [], first, rows, columns)
+        self._width = len(first.fields)
+        self._offsets, self.labels, padding = self._scan(first.line)
+        self._settle_labels(padding, columns is not None)
         for index in tracked(spread(len(self), CHECKED_ON_OPENING * check), "Finding images"):
             if not self.path(index).is_file():
                 raise InputError(
@@ -122,23 +156,24 @@ class FaceList(ImageFiles):
                     "holds a comma or a semicolon."
                 )
 
-    def _scan(self, first_line: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the offset and the label of each line of data."""
+    def _scan(self, first_line: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the offset, the label and any padded width of each line of data."""
         text, count = self._text, 0
-        offsets, labels = np.empty(text.count, np.int64), np.empty(text.count, np.int32)
+        offsets, labels, padding = (np.empty(text.count, kind) for kind in ("i8", "i4", "i1"))
         blocks = tracked(text.blocks(), self.source.name, "block")
         for block, base in zip(blocks, text.starts, strict=False):
             starts, ends = block.bounds()
-            found = _plain_labels(block.data, starts, ends, text.delimiter)
+            found, widths = _plain_labels(block.data, starts, ends, text.delimiter)
             if self._columns:
                 found[:] = _UNREAD
             for row in np.flatnonzero(found == _UNREAD).tolist():
                 if block.line + row >= first_line:
-                    found[row] = self._label(base + int(starts[row]))
+                    found[row], widths[row] = self._label(base + int(starts[row]))
             kept = found != _UNREAD
-            part = slice(count, count + int(kept.sum()))
-            offsets[part], labels[part], count = base + starts[kept], found[kept], part.stop
-        return offsets[:count], labels[:count]
+            part = slice(count, count := count + int(kept.sum()))
+            offsets[part], labels[part] = base + starts[kept], found[kept]
+            padding[part] = widths[kept]
+        return offsets[:count], labels[:count], padding[:count]
 
     def _exists(self, name: str) -> bool:
         return os.path.isfile(self._root / name.replace("\\", "/"))
@@ -146,37 +181,54 @@ class FaceList(ImageFiles):
     def _fields(self, offset: int) -> list[str]:
         """Return a line's image and label, or all its fields if the list has no other columns."""
         place = partial(self._text.place, offset)
-        fields = fields_of(self._text.line_at(offset), self._text.delimiter, place, self._exists)
-        if not (self._columns and fields):
-            return fields
-        if len(fields) != self._width:
+        line, columns = self._text.line_at(offset), self._columns
+        cells = fields_of(line, self._text.delimiter, place, self._exists, bool(columns))
+        if not (columns and cells):
+            return cells
+        if len(cells) != self._width or not (cells[columns[0]] and cells[columns[1]]):
             raise InputError(
-                f"{place()}: cannot read {fields}, as the first line of data has {self._width} "
-                "fields. Fill every cell."
+                f"{place()}: cannot read {cells}. Give it {self._width} cells, as the first line "
+                f"of data has, with the image in column {columns[0] + 1} and the person in "
+                f"{columns[1] + 1}."
             )
-        return [fields[n] for n in self._columns]
+        return [cells[n] for n in columns]
 
-    def _label(self, offset: int) -> int:
+    def _label(self, offset: int) -> tuple[int, int]:
         if len(fields := self._fields(offset)) > 2:
             raise self._unreadable(offset)
         if len(fields) < 2:
-            return UNLABELLED if fields else _UNREAD
-        if (number := whole_number(fields[1])) is None:
-            name = unicodedata.normalize("NFC", fields[1])
-            return _UNREAD - 1 - self._people.setdefault(name, len(self._people))
-        if not 0 <= number < 10**_MOST_DIGITS:
-            raise self._bad_label(offset)
-        return number
+            return UNLABELLED if fields else _UNREAD, 0
+        number = whole_number(typed := fields[1])
+        if number is None or not 0 <= number < 10**_MOST_DIGITS:
+            return self._code(typed, offset), 0
+        return number, len(typed) if typed.isdecimal() and typed != str(number) else 0
 
-    def _settle_labels(self) -> None:
+    def _code(self, typed: str, offset: int) -> int:
+        """Give a name the number that stands for it while the list is read."""
+        if (name := _as_typed(typed)) not in self._people and _NO_NAME.fullmatch(name):
+            raise InputError(
+                f"{self._text.place(offset)}: the label {name!r} names nobody. Write the person's "
+                "name, or their whole number of 0 or more; or remove the line."
+            )
+        return _UNREAD - 1 - self._people.setdefault(name, len(self._people))
+
+    def _settle_labels(self, padding: np.ndarray, may_mix: bool) -> None:
         """Require labels of one kind, and turn names into numbers."""
         missing = self.labels == UNLABELLED
         if missing.any() and not missing.all():  # The rarer kind of line is blamed.
             raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
-        if not self._people:
+        if not (self._people or _spelt_twice(self.labels, padding)):
             return
-        if self.labels.max() >= 0:
-            raise self._bad_label(self._offsets[np.argmax(self.labels < 0)])
+        numbered = np.flatnonzero(self.labels >= 0)
+        word = next((name for name in self._people if not name.isdecimal()), None)
+        if word and len(numbered) and not may_mix:
+            raise InputError(
+                f"{self._line(int(np.argmax(self.labels == _UNREAD - 1 - self._people[word])))}: "
+                f"the label {word!r} is a name, and others are numbers. Correct it, or give "
+                "--columns to take all of them as names."
+            )
+        for index, offset in zip(numbered, self._offsets[numbered].tolist(), strict=True):
+            self.labels[index] = self._code(self._fields(offset)[1], offset)
         ranks = np.argsort(np.argsort(list(self._people))).astype(np.int32)
         self.labels = ranks[_UNREAD - 1 - self.labels]
         spellings: dict[str, str] = {}
@@ -192,12 +244,6 @@ class FaceList(ImageFiles):
             "on every line, or only a path on every line; quote a label that holds spaces."
         )
 
-    def _bad_label(self, offset: int) -> InputError:
-        return InputError(
-            f"{self._text.place(offset)}: the label {self._fields(offset)[1]!r} is out of range. "
-            "Number all people from 0, or name all of them."
-        )
-
     def _line(self, index: int) -> str:
         return self._text.place(self._offsets[index])
 
@@ -211,7 +257,8 @@ class FaceList(ImageFiles):
         return clean_name(self._listed(index))
 
     def person(self, index: int) -> str | None:
-        return self._fields(self._offsets[index])[1] if self._people else super().person(index)
+        fields = self._fields(self._offsets[index])
+        return _as_typed(fields[1]) if len(fields) > 1 else None
 
     def path(self, index: int) -> Path:
         name = self._listed(index)

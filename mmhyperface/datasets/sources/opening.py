@@ -1,6 +1,7 @@
 """Opening a set of faces, whatever form it has."""
 
 import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,12 @@ from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.lists import FaceList
 from mmhyperface.datasets.sources.packs import FacePack
+from mmhyperface.datasets.sources.records import RecordList
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.list_columns import Columns
+from mmhyperface.io.people import Level
+from mmhyperface.io.tables import iter_rows
 
 Data = str | Path | FaceSet
 """A folder of images, a list file, a pack or a ``.bin``; or what ``open_faces`` made of one."""
@@ -27,6 +31,7 @@ def open_faces(
     columns: Columns = None,
     detector: str | Path | Detector | None = None,
     skip_damaged: bool = False,
+    person_level: Level = None,
 ) -> FaceSet:
     """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
 
@@ -34,16 +39,19 @@ def open_faces(
 
     Args:
         source: What to open.
-        root: Where a list's paths start; by default, the list's folder.
+        root: Where a list's paths start; by default, the list's folder. Or the pack whose
+            records it names.
         check: Stop at once if a listed image is missing, not only when it is read.
         landmarks: A file of five points for each image, by which it is aligned as it is read.
         columns: A list's columns of images and of labels, by heading or by number from 1.
         detector: Align other photos by the largest face that this finds, as for
             ``FaceInferencer``. A photo without a face is left out.
         skip_damaged: Leave out the images that cannot be read.
+        person_level: In nested folders, which is the person: 1, 2, ``"1-2"``, or 0 for none.
     """
     check = check and not skip_damaged
-    faces = source if isinstance(source, FaceSet) else _open(source, root, check, columns)
+    reading = root, check, columns, person_level
+    faces = source if isinstance(source, FaceSet) else _open(source, *reading)
     if skip_damaged and not faces.skip_damaged:
         faces = copy.copy(faces) if faces is source else faces  # The caller's stays as it is.
         faces.skip_damaged = True
@@ -54,12 +62,14 @@ def open_faces(
     return AlignedFaces(faces, landmarks, detector or None, check)  # type: ignore[arg-type]
 
 
-def _open(source: str | Path, root: str | Path | None, check: bool, columns: Columns) -> FaceSet:
+def _open(
+    source: str | Path, root: str | Path | None, check: bool, columns: Columns, level: Level
+) -> FaceSet:
     source = Path(source).expanduser()
     if (source / "train.rec").is_file():
         source /= "train.rec"
     if source.is_dir():
-        return FaceFolder(source)
+        return FaceFolder(source, level)
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a folder of images, a list or a .rec.")
     if source.suffix.lower() in (".rec", ".idx"):
@@ -69,4 +79,7 @@ def _open(source: str | Path, root: str | Path | None, check: bool, columns: Col
     if is_image_name(source.name):
         raise InputError(f"{source} is one image. Give the folder that holds it, or a list file.")
     root = source.parent if root is None else Path(root).expanduser()
+    pack = root if root.suffix.lower() == ".rec" else root / "train.rec"
+    if pack.is_file() and not any(row.names_a_file for row in islice(iter_rows(source), 1000)):
+        return RecordList(source, FacePack(pack), columns)
     return FaceList(source, root, check, columns)

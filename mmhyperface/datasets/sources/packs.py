@@ -111,6 +111,15 @@ class FacePack(FaceSet):
     def require_labels(self) -> None:
         """Every record has one."""
 
+    def find(self, name: str) -> int | None:
+        """Return the index of the image that has this key."""
+        keys, key = self._records.keys, whole_number(name)
+        position = bisect_left(keys, key or 0, self._first, self._end)
+        return position - self._first if position < self._end and keys[position] == key else None
+
+    def __contains__(self, name: object) -> bool:
+        return self.find(str(name)) is not None
+
 
 def write_pack(path: Path, images: Iterable[tuple[int, bytes]]) -> tuple[int, int]:
     """Write a headed pack from ``(label, encoded image)`` in rising order of label.

@@ -14,6 +14,7 @@ from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.images import from_array, from_pillow
+from mmhyperface.io.people import check_apart
 
 _SET_SUFFIXES = ".txt", ".csv", ".tsv", ".lst", ".list", ".rec", ".idx", ".bin"
 
@@ -97,6 +98,18 @@ class Photos(JoinedFaces):
         alone = len(self._sets) == 1 or isinstance(faces, _Single)
         # Two sets may each hold a 1.jpg.
         return faces.name(index) if alone else f"{faces.source}/{faces.name(index)}"
+
+    def require_labels(self) -> None:
+        """Also stop if a person of one set could be taken for another set's."""
+        for faces in self._sets:
+            if isinstance(faces, Photos):
+                faces.require_labels()
+        if len(self.labelled()) < len(self):
+            raise InputError(
+                f"{self.place(int(self.labels.argmin()))} is in no person's folder. Name the "
+                "person with --person, or give a folder with one folder a person."
+            )
+        check_apart((faces.source, map(faces.person, range(len(faces)))) for faces in self._sets)
 
     def crop(self, index: int) -> tuple[np.ndarray, int | None]:
         single = isinstance(self._locate(index)[0], _Single)  # These share one warning of size.

@@ -62,7 +62,8 @@ class MegaFaceMetric(FaceMetric):
         super().bind(faces)
         self._probes, self._distractors = self.parts.values()
         probes, distractors = (part.faces.names for part in self.parts.values())
-        self._protocol = MegaFace(probes, distractors, **self._lists)
+        labels = [self._probes.faces.person(index) or "" for index in range(len(probes))]
+        self._protocol = MegaFace(probes, labels, distractors, **self._lists)
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         self.check_bound()

@@ -73,7 +73,7 @@ def test_a_list_reads_the_same_however_it_was_saved(folder, form):
         (b"ann/gone.png 1", "line 5: there is no image"),
         (b"ann/clip 1/a.png", "line 5: cannot read"),
         (b"ann/clip 1/a.png 1 2", "line 5: cannot read"),
-        (b"ann/clip 1/a.png -1", "line 5: the label '-1' is out of range"),
+        (b"ann/clip 1/a.png -1", "line 5: the label '-1' names nobody"),
         (b"ann/clip 1/a.png one", "line 5: the label 'one'"),
         ("Zoë B/1.png 0".encode("cp1252"), "line 5: this is not UTF-8"),
     ],

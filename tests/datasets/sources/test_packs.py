@@ -166,7 +166,7 @@ def test_the_fast_and_the_general_list_reader_agree(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_SIZE", 50)
     rng = np.random.default_rng(0)
     names = ["a.jpg", "7/8 9.JPEG", "é.png", "x,1.tiff", "b.jpg.bmp"]
-    forms = ["{} {}\n", "{} {}\r\n", "{} {}.0\n", '"{}" {}\n', " {}  {} \n\n", "{} 0{}\n#c.jpg\n"]
+    forms = ["{} {}\n", "{} {}\r\n", "{} {}.0\n", '"{}" {}\n', " {}  {} \n\n", "{} {}\n#c.jpg\n"]
     rows = [(names[rng.integers(5)], int(10 ** rng.uniform(0, 9)) - 1) for _ in range(400)]
     content = "".join(forms[rng.integers(6)].format(*row) for row in rows)
     (tmp_path / "list").write_text(content, "utf-8")

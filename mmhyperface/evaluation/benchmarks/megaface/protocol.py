@@ -1,6 +1,5 @@
 """Which probes and distractors count, and their scoring."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,8 @@ from mmhyperface.evaluation.benchmarks.megaface.scan import DistractorScan
 from mmhyperface.evaluation.features import Features, scorer_of
 from mmhyperface.evaluation.stats.summary import FARS
 from mmhyperface.io.embeddings import read_embeddings
+from mmhyperface.io.people import people_by_folder
+from mmhyperface.io.tables import clean_name
 from mmhyperface.structures.embedding import FaceEmbedding
 
 _USUAL_FALSE_ACCEPTS = 100_000
@@ -30,11 +31,15 @@ class MegaFace:
         counted: Whether each embedded distractor is listed and not noisy.
     """
 
-    def __init__(self, probes: Sequence[str], distractors: Sequence[str], **lists: Any) -> None:
+    def __init__(
+        self, probes: Sequence[str], labels: Sequence[str], distractors: Sequence[str], **lists: Any
+    ) -> None:
         self._files = {key: lists.get(key) for key in _LISTS}
         probe_list, distractor_list, probe_noise, distractor_noise = self._files.values()
         self._probes, self._probe_paths, people = files.read_devkit_list(probe_list, probes)
-        people = people or [posixpath.dirname(path) for path in self._probe_paths]
+        people = people or [labels[index] for index in self._probes]
+        if not any(people):
+            people = people_by_folder([*map(clean_name, self._probe_paths)])
         if "" in people:
             raise InputError(
                 f"The probe {self._probe_paths[people.index('')]} belongs to nobody. Give each "
@@ -116,7 +121,7 @@ def score_files(
 ) -> dict[str, Any]:
     """Score the probes among the distractors that ``megaface`` stores."""
     own, distractors = probes.embeddings, read_embeddings(megaface)
-    protocol = MegaFace(own.names, distractors.names, **lists)
+    protocol = MegaFace(own.names, own.labels, distractors.names, **lists)
     shared = [key for key in ("space_id", "flip") if key in own and key in distractors]
     if own.dim != distractors.dim or any(own.get(key) != distractors.get(key) for key in shared):
         raise InputError(

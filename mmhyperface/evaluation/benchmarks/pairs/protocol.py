@@ -1,7 +1,7 @@
 """Scoring a list of pairs."""
 
 import posixpath
-from collections.abc import Sequence
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,16 @@ from mmhyperface.evaluation.benchmarks.pairs.lists import consecutive_pairs, rea
 from mmhyperface.evaluation.features import Features
 from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.summary import verify_pairs
-from mmhyperface.io.columns import person_names
+from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.people.pairs import Pairs, paired_people, people_of
 
 
-def infer_people(pairs: Pairs, names: Sequence[str], mu: np.ndarray | None = None) -> np.ndarray:
-    """Tell people apart by the pairs, by folders and file names, and by repeated embeddings."""
+def infer_people(pairs: Pairs, embeddings: Embeddings, mu: np.ndarray | None = None) -> np.ndarray:
+    """Join images by the pairs, and by each likeness of label, path or μ that no pair refutes."""
+    names = embeddings.names
     folders = [posixpath.dirname(name) for name in names]
-    hints: list[Any] = [folders, [*map(posixpath.dirname, folders)]]
-    hints.append([person_names(name)[-1] for name in names])
+    hints: list[Any] = [embeddings.labels, folders, [*map(posixpath.dirname, folders)]]
+    hints.append([re.sub(r".*/|_[0-9]+(\.\w+)?$", "", name) for name in names])  # As in LFW.
     if mu is not None:
         hints.append([hash(row.round(4).tobytes()) for row in mu])
     return people_of(pairs, len(names), map(np.array, hints))
@@ -32,7 +33,7 @@ def score_pair_list(
 ) -> tuple[dict[str, Any], Scored]:
     """Measure the accuracy, the EER and the TARs. Without ``labels``, the people are inferred."""
     if labels is None:
-        labels = infer_people(pairs, features.embeddings.names, features.mu)
+        labels = infer_people(pairs, features.embeddings, features.mu)
     scored = Scored(pairs, features.compare(pairs), paired_people(pairs, labels))
     with located(source):
         figures = verify_pairs(scored, features.reading, folds=True).result()
