@@ -20,8 +20,9 @@ from mmhyperface.evaluation.paired import compare_runs
 from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.fusion.rules import stacked
-from mmhyperface.models import FaceEmbedding, FaceEnsemble
+from mmhyperface.models.ensemble import FaceEnsemble
 from mmhyperface.scoring.scorers import Cosine
+from mmhyperface.structures.embedding import FaceEmbedding
 
 CHANGES = dict(
     clean=lambda image: image, mixed=lambda image: RandomDegrade()(dict(img=image))["img"]
