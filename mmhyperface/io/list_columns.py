@@ -17,7 +17,7 @@ _SURE = re.compile(r"(person|identity)( ?id)?")
 _LIKELY = re.compile(r"(label|class|subject|employee|student|person|(full )?name)( ?(id|name))?")
 _NEVER = re.compile(
     r"row|index|unnamed: 0|age|sex|gender|group|department|team|site|camera|date|time|split|fold"
-    r"|notes?|comments?|width|height|[xy]\d?|score|quality|pose"
+    r"|(note|comment|remark)s?|description|width|height|[xy]\d?|score|quality|pose"
     r"|(kappa|disagreement)( rank)?|(own|nearest) (cosine|label)"  # As ``audit`` writes them.
 )
 # The label's place in lists that have no heading: im2rec's, insightface's and MagFace's.
@@ -84,7 +84,9 @@ def list_columns(
         named[0] = "row"
     if len(others) == 1:  # Any word may head the people, in any language.
         label = None if heading and _NEVER.fullmatch(heading[others[0]]) else others[0]
-    elif (label := _by_heading(named)) is None:
+    elif heading:
+        label = _by_heading(named)
+    else:
         label = _by_form([first, *(own.fields for own in islice(later, _ROWS))])
     if label is None:
         shown, example = above if heading else first, others[0] + 1

@@ -226,6 +226,8 @@ def line_of_numbers(path: Path, index: int) -> int:
 
 def whole_number(field: str) -> int | None:
     """Read ``7``, a spreadsheet's ``7.0`` or NumPy's ``7.000e+00``; ``None`` for anything else."""
+    if len(field) < 19 and field.isascii() and field.isdecimal():
+        return int(field)
     if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-9]", field) and float(field).is_integer():
         return int(float(field))
     found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0+)?", field)

@@ -338,9 +338,10 @@ def test_an_empty_first_column_does_not_lend_its_heading_to_the_next(tmp_path):
         open_faces(path)
 
 
-def test_two_spellings_of_a_name_are_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="'Ada' and 'ada' count as two"):
+def test_two_spellings_of_a_name_are_two_people_only_on_request(tmp_path):
+    with pytest.raises(InputError, match="both 'Ada' and 'ada'"):
         open_faces(write(tmp_path / "l.txt", [["1.jpg", "Ada"], ["2.jpg", "ada"]]), check=False)
+    assert open_faces(tmp_path / "l.txt", check=False, columns=[1, 2]).labels.tolist() == [0, 1]
 
 
 def test_folders_that_may_mislead_get_a_hint(tmp_path):

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, UNLABELLED, ImageFiles, spread
-from mmhyperface.errors import InputError, warn
+from mmhyperface.errors import InputError
 from mmhyperface.io.files import write_bytes
 from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
@@ -212,8 +212,8 @@ class FaceList(ImageFiles):
             )
         return _UNREAD - 1 - self._people.setdefault(name, len(self._people))
 
-    def _settle_labels(self, padding: np.ndarray, may_mix: bool) -> None:
-        """Require labels of one kind, and turn names into numbers."""
+    def _settle_labels(self, padding: np.ndarray, as_typed: bool) -> None:
+        """Turn names into numbers. Unless ``as_typed``, stop at what looks like a typing error."""
         missing = self.labels == UNLABELLED
         if missing.any() and not missing.all():  # The rarer kind of line is blamed.
             raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
@@ -221,7 +221,7 @@ class FaceList(ImageFiles):
             return
         numbered = np.flatnonzero(self.labels >= 0)
         word = next((name for name in self._people if not name.isdecimal()), None)
-        if word and len(numbered) and not may_mix:
+        if word and len(numbered) and not as_typed:
             raise InputError(
                 f"{self._line(int(np.argmax(self.labels == _UNREAD - 1 - self._people[word])))}: "
                 f"the label {word!r} is a name, and others are numbers. Correct it, or give "
@@ -234,9 +234,11 @@ class FaceList(ImageFiles):
         spellings: dict[str, str] = {}
         for name in self._people:
             plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-            if (other := spellings.setdefault(plain, name)) != name:
-                warn(f"{self.source}: {other!r} and {name!r} count as two people. Are they one?")
-                break
+            if (other := spellings.setdefault(plain, name)) != name and not as_typed:
+                raise InputError(
+                    f"{self.source} has both {other!r} and {name!r}. Spell one person one way, or "
+                    "give --columns to take them as two."
+                )
 
     def _unreadable(self, offset: int) -> InputError:
         return InputError(
