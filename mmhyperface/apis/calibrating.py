@@ -92,7 +92,7 @@ def calibrate(
     if not alone and len(paths) > 1:
         raise InputError(f"Only one checkpoint can hold a calibration. End {out} in .json.")
     asked: Any = sample_runs(len(faces), max_images)
-    if labelled := (faces.labels != UNLABELLED).any():
+    if labelled := bool(len(faces.labelled())):
         faces.require_labels()
     if labelled and len(faces) > max_images:
         asked = np.sort(np.concatenate(sample_people(faces, max_images) or [asked]))

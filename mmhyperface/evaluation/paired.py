@@ -38,7 +38,7 @@ def resampled_figures(
     ``cosine/eer@reject=0.2`` is one point of that curve.
     """
     pairs, run, no_fars = pairs or all_pairs(labels), {}, Reading(fars=())
-    people = labels if (labels >= 0).all() else infer_people(pairs, embeddings.names)
+    people = labels if (labels >= 0).all() else infer_people(pairs, embeddings)
     people = paired_people(pairs, people)
     for name, similarity in similarities_of(embeddings).items():
         name = "mls" if name == "pfe" else name
