@@ -24,7 +24,6 @@ from helpers import (
 
 def pytest_addoption(parser):
     parser.addoption("--face-data", help="a folder with lfw/, cfp/, packs/ and arcface_torch/")
-    parser.addoption("--yunet", help="YuNet's weights: their file, or 'yunet' to fetch them")
 
 
 def pytest_collection_finish():

@@ -121,7 +121,7 @@ def mock_slurm(folder):
     return dict(PATH=f"{folder}:{os.environ['PATH']}", GPUS="2", GPUS_PER_NODE="0")
 
 
-def write_scrfd(path, faces, levels=3):
+def write_scrfd(path, faces, levels=3, order=1):
     """An SCRFD that sees a face at each ``(x, y, size)`` of its 640 pixels, in any photo.
 
     Each is reported by two neighbouring anchors, as by a real one.
@@ -143,7 +143,7 @@ def write_scrfd(path, faces, levels=3):
         for name, table in zip(names, tables, strict=True)
     ]
     image = helper.make_tensor_value_info("input.1", 1, [1, 3, "h", "w"])
-    outputs = [helper.make_tensor_value_info(name, 1, None) for name in names]
+    outputs = [helper.make_tensor_value_info(name, 1, None) for name in names[::order]]
     graph = helper.make_graph(nodes, "scrfd", [image], outputs)
     onnx.save(
         helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 11)]), path

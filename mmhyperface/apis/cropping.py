@@ -1,17 +1,23 @@
 """Writing aligned crops of photos, and a sheet to check them by eye."""
 
+import hashlib
+import io
+import os
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import Image, PngImagePlugin
+
 from mmhyperface.datasets.sources.face_set import spread
+from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.photos import Photos, is_set
-from mmhyperface.errors import InputError
-from mmhyperface.inference.embedding import read_batches, warn_of_doubts
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import check_folder, write_bytes
-from mmhyperface.io.images import encode_image
 from mmhyperface.io.names import stem
-from mmhyperface.progress import PATIENCE
+from mmhyperface.progress import tracked
 from mmhyperface.visualization.drawing import render
 from mmhyperface.visualization.sheets import Tile, contact_sheet
 
@@ -27,6 +33,51 @@ def _check_sheet(sheet: Path, source: Path, out: Path) -> None:
         )
 
 
+def _targets(photos: Photos, out: Path) -> list[Path]:
+    """Name each photo's crop."""
+    targets, own = dict[Path, str](), {path.resolve() for path in photos.stored_in()}
+    for name in photos.names:
+        # A list may lead outside its folder; the crops never do.
+        parts = Path(name).parts[0 if is_set(photos.source) else -1 :]
+        inside = "/".join(part for part in parts if part not in ("..", Path(name).anchor))
+        if (target := out / f"{stem(inside)}.png") in targets:
+            raise InputError(f"{targets[target]} and {name} would share {target}. Rename one.")
+        if target.resolve() in own:
+            raise InputError(f"A crop would replace the photo {target}. Name another --out.")
+        targets[target] = name
+    return [*targets]
+
+
+def _outdated(out: Path, targets: Collection[Path], mark: str) -> list[Path]:
+    """Find the crops of photos that are gone. Any other image is not ours to remove."""
+    try:
+        found = [path for path in FaceFolder(out).stored_in() if path not in targets]
+    except (FileNotFoundError, InputError):  # There is nothing yet.
+        return []
+    for path in found:
+        if mark.encode() not in path.read_bytes():
+            raise InputError(
+                f"{path} is no crop of these photos, and would be mixed with them. Remove it, or "
+                "name another --out."
+            )
+    return found
+
+
+def _write(path: Path, image: Any, mark: str) -> None:
+    for folder in reversed(path.parents):
+        folder.mkdir(0o700, exist_ok=True)
+    (text := PngImagePlugin.PngInfo()).add_text("Source", mark)
+    Image.fromarray(image).save(data := io.BytesIO(), "PNG", pnginfo=text, compress_level=1)
+    write_bytes(path, data.getvalue(), private=True)
+
+
+def _remove(path: Path, out: Path) -> None:
+    path.unlink(missing_ok=True)
+    with suppress(OSError):  # A person's folder goes with their last crop.
+        for folder in path.relative_to(out).parents[:-1]:
+            (out / folder).rmdir()
+
+
 def crop(
     source: Data,
     out: str | Path,
@@ -37,42 +88,44 @@ def crop(
     """Write aligned crops of photos as PNG files in the folder ``out``.
 
     ``landmarks`` and ``detector`` are as for ``FaceInferencer``. The result counts the ``crops``,
-    and names the photos that ``failed`` or that showed ``several_faces``. ``sheet`` is a ``.png``
-    to write, with up to 96 evenly spread crops: landmarks of the wrong photos show only to the eye.
+    and names the photos that gave none: they ``failed``, or showed ``several_faces``. Earlier crops
+    of those, and of photos that are gone, are removed. ``sheet`` is a ``.png`` to write, with up to
+    96 evenly spread crops: landmarks of the wrong photos show only to the eye.
     """
     if landmarks is None and not detector:
         raise InputError("To align photos, give their --landmarks or a --detector.")
-    photos, targets = Photos(source), dict[Path, str]()
-    check_folder(Path(out), photos.source)
+    photos, out = Photos(source), Path(out)
+    check_folder(out, photos.source)
     if sheet:
-        _check_sheet(Path(sheet), photos.source, Path(out))
-    for name in photos.names:
-        # A list may lead outside its folder; the crops never do.
-        parts = Path(name).parts[0 if is_set(photos.source) else -1 :]
-        inside = "/".join(part for part in parts if part not in ("..", Path(name).anchor))
-        if (target := Path(out, f"{stem(inside)}.png")) in targets:
-            raise InputError(f"{targets[target]} and {name} would share {target}. Rename one.")
-        targets[target] = name
-    faces, paths = open_faces(photos, None, False, landmarks, detector=detector), [*targets]
+        _check_sheet(Path(sheet), photos.source, out)
+    faces, paths = (
+        open_faces(photos, None, False, landmarks, detector=detector),
+        _targets(photos, out),
+    )
+    # Each crop carries this, by which a later run knows what it may remove.
+    mark = hashlib.sha256(os.fsencode(photos.source.resolve())).hexdigest()[:32]
+    for path in _outdated(out, set(paths), mark) if is_set(photos.source) else ():
+        _remove(path, out)
     failed, several, tiles = {}, {}, list[Tile]()
     shown = set(spread(len(photos), _ROWS * _CROPS_A_ROW))
-    for images, counts, errors in read_batches(faces, range(len(faces)), "Cropping", 1, PATIENCE):
-        warn_of_doubts(faces, counts, errors)
-        failed.update({faces.name(index): str(error) for index, error in errors.items()})
-        for index, count in counts.items():
-            image = images[0].permute(1, 2, 0).numpy()
-            write_bytes(paths[index], encode_image(image, ".png"))
-            if index in shown or not tiles:
-                tiles.append(Tile([image], [faces.name(index)]))
-            if (count or 0) > 1:
-                several[faces.name(index)] = count
-    if len(failed) == len(photos):
-        raise InputError(f"No photo of {photos.source} gave a crop. {next(iter(failed.values()))}")
-    found = dict(
-        out=str(out), crops=len(photos) - len(failed), failed=failed, several_faces=several
-    )
+    for index in tracked(range(len(faces)), "Cropping"):
+        try:
+            image = faces.read(index)
+        except InputError as error:
+            warn(reason := str(error))
+            count = getattr(error, "faces", 0)
+            (several if count else failed)[faces.name(index)] = count or reason
+            _remove(paths[index], out)
+            continue
+        _write(paths[index], image, mark)
+        if index in shown or not tiles:
+            tiles.append(Tile([image], [faces.name(index)]))
+    if not tiles:
+        raise InputError(f"No photo of {photos.source} gave a crop. {reason}")
+    crops = len(photos) - len(failed) - len(several)
+    found = dict(out=str(out), crops=crops, failed=failed, several_faces=several)
     if not sheet:
         return found
     rows = [("", tiles[n : n + _CROPS_A_ROW]) for n in range(0, len(tiles), _CROPS_A_ROW)]
-    write_bytes(sheet, render(contact_sheet(rows)))
+    write_bytes(sheet, render(contact_sheet(rows)), private=True)
     return dict(found, sheet=str(sheet))

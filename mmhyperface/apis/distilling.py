@@ -141,6 +141,7 @@ def distil(
     columns: Columns = None,
     detector: str | Path | None = None,
     fusion: Choice | None = None,
+    aligned: bool = False,
 ) -> dict[str, Any]:
     """Distil models into a student with a tempered κ. Called again, it goes on where it stopped.
 
@@ -163,13 +164,16 @@ def distil(
         columns: As for ``open_faces``.
         detector: As for ``open_faces``.
         fusion: As for ``ensemble``.
+        aligned: As for ``open_faces``.
 
     Returns:
         The ``config`` that was run; under ``models``, the size, speed and ``eer`` of the teachers,
         the start and the student; and the kinds of pair on which it is ``worse`` than its start.
     """
     paths, student = model_paths(models), str(student)
-    faces = open_faces(data, data_root, True, landmarks, columns, detector, skip_damaged)
+    faces = open_faces(
+        data, data_root, True, landmarks, columns, detector, skip_damaged, aligned=aligned
+    )
     start = _finished(student)
     check_target(out, "a checkpoint", *paths, student, *faces.files)
     folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()

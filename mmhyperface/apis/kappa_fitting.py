@@ -75,7 +75,7 @@ def fit_kappa(
         channels: Its width.
         estimate_centers: Ignore the model's classifier, which is of other people than these.
         skip_damaged: Leave out unreadable images.
-        detector: Find the face in photos, as for ``FaceInferencer``. One without is left out.
+        detector: Find the face in photos, as for ``FaceInferencer``. It must show one.
         ignore_labels: The folders or labels are not people.
         head: ``"pooled"``, the default, or ``"conv"``.
         seed: Of the damage, and of who is held out.

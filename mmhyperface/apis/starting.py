@@ -92,7 +92,7 @@ def quickstart(
     It writes ``student.pth``, ``results.json`` and ``report.html``.
     """
     work_dir = Path(work_dir)
-    given = None if data is None else open_faces(data, skip_damaged=skip_damaged)
+    given = None if data is None else open_faces(data, skip_damaged=skip_damaged, aligned=True)
     faces, train, test = _prepare(given, work_dir / "data")
     split = {
         name: dict(images=len(indices), people=len(np.unique(faces.labels[indices])))

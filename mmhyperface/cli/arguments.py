@@ -110,6 +110,7 @@ _READING = {
     **flag("--columns", "of a list, by heading or from 1", nargs=2, metavar=("IMAGE", "LABEL")),
     **flag("--landmarks", "align photos by these 'image x1 y1 … x5 y5' lines", metavar="FILE"),
     **flag("--detector", "find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file"),
+    **flag("--aligned", "take images that are not 112×112 for aligned crops", False),
     **flag("--skip-damaged", "leave out unreadable images, and count them", False),
 }
 MODEL = flag("model", "a checkpoint or .onnx")
@@ -163,4 +164,4 @@ def open_photos(args: Args) -> Any:
     from mmhyperface.datasets.sources.photos import Photos
 
     reading = dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
-    return Photos(args.photos, **reading)
+    return Photos(args.photos, aligned=args.aligned, **reading)

@@ -39,7 +39,7 @@ def pack(args: Args) -> Result:
 def crop(args: Args) -> Result:
     """Cut aligned 112×112 crops out of photos, keeping their folders."""
     done = call(apis.crop, args, source=a.open_photos(args))
-    text = "Wrote {crops:,} crops to {out}; {0:,} photos failed, and {1:,} showed several faces"
+    text = "Wrote {crops:,} crops to {out}. Left out: {0:,} failed, {1:,} with several faces"
     text += "\nSheet: {sheet}" * bool(args.sheet)
     return done, text.format(len(done["failed"]), len(done["several_faces"]), **done)
 

@@ -33,10 +33,12 @@ def detect(args: Args) -> Result:
         raise InputError("detect finds the landmarks itself. Leave out --landmarks.")
     faces, lines = [], []
     for face in open_inferencer(args).detect(a.open_photos(args)):
+        del face["crop"]
         faces.append({k: v.tolist() if hasattr(v, "tolist") else v for k, v in face.items()})
-        kappa = "-" if face["kappa"] is None else f"{face['kappa']:.4g}"
-        box = " ".join(f"{side:.0f}" for side in face["box"])
-        lines.append(f"{face['name']}\tbox {box}\tκ {kappa}")
+        if face["box"] is not None:
+            kappa = "-" if face["kappa"] is None else f"{face['kappa']:.4g}"
+            box = " ".join(f"{side:.0f}" for side in face["box"])
+            lines.append(f"{face['name']}\tbox {box}\tκ {kappa}")
     return dict(faces=faces), "\n".join(lines) or "No face was found."
 
 

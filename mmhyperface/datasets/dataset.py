@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from torch.utils.data import Dataset, default_collate
 from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.joined import JoinedFaces
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, warn
+from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.io.list_columns import Columns
 from mmhyperface.io.teacher_cache import TeacherCache
 from mmhyperface.parts import build_part
@@ -72,7 +73,12 @@ def _open(data_root: str | None, ann_file: str | None, **options: Any) -> FaceSe
             "--cfg-options data_root=DIR, or test_root=DIR for a recipe's separate test set; or "
             "first run the command that prepares it."
         )
-    return open_faces(source, data_root or None, **options)
+    # A network learns whatever framing it is shown, and training names nobody.
+    faces = open_faces(source, data_root or None, aligned=True, **options)
+    with suppress(InputError):  # A damaged image is reported when it is read.
+        if faces.decode(0).shape[:2] != (CROP_SIZE, CROP_SIZE):
+            warn(f"The images of {source} are scaled and padded. If they are photos, run 'crop'.")
+    return faces
 
 
 @DATASETS.register_module()
@@ -93,8 +99,8 @@ class FaceDataset(Dataset):
             counts them.
         landmarks: Align photos by this file of ``image x1 y1 … x5 y5`` lines.
         columns: A list's columns of images and of labels, by heading or by number from 1.
-        detector: Align photos by this, as for ``open_faces``. One without a face is skipped as a
-            damaged one is. For a long run, ``crop`` the photos once instead.
+        detector: Align photos by this, as for ``open_faces``. One with no face or several is
+            skipped. For a long run, ``crop`` the photos once instead.
 
     Attributes:
         num_classes: Set for training with labels; a label that reaches it is an error.

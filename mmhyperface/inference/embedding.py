@@ -3,8 +3,7 @@
 import json
 import sys
 import timeit
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -16,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from mmhyperface.compat.devices import on_cpu, usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.models.base import FaceModel, evaluating
 from mmhyperface.progress import progress_bar
@@ -86,17 +85,6 @@ def read_batches(
         for read in batches:
             yield read
             bar.update(len(read.found) + len(read.errors))
-
-
-def warn_of_doubts(faces: FaceSet, found: Mapping[int, Any], errors: Mapping[int, Any]) -> None:
-    """Name each photo of a batch that gave no crop, or that showed several faces."""
-    several = (
-        f"{faces.name(index)} shows {count} faces; the largest was taken."
-        for index, count in found.items()
-        if (count or 0) > 1
-    )
-    for message in (*map(str, errors.values()), *several):
-        warnings.warn(message, InputWarning, stacklevel=1)
 
 
 def image_batches(

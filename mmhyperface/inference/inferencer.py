@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,18 @@ from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.aligned import every_face
 from mmhyperface.datasets.sources.detection import Detector
-from mmhyperface.datasets.sources.face_set import FaceSet, NoFaceError
+from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.datasets.sources.photos import Photos
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, warn
 from mmhyperface.inference.deciding import calibration_of, deciding_scorer
-from mmhyperface.inference.embedding import read_batches, warn_of_doubts
+from mmhyperface.inference.embedding import read_batches
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import Models, load_model
 from mmhyperface.people.pairs import all_pairs
+from mmhyperface.progress import tracked
 from mmhyperface.registry import INFERENCERS
 from mmhyperface.scoring.scorers import Choice, Cosine, chosen
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -50,6 +50,8 @@ class FaceInferencer:
         calibration: A file from ``calibrate``; by default, the one in the checkpoint.
         channel_order: Of arrays: ``"rgb"``, or ``"bgr"`` for those from OpenCV or MMCV.
         similarity: Another scorer than the model's. Its calibration then does not apply.
+        aligned: Take images that are not 112×112 for aligned crops. Without this, landmarks or a
+            detector, they are refused.
 
     Attributes:
         scorer: What it decides by.
@@ -70,6 +72,7 @@ class FaceInferencer:
         calibration: str | Path | None = None,
         channel_order: str = "rgb",
         similarity: Choice | None = None,
+        aligned: bool = False,
     ) -> None:
         if channel_order not in ("rgb", "bgr"):
             raise InputError(f"channel_order must be 'rgb' or 'bgr', not {channel_order!r}.")
@@ -79,7 +82,7 @@ class FaceInferencer:
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"Cannot use the device {device}: {error}") from None
         keep_freed_memory(self.model.device.type)
-        self._detector = Detector(detector) if detector else None
+        self._detector, self._aligned = Detector(detector) if detector else None, aligned
         self.calibration = calibration_of(self.model, calibration)
         self.scorer = chosen(deciding_scorer(self.model, self.calibration, flip), similarity)
         self.model.scorer, self._rule = self.scorer, self.scorer.decision
@@ -106,8 +109,8 @@ class FaceInferencer:
 
     @staticmethod
     def _face(photos: FaceSet, index: int, **fields: Any) -> Any:
-        known = dict(name=photos.name(index), person=photos.person(index), **fields)
-        return dict.fromkeys(Face.__annotations__) | known
+        known = dict(name=photos.name(index), person=photos.person(index))
+        return dict.fromkeys(Face.__annotations__) | known | fields
 
     def __call__(
         self,
@@ -120,7 +123,8 @@ class FaceInferencer:
 
         Args:
             inputs: Paths, folders, list files, packs, encoded bytes, PIL images or arrays of
-                ``(height, width[, channels])``: one, or any number. Or what ``open_faces`` gives.
+                ``(height, width[, channels])``: one, or any number. Or what ``open_faces`` or
+                ``detect`` gives.
             batch_size: By default, what suits the device.
             landmarks: A file of ``image x1 y1 … x5 y5`` lines, or ``(images, 5, 2)`` points.
             progress: Show a bar if the work takes over a second.
@@ -132,16 +136,17 @@ class FaceInferencer:
         """
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
-        given = Photos(inputs, self.channel_order)
+        given = open_faces(Photos(inputs, self.channel_order), aligned=self._aligned)
         photos = open_faces(given, check=False, landmarks=landmarks, detector=self._detector)
         every, delay, faces = range(len(photos)), 1 if progress else np.inf, {}
         for images, found, errors in read_batches(photos, every, "Embedding", batch_size, delay):
-            warn_of_doubts(photos, found, errors)
             for index, fields in zip(found, self._embed(images) if found else (), strict=True):
                 faces[index] = self._face(photos, index, **fields, faces=found[index])
-            for index, error in errors.items() if not photos.skip_damaged else ():
-                count = 0 if isinstance(error, NoFaceError) else None
-                faces[index] = self._face(photos, index, faces=count, error=str(error))
+            for index, error in errors.items():
+                warn(str(error))
+                if not photos.skip_damaged:
+                    count = getattr(error, "faces", None)
+                    faces[index] = self._face(photos, index, faces=count, error=str(error))
         return [faces[index] for index in sorted(faces)]
 
     @cached_property
@@ -149,29 +154,41 @@ class FaceInferencer:
         return self._detector or Detector("yunet")
 
     def detect(self, inputs: Any) -> list[FoundFace]:
-        """Find and embed every face in one photo or several. One that cannot be read is an error.
+        """Find and embed every face in one photo or several.
 
         It uses the inferencer's ``detector``, or else fetches YuNet.
 
         Returns:
             For each face, the largest of a photo first, what calling the inferencer gives; and its
             ``box`` as left, top, right and bottom, its ``(5, 2)`` ``landmarks``, and the detector's
-            ``score``. A face that cannot be aligned has an ``error``, and no ``mu``.
+            ``score``; and its ``crop``, by which the inferencer and a gallery take it as input. A
+            face that cannot be aligned has an ``error``, and no ``mu``. So has a file that cannot
+            be read, which has no ``box`` either; if none can be, that is raised.
 
         Example:
             >>> for face in FaceInferencer("model.pth").detect("party.jpg"):
             ...     print(face["box"], face["kappa"])
         """
-        photos, faces = Photos(inputs, self.channel_order), []
-        found = every_face(photos, self._finder)
-        while batch := list(islice(found, usual_batch_size())):
-            crops = [crop for _, crop, _ in batch if crop is not None]
-            images = torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) if crops else None
-            embedded = iter(self._embed(images) if crops else ())
-            for index, crop, fields in batch:
-                fields.update({} if crop is None else next(embedded))
-                faces.append(self._face(photos, index, **fields))
-        return faces
+        photos, finder = Photos(inputs, self.channel_order), self._finder
+        found, errors = list[tuple[int, dict[str, Any]]](), []
+        for index in tracked(range(len(photos)), "Detecting", "photo"):
+            try:
+                found += ((index, fields) for fields in every_face(photos, index, finder))
+            except InputError as error:
+                errors.append(str(error))
+                found += [] if photos.skip_damaged else [(index, dict(error=str(error)))]
+        if errors and len(errors) == len(photos):
+            raise InputError(errors[0])
+        for message in errors:
+            warn(message)
+        cut = [fields for _, fields in found if "crop" in fields]
+        for start in range(0, len(cut), size := usual_batch_size()):
+            batch = cut[start : start + size]
+            images = torch.from_numpy(np.stack([own["crop"] for own in batch])).permute(0, 3, 1, 2)
+            for fields, embedded in zip(batch, self._embed(images), strict=True):
+                fields.update(embedded)
+        empty = dict.fromkeys(("box", "landmarks", "score", "crop"))
+        return [self._face(photos, index, **empty | fields) for index, fields in found]
 
     def doubt(self, face: Face) -> str | None:
         """Say why no decision should rest on an embedded face, if there is a reason."""

@@ -14,7 +14,7 @@ import numpy as np
 from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
-from mmhyperface.io.names import Finder, stem
+from mmhyperface.io.names import Files, Finder, stem
 from mmhyperface.io.tables import (
     FAILED_WORD,
     Row,
@@ -66,7 +66,11 @@ def _headings(above: list[list[str]], first: Row, count: int) -> list[str]:
 
 
 def read_image_table(
-    path: Path, names: Sequence[str], form: str, widths: Collection[int] = ()
+    path: Path,
+    names: Sequence[str],
+    form: str,
+    widths: Collection[int] = (),
+    files: Files | None = None,
 ) -> tuple[np.ndarray, list[str]]:
     """Read lines of an image and numbers. Images without a line get NaN; other lines are unused.
 
@@ -76,11 +80,12 @@ def read_image_table(
         form: What a line looks like, for messages.
         widths: How many numbers a line may have; shorter lines are filled with NaN. By default,
             as many as the first, and a line with only an image counts as no line.
+        files: As for ``Finder``.
 
     Returns:
         A row for each image, and the headings of as many columns as have them.
     """
-    find, table, blanks = Finder(names), None, not widths
+    find, table, blanks = Finder(names, files), None, not widths
     rows = iter_rows(path, find.is_named)
     above, first = split_titles(path, rows, form, find)
     words, most, gapped = _word_columns(first.fields), 0, dict[int, int]()

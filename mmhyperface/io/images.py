@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,15 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.limits import MOST_BYTES, MOST_PIXELS
 
 CROP_SIZE = 112
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".pgm", ".ppm", ".webp", ".tif", ".tiff")
+_DARKEST = 1 << 12
+_JPEG_SUFFIXES = ".jpg", ".jpeg", ".jpe", ".jfif", ".pjpeg"
+_UNREAD_SUFFIXES = ".heic", ".heif", ".jxl"  # These are refused by name, and not passed over.
+_OTHER_SUFFIXES = ".png .bmp .pgm .ppm .pnm .webp .tif .tiff .avif .gif .jp2"
+SUFFIXES = (*_JPEG_SUFFIXES, *_OTHER_SUFFIXES.split(), *_UNREAD_SUFFIXES)
+_VIDEO_SUFFIXES = ".mp4 .m4v .mov .avi .mkv .webm .wmv .flv .mpg .mpeg .mts .m2ts .ts .3gp"
+_UNREAD = re.compile(rb"....(ftyp(?!avif)|JXL )|\xff\n", re.DOTALL)
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_NOISE = b"".join(b"not part of the image\xff%c" % restart for restart in range(0xD0, 0xD8))
 # Only these formats are opened: for some others, such as EPS, Pillow runs another program.
 _SAFE = "JPEG", "PNG", "BMP", "PPM", "WEBP", "TIFF", "GIF", "JPEG2000", "AVIF", "SUN"
 Image.init()
@@ -45,12 +54,13 @@ def from_array(image: np.ndarray, channel_order: str = "rgb") -> np.ndarray:
             f"an array of {image.dtype} {image.shape} is no image. Give (height, width) or "
             "(height, width, channels)."
         )
+    pixels = pixels[..., : 1 if pixels.shape[2] < 3 else 3]
     if pixels.dtype != np.uint8:
         low, high, kind = pixels.min(), pixels.max(), pixels.dtype.str[1:]
         white = 65535 if kind == "u2" else 1 if kind[0] in "bf" and high <= 1 else 255
         if not (low >= 0 and high <= white):
             raise InputError(f"its pixels run from {low} to {high}. Give 0 to 255, not normalised.")
-        if kind == "u2" and 0 < high < 1 << 12:
+        if kind == "u2" and 0 < high < _DARKEST:
             raise InputError(
                 f"it has 16 bits, but no pixel above {high}, so it would be nearly black. Scale it "
                 "to fill 16 bits, or save it in 8."
@@ -80,7 +90,15 @@ def from_pillow(image: Image.Image) -> np.ndarray:
         raise InputError(f"the image is damaged ({error}).") from None
 
 
+def refuse_video(path: Path) -> None:
+    if path.suffix.lower() in _VIDEO_SUFFIXES.split():
+        raise InputError(
+            f"{path} is a video. Save its frames as images, as by: ffmpeg -i VIDEO -r 1 %05d.jpg"
+        )
+
+
 def read_image_file(path: Path) -> bytes:
+    refuse_video(path)
     with path.open("rb") as file:
         if (size := os.fstat(file.fileno()).st_size) > MOST_BYTES:
             raise InputError(
@@ -90,8 +108,7 @@ def read_image_file(path: Path) -> bytes:
         return file.read(size or MOST_BYTES)  # A pipe has no size.
 
 
-def decode_image(data: bytes) -> Any:
-    """Decode an image to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
+def _decode(data: bytes) -> Any:
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if math.prod(image.size) <= MOST_PIXELS:  # A few bytes can declare enough to fill memory.
@@ -106,6 +123,24 @@ def decode_image(data: bytes) -> Any:
     except _PILLOW_ERRORS:
         return None
     raise InputError(f"it has over {MOST_PIXELS:,} pixels, the limit. Shrink or remove it.")
+
+
+def decode_image(data: bytes) -> Any:
+    """Decode an image to RGB, upright by its EXIF tag; ``None`` if it is damaged."""
+    image = _decode(data)
+    if image is None and _UNREAD.match(data):
+        raise InputError("HEIC, JPEG XL and videos are not read. Save it as a JPEG or a PNG.")
+    if image is None and data.startswith(_JPEG_START):
+        # If only the end marker is lost, noise before a new one changes no pixel.
+        ends = _JPEG_END, _JPEG_NOISE + _JPEG_END
+        plain, noisy = (_decode(data.removesuffix(b"\xff") + end) for end in ends)
+        return plain if np.array_equal(plain, noisy) else None
+    if image is not None and image.max() < _DARKEST >> 8:
+        # Pillow keeps only the high bytes of 16-bit colour, so the guard must see the file's own.
+        stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+        if stored is not None and stored.dtype == np.uint16:
+            from_array(stored)
+    return image
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:

@@ -1,15 +1,18 @@
 """Finding the image that a list means."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.tables import clean_name
 
 _AMBIGUOUS, _CLAIMED = -1, -2
+Files = Callable[[int], Path | None]
 
 
 def stem(name: str) -> str:
@@ -27,11 +30,16 @@ def _endings(name: str) -> Iterator[str]:
 class Finder:
     """A name may have more or fewer leading folders, or another suffix, if that leaves no doubt.
 
+    Args:
+        names: The images at hand.
+        files: Gives an image's file. More leading folders must then be those that it lies in.
+
     Attributes:
         repeats: For an image that is there several times, all its indices, by the first.
     """
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], files: Files | None = None) -> None:
+        self._files = files
         self._names = [clean_name(str(name)) for name in names]
         self._exact: dict[str, int] = {}
         self.repeats: dict[int, list[int]] = {}
@@ -64,6 +72,12 @@ class Finder:
         found = [table[s] for s in spellings for table in (self._whole, self._ending) if s in table]
         if not found:
             found = [self._whole[e] for s in spellings for e in _endings(s) if e in self._whole]
+            if found and found[0] >= 0 and self._files and (file := self._files(found[0])):
+                places = (
+                    stem(clean_name(own(file))) for own in (os.path.abspath, os.path.realpath)
+                )
+                inside = any(place.endswith(f"/{stem(name).lstrip('/')}") for place in places)
+                return found[0] if inside else None
             # The list's folders were ignored: they must not be all that tells two images apart.
             if found and self._claimed.setdefault(found[0], name) != name:
                 return _CLAIMED

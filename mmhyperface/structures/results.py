@@ -22,7 +22,8 @@ class FoundFace(Face):
 
     box: Any
     landmarks: Any
-    score: float
+    score: float | None
+    crop: Any
 
 
 class Match(TypedDict):

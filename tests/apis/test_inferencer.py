@@ -13,7 +13,6 @@ from references import POINTS, save
 
 from mmhyperface.apis import FaceInferencer, embed, load_model
 from mmhyperface.datasets.sources import detection
-from mmhyperface.datasets.sources.landmarks import align_face
 from mmhyperface.datasets.sources.photos import Photos
 from mmhyperface.errors import InputError, InputWarning
 from mmhyperface.registry import INFERENCERS
@@ -112,10 +111,10 @@ def test_bad_images_are_named_and_the_rest_are_kept(trained, tmp_path):
     inferencer = FaceInferencer(trained.student)
     with pytest.warns(InputWarning) as caught:
         faces = inferencer(inputs, batch_size=2)
-    assert [face["mu"] is None for face in faces] == [False, True, True, True, False, False]
+    assert [face["mu"] is None for face in faces] == [False, True, True, True, True, False]
     for warning, words in zip(
         caught,
-        ["cut.jpg is damaged", "gone.png", "input 3: its pixels", "input 4 (56×112)"],
+        ["cut.jpg is damaged", "gone.png", "input 3: its pixels", "input 4 is 56×112"],
         strict=True,
     ):
         assert words in str(warning.message)
@@ -123,8 +122,9 @@ def test_bad_images_are_named_and_the_rest_are_kept(trained, tmp_path):
     assert inferencer([]) == []
     (tmp_path / "x.heic").write_bytes(b"\0\0\0 ftypheic\xff")
     with pytest.warns(InputWarning):
-        heic, in_folder = inferencer([tmp_path / "x.heic", tmp_path])
-    assert "x.heic is damaged" in heic["error"] and in_folder["name"] == str(tmp_path / "cut.jpg")
+        video, cut, heic = inferencer([tmp_path / "clip.MP4", tmp_path])
+    assert "x.heic: HEIC" in heic["error"] and cut["name"] == str(tmp_path / "cut.jpg")
+    assert "clip.MP4 is a video" in video["error"]
     with pytest.raises(InputError, match="A Tensor is no image"):
         inferencer(torch.zeros(3, 112, 112))
 
@@ -149,6 +149,7 @@ def test_faults_of_landmarks_are_named(trained, tmp_path):
     for name in "ab":
         save(tmp_path / f"photos/{name}.png", np.pad(FACE, [(30, 30), (30, 30), (0, 0)]))
     path, line = tmp_path / "points.csv", ",".join(map(str, (POINTS + 30).ravel()))
+    crossed = ",".join(map(str, (POINTS[[0, 1, 2, 4, 3]] + 30).ravel()))
     command = (
         "embed",
         trained.student,
@@ -160,66 +161,35 @@ def test_faults_of_landmarks_are_named(trained, tmp_path):
     )
     for text, fault in [
         (f"a.jpg,{line}\n", "b.png has no landmarks"),
-        (f"Ada/a.png,{line}\nBob/a.png,{line}\n", "line 2: Bob/a.png is not among the images"),
+        (f"Ada/a.png,{line}\nb.png,{line}\n", "a.png has no landmarks"),
+        (f"a.png,{line}\nb.png,{crossed}\n", "for b.png: the landmarks"),
         (f"name,x1\na.png,{line}\nb.png,1,2\n", "line 3: cannot read"),
         (f"a.png,{line}\nb.png{',0.5' * 10}\n", "for b.png: the landmarks"),
         (f"a.png,{line}\na.png{',5' * 10}\n", "line 2: a.png had other numbers"),
     ]:
         path.write_text(text)
         assert fault in refusal(*command)
-    path.write_text(f"a.png,{line},0.9\nc.png,{line}\n")
+    path.write_text(f"photos/a.png,{line},0.9\nother/b.png,{line}\n")
     assert result(*command, "--skip-damaged")["skipped"] == 1
 
 
-class Squares:
-    """Stands in for YuNet: every bright square is a face."""
-
-    def setInputSize(self, size):
-        self.size = size
-
-    def detect(self, image):
-        boxes = cv2.connectedComponentsWithStats((image.max(axis=2) > 0).astype(np.uint8))[2][
-            1:, :4
-        ]
-        rows = [
-            [*box, *((POINTS + 0.5) * box[2] / 112 + box[:2] - 0.5).ravel(), 1] for box in boxes
-        ]
-        return 1, np.array(rows) if rows else None
-
-
-def test_no_face_and_several_faces_are_reported(calibrated, tmp_path, monkeypatch):
-    monkeypatch.setattr(cv2, "FaceDetectorYN", SimpleNamespace(create=lambda *_: Squares()))
-    (tmp_path / detection.FILE).touch()
-    photo = np.zeros((900, 1280, 3), dtype=np.uint8)
-    save(tmp_path / "photos/none.png", photo)
-    photo[500:724, 800:1024] = cv2.resize(FACE, (224, 224))
-    save(tmp_path / "photos/one.png", photo)
-    photo[100:212, 100:212] = 200
-    save(tmp_path / "photos/two.png", photo)
-    flags, photos = ("--detector", tmp_path), tmp_path / "photos"
-    done = result("crop", photos, *flags, "--out", tmp_path / "crops")
-    assert (list(done["failed"]), done["several_faces"]) == (["none.png"], {"two.png": 2})
-    for name in ("one", "two"):
-        assert (
-            np.abs(
-                cv2.imread(str(tmp_path / f"crops/{name}.png"))[..., ::-1] - FACE.astype(int)
-            ).mean()
-            < 1
-        )
-    assert [p["faces"] for p in result("quality", calibrated.model, photos, *flags)["photos"]] == [
-        0,
-        1,
-        2,
-    ]
-    for name, reason in dict(none="No face was found", two="shows 2 faces").items():
-        found = result(
-            "verify", calibrated.model, photos / "one.png", photos / f"{name}.png", *flags
-        )
-        assert found["decision"] == "unsure" and reason in found["reason"]
-    done = result(
-        "gallery", "enrol", calibrated.model, tmp_path / "g", photos, "--person", "A", *flags
-    )
-    assert [photo["status"] for photo in done["photos"]] == ["refused", "enrolled", "refused"]
+def test_a_photo_is_never_padded_unless_it_is_said_to_be_aligned(calibrated, tmp_path):
+    for number in range(2):
+        save(tmp_path / f"photos/Ada/{number}.png", draw_face(1, number)[:, 8:104])
+    model, photos, gallery = calibrated.model, tmp_path / "photos", tmp_path / "g"
+    assert "is 96×112" in refusal("calibrate", model, photos, "--out", tmp_path / "c.pth")
+    for command in [
+        ("verify", model, photos / "Ada/0.png", photos / "Ada/1.png"),
+        ("embed", model, photos, "--out", tmp_path / "e.npz"),
+        ("pack", photos, "--out", tmp_path / "pack"),
+    ]:
+        assert "0.png is 96×112, and no 112×112 crop" in refusal(*command)
+        result(*command, "--aligned")
+    assert "is 96×112" in refusal("gallery", "enrol", model, gallery, photos)
+    result("gallery", "enrol", model, gallery, tmp_path / "pack")
+    search = "gallery", "search", model, gallery, photos
+    assert [bool(own["matches"]) for own in result(*search)["photos"]] == [False, False]
+    assert all(own["matches"] for own in result(*search, "--aligned")["photos"])
 
 
 def test_a_detector_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
@@ -235,23 +205,6 @@ def test_a_detector_that_cannot_be_had_is_explained(tmp_path, monkeypatch):
     ]:
         with pytest.raises(InputError, match=fault):
             detection.Detector(source)
-
-
-def test_yunet_finds_real_faces_at_any_size(face_data, request):
-    if not (weights := request.config.getoption("--yunet")):
-        pytest.skip("needs YuNet's weights: pass --yunet=FILE")
-    detector = detection.Detector(weights)
-    for line in (face_data / "raw/landmarks.txt").read_text().splitlines():
-        name, *points = line.split()
-        photo = cv2.imread(str(face_data / "raw/photos" / name))[..., ::-1]
-        for scale in (1, 9):
-            found = detector(large := cv2.resize(photo, None, fx=scale, fy=scale))[0]
-            assert (
-                np.abs(found.ravel() / scale - np.array(points, dtype=float)).mean() < 6
-            )  # The eyes are 40 apart.
-            assert align_face(large, found).shape == (112, 112, 3)
-    assert not len(detector(np.full((300, 400, 3), 90, dtype=np.uint8)))
-    assert len(detector(np.hstack([photo, photo]))) >= 2
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -214,7 +214,7 @@ def test_real_photos_need_neither_labels_nor_crops(face_data, tmp_path):
     cv2.imwrite(str(photos / "wall.png"), np.full((200, 300, 3), 90, np.uint8))
     fit = "fit-kappa", folder / "edgeface_xxs.onnx", photos, "--detector", folder, "--out", model
     done = result(*fit)
-    assert (done["centers"], done["skipped"]) == ("views", 1)
+    assert (done["centers"], done["skipped"]) == ("views", 2)  # One photo shows two faces.
 
     for person in range(1, 13):
         for number, path in enumerate(

@@ -6,6 +6,8 @@ import pytest
 from helpers import draw_face
 from PIL import Image, PngImagePlugin
 
+from mmhyperface.apis import open_faces
+from mmhyperface.errors import InputError
 from mmhyperface.io.images import decode_image
 
 FACE = Image.fromarray(draw_face(0, 0)[:, :90])
@@ -30,3 +32,35 @@ def test_a_file_gives_the_pixels_that_opencv_reads(kind, options):
     FACE.save(file := io.BytesIO(), kind, **options)
     wanted = cv2.imdecode(np.frombuffer(file.getvalue(), np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
     assert np.array_equal(decode_image(file.getvalue()), wanted)
+
+
+@pytest.mark.parametrize("options", [{}, dict(progressive=True), dict(restart_marker_rows=1)])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(options):
+    FACE.save(file := io.BytesIO(), "JPEG", **options)
+    whole = file.getvalue()
+    for lost in (1, 2):
+        assert np.array_equal(decode_image(whole[:-lost]), decode_image(whole))
+    restart = whole.find(b"\xff\xd2") if "restart_marker_rows" in options else 700
+    assert all(decode_image(whole[:kept]) is None for kept in (restart, len(whole) - 40))
+
+
+def test_a_folder_gives_every_kind_of_file_that_decodes(tmp_path):
+    kinds = dict(jpe="JPEG", jfif="JPEG", avif="AVIF", gif="GIF", jp2="JPEG2000")
+    kinds = {suffix: kind for suffix, kind in kinds.items() if kind in Image.SAVE}
+    for suffix, kind in kinds.items():
+        FACE.save(tmp_path / f"a.{suffix}", kind)
+    assert len(faces := open_faces(tmp_path)) == len(kinds)
+    for index in range(len(faces)):
+        assert np.abs(faces.decode(index).astype(int) - FACE).mean() < 8  # Most of them are lossy.
+    (tmp_path / "clip.mov").write_bytes(b"\0\0\0\x14ftypqt  ")
+    with pytest.raises(InputError, match="is a video"):
+        open_faces(tmp_path / "clip.mov")
+
+
+@pytest.mark.parametrize(("suffix", "alpha"), [(".png", 0), (".png", 1), (".tif", 0), (".ppm", 0)])
+@pytest.mark.parametrize("gain", [1, 16])
+def test_dark_colour_of_16_bits_is_refused(suffix, alpha, gain):
+    pixels = np.asarray(FACE, np.uint16) * gain
+    pixels = np.pad(pixels, [(0, 0), (0, 0), (0, alpha)], constant_values=65535)
+    with pytest.raises(InputError, match="nearly black"):
+        decode_image(cv2.imencode(suffix, pixels)[1].tobytes())

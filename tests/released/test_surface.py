@@ -48,7 +48,14 @@ def test_a_command_keeps_its_flags(command):
 
 
 def test_every_command_that_reads_faces_takes_the_same_flags():
-    wanted = {"--data-root", "--columns", "--landmarks", "--detector", "--skip-damaged"}
+    wanted = {
+        "--data-root",
+        "--columns",
+        "--landmarks",
+        "--detector",
+        "--aligned",
+        "--skip-damaged",
+    }
     reading = [name for name, own in COMMANDS.items() if wanted & own.keys()]
     assert len(reading) > 20 and all(wanted <= COMMANDS[name].keys() for name in reading)
 

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.detection import Detector
-from mmhyperface.datasets.sources.face_set import FaceSet, NoFaceError
+from mmhyperface.datasets.sources.face_set import FaceSet, NotOneFaceError
 from mmhyperface.datasets.sources.joined import Borrowed
 from mmhyperface.datasets.sources.landmarks import align_face, read_landmarks
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.images import CROP_SIZE, encode_image
-from mmhyperface.progress import tracked
 
 
 def _points(landmarks: Any, photos: FaceSet) -> np.ndarray:
@@ -23,7 +22,7 @@ def _points(landmarks: Any, photos: FaceSet) -> np.ndarray:
     if landmarks is None or not len(photos):
         return np.full((len(photos), 10), np.nan)
     if isinstance(landmarks, str | os.PathLike):
-        return read_landmarks(Path(landmarks).expanduser(), photos.names)
+        return read_landmarks(Path(landmarks).expanduser(), photos.names, photos.path)
     points = np.array(landmarks, dtype=float)
     if points.size != 10 * len(photos) or points.shape[-1] not in (2, 10):
         raise InputError(
@@ -34,7 +33,7 @@ def _points(landmarks: Any, photos: FaceSet) -> np.ndarray:
 
 
 class AlignedFaces(Borrowed):
-    """A photo without landmarks is left to the detector, which takes its largest face.
+    """A photo without landmarks is left to the detector, and must then show one face.
 
     Args:
         photos: The set to align.
@@ -56,8 +55,8 @@ class AlignedFaces(Borrowed):
 
     def _no_landmarks(self, index: int) -> InputError:
         return InputError(
-            f"{self.place(index)} has no landmarks in {self._file or 'the array'}. Add its line, "
-            "or leave the image out."
+            f"{self.place(index)} has no landmarks in {self._file or 'the array'}. Add a line "
+            "whose path is the end of the image's own, or leave the image out."
         )
 
     @property
@@ -91,9 +90,14 @@ class AlignedFaces(Borrowed):
                 return photo, None
             if index not in self._found:
                 self._found[index] = self._detector.find(photo).points
-            if not (count := len(self._found[index])):
-                raise NoFaceError(f"No face was found in {self.place(index)}.")
-            points = self._found[index][0]
+            if not (count := len(points := self._found[index])):
+                raise NotOneFaceError(f"No face was found in {self.place(index)}.")
+            if count > 1:
+                raise NotOneFaceError(
+                    f"{self.place(index)} shows {count} faces. Cut out the one that is meant, or "
+                    "give its --landmarks, which 'detect --json' prints.",
+                    count,
+                )
         by_file = self._file and count is None
         with located(f"{self._file}, for {self.name(index)}" if by_file else self.place(index)):
             return align_face(photo, points), count
@@ -105,15 +109,14 @@ class AlignedFaces(Borrowed):
         return encode_image(self.read(index), ".png")
 
 
-def every_face(photos: FaceSet, detector: Detector) -> Iterator[tuple[int, Any, dict[str, Any]]]:
-    """Yield each face's photo, its crop or ``None``, and where it is; a photo's largest first."""
-    for index in tracked(range(len(photos)), "Detecting", "photo"):
-        with photos.skipping():
-            found = detector.find(photo := photos.decode(index))
-            for box, points, score in zip(*found, strict=True):
-                fields = dict(faces=len(found.boxes), box=box, landmarks=points, score=float(score))
-                try:
-                    crop = align_face(photo, points)
-                except InputError as error:  # Most of this face lies outside the photo.
-                    crop, fields["error"] = None, f"{photos.name(index)}: {error}"
-                yield index, crop, fields
+def every_face(photos: FaceSet, index: int, detector: Detector) -> Iterator[dict[str, Any]]:
+    """Yield where each face of a photo is, the largest first, with its ``crop`` or an ``error``."""
+    found = detector.find(photo := photos.decode(index))
+    for box, points, score in zip(*found, strict=True):
+        fields = dict(faces=len(found.boxes), box=box, landmarks=points, score=float(score))
+        try:
+            fields["crop"] = align_face(photo, points)
+        except InputError as error:  # Most of this face lies outside the photo.
+            fields["error"] = f"{photos.name(index)}: {error}"
+        # A folder's name does not say which of several faces is that person's.
+        yield fields | (dict(person=None) if len(found.boxes) > 1 else {})

@@ -7,15 +7,13 @@ import cv2
 import numpy as np
 
 from mmhyperface.datasets.sources.scrfd import Scrfd
+from mmhyperface.datasets.sources.searching import find_faces
 from mmhyperface.errors import InputError
 from mmhyperface.io.hub import local_file
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 REVISION = "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310"
 _IN_A_FOLDER = FILE, "det_*.onnx", "scrfd*.onnx"
-_LOWEST_SCORE = 0.8
-# YuNet finds faces of about 10 to 300 pixels. The later sizes are for a close-up, and a crowd.
-_LONGER_SIDES = 640, 256, 1600
 
 
 class Found(NamedTuple):
@@ -38,27 +36,24 @@ def _weights(source: str | Path) -> Path:
 
 
 class _YuNet:
-    """OpenCV's detector (Wu, Peng and Yu, 2023). It gives the same rows as ``Scrfd``."""
+    """OpenCV's detector (Wu, Peng and Yu, 2023), as a ``searching.Network``."""
+
+    possible, likely, sure, side, look = 0.5, 0.8, 0.9, 1280, 96
 
     def __init__(self, path: Path) -> None:
         try:
-            self._network = cv2.FaceDetectorYN.create(str(path), "", (64, 64), _LOWEST_SCORE)
-            self._network.detect(np.zeros((64, 64, 3), dtype=np.uint8))
+            self._network = cv2.FaceDetectorYN.create(str(path), "", (64, 64), self.possible)
+            self(np.zeros((64, 64, 3), dtype=np.uint8))
         except cv2.error:
             raise InputError(f"OpenCV cannot run {path} as YuNet. Give {FILE}.") from None
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        shape = np.array(image.shape[1::-1])
-        for scale in dict.fromkeys(min(1, side / shape.max()) for side in _LONGER_SIDES):
-            width, height = (shape * scale).round().clip(min=1).astype(int).tolist()
-            small = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
-            self._network.setInputSize((width, height))
-            found: Any = self._network.detect(cv2.cvtColor(small, cv2.COLOR_RGB2BGR))[1]
-            if found is not None:
-                found[:, 2:4] += found[:, :2]
-                places = (found[:, :14] + 0.5) * np.tile(shape / (width, height), 7) - 0.5
-                return np.hstack([places, found[:, 14:]])
-        return np.zeros((0, 15))
+        self._network.setInputSize(image.shape[1::-1])
+        found: Any = self._network.detect(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
+        if found is None:
+            return np.zeros((0, 15))
+        found[:, 2:4] += found[:, :2]
+        return found
 
 
 class Detector:
@@ -67,13 +62,13 @@ class Detector:
     def __init__(self, source: str | Path) -> None:
         path = self.path = _weights(source)
         yunet = "yunet" in path.name or b"obj_32" in path.read_bytes()  # One of its outputs.
-        self._rows = _YuNet(path) if yunet else Scrfd(path)
+        self._network = _YuNet(path) if yunet else Scrfd(path)
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         return Detector, (self.path,)  # For a loader's workers.
 
     def find(self, image: np.ndarray) -> Found:
-        """Find every face in an RGB photo."""
-        rows = self._rows(image)
+        """Find every face in an RGB photo, whatever its size and whichever way up it is."""
+        rows = find_faces(self._network, image)
         rows = rows[np.argsort(-(rows[:, 2:4] - rows[:, :2]).prod(axis=1))]
         return Found(rows[:, :4], rows[:, 4:14].reshape(-1, 5, 2), rows[:, 14])

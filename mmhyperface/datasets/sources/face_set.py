@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError, warn
+from mmhyperface.errors import InputError
 from mmhyperface.io.digests import remembered_digest
 from mmhyperface.io.images import CROP_SIZE, decode_image, fit_crop, read_image_file
 from mmhyperface.io.limits import MOST_UNUSED_LABELS
@@ -34,8 +34,12 @@ def shard_rows(size: int, rank: int, world_size: int) -> range:
     return range(start, start + share + (rank < extra))
 
 
-class NoFaceError(InputError):
-    """A sound photo that shows nobody. Whoever reads a whole set leaves it out."""
+class NotOneFaceError(InputError):
+    """A sound photo that shows nobody, or several ``faces``. Whoever reads a set leaves it out."""
+
+    def __init__(self, message: str, faces: int = 0) -> None:
+        super().__init__(message)
+        self.faces = faces
 
 
 class FaceSet(ABC):
@@ -46,12 +50,13 @@ class FaceSet(ABC):
         labels: Each image's person, from 0, or ``UNLABELLED``. A pack has to be read through
             for this; ``label`` and ``num_classes`` avoid that.
         skip_damaged: Whoever reads the whole set leaves out the images that cannot be read.
+        aligned: Images of another size are crops too, and are scaled and padded.
     """
 
     source: Path
     labels: np.ndarray
     decoder = staticmethod(decode_image)
-    skip_damaged = _warned_of_size = False
+    skip_damaged = aligned = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,6 +72,10 @@ class FaceSet(ABC):
     @abstractmethod
     def encoded(self, index: int) -> bytes:
         """Read an image's bytes."""
+
+    def path(self, index: int) -> Path | None:
+        """The image's own file, if it has one."""
+        return None
 
     @property
     def files(self) -> list[Path]:
@@ -118,12 +127,11 @@ class FaceSet(ABC):
         image = self.decode(index)
         if image.shape[:2] == (CROP_SIZE, CROP_SIZE):
             return image, None
-        if not self._warned_of_size:
-            self._warned_of_size = True
-            warn(
-                f"Images that are not {CROP_SIZE}×{CROP_SIZE} crops are scaled and padded, but not "
-                f"aligned. The first is {self.place(index)} ({image.shape[1]}×{image.shape[0]}). "
-                "Give --landmarks or a --detector."
+        if not self.aligned:
+            raise InputError(
+                f"{self.place(index)} is {image.shape[1]}×{image.shape[0]}, and no {CROP_SIZE}×"
+                f"{CROP_SIZE} crop. Give a --detector or its --landmarks; or --aligned, if it is "
+                "an aligned crop of another size."
             )
         return fit_crop(image), None
 
@@ -136,7 +144,7 @@ class FaceSet(ABC):
         return self.skip_damaged
 
     def leaves_out(self, error: InputError) -> bool:
-        return self.skip_damaged or isinstance(error, NoFaceError)
+        return self.skip_damaged or isinstance(error, NotOneFaceError)
 
     @contextmanager
     def skipping(self) -> Iterator[None]:

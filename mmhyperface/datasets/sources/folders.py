@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
-from mmhyperface.errors import InputError, warn
+from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.tables import clean_name
 from mmhyperface.progress import tracked
-
-_UNREAD_SUFFIXES = ".heic", ".heif", ".avif", ".gif", ".jfif", ".jp2", ".jxl"
 
 
 def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -26,7 +24,7 @@ def _walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[st
         if entry.is_dir():
             below = _walk(Path(entry.path), ancestors | {real})
             yield from (f"{entry.name}/{name}" for name in below)
-        elif is_image_name(entry.name) or entry.name.lower().endswith(_UNREAD_SUFFIXES):
+        elif is_image_name(entry.name):
             yield entry.name
 
 
@@ -36,15 +34,8 @@ class FaceFolder(ImageFiles):
     def __init__(self, source: Path) -> None:
         self.source = source
         # Two spellings of a name would otherwise stay in the order of the listing.
-        found = sorted(tracked(_walk(source), "Listing"))
-        found.sort(key=lambda file: clean_name(file).split("/"))
-        self._files = [file for file in found if is_image_name(file)]
-        if unread := len(found) - len(self._files):
-            warn(
-                f"{source}: {unread:,} images are of a kind that is not read, such as "
-                f"{next(file for file in found if not is_image_name(file))}. To use them, save "
-                "them as .jpg or .png."
-            )
+        self._files = sorted(tracked(_walk(source), "Listing"))
+        self._files.sort(key=lambda file: clean_name(file).split("/"))
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
         people: dict[str, int] = {}

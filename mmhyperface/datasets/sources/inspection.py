@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmhyperface.datasets.sources.bins import FaceBin
-from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, NoFaceError, spread
+from mmhyperface.datasets.sources.face_set import UNLABELLED, FaceSet, NotOneFaceError, spread
 from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.packs import FacePack
@@ -18,8 +18,8 @@ from mmhyperface.progress import tracked
 _EXAMPLES = 3
 _PROBLEMS = dict(
     damaged="images are missing or damaged. Replace them, or pass --skip-damaged",
-    no_face="photos show no face that the detector finds, and will be left out",
-    wrong_size=f"images are not {CROP_SIZE}×{CROP_SIZE}, and will be scaled and padded. Align them",
+    no_face="photos show no face or several, and will be left out",
+    wrong_size=f"images are not {CROP_SIZE}×{CROP_SIZE}. Run 'crop', or pass --aligned",
     duplicate="images repeat an earlier one of the same person. Remove them",
     conflicting="images repeat one that has another label. Correct the labels",
     unlabelled="images have no label, and serve only to embed, align and distil",
@@ -35,9 +35,9 @@ def _check_images(faces: FaceSet, indices: list[int]) -> dict[str, list[int]]:
         try:
             size = faces.decode(index).shape[:2]
         except InputError as error:
-            found["no_face" if isinstance(error, NoFaceError) else "damaged"].append(index)
+            found["no_face" if isinstance(error, NotOneFaceError) else "damaged"].append(index)
             continue
-        if size != (CROP_SIZE, CROP_SIZE):
+        if size != (CROP_SIZE, CROP_SIZE) and not faces.aligned:
             found["wrong_size"].append(index)
         first = seen.setdefault(hashlib.sha256(faces.encoded(index)).digest()[:16], index)
         if first != index:

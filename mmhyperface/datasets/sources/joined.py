@@ -55,6 +55,10 @@ class Borrowed(FaceSet):
         faces, index = self._locate(index)
         return faces.place(index)
 
+    def path(self, index: int) -> Path | None:
+        faces, index = self._locate(index)
+        return faces.path(index)
+
     def person(self, index: int) -> str | None:
         faces, index = self._locate(index)
         return faces.person(index)
@@ -68,8 +72,8 @@ class Borrowed(FaceSet):
         return faces.decode(index)
 
     def crop(self, index: int) -> tuple[np.ndarray, int | None]:
-        faces, index = self._locate(index)
-        return faces.crop(index)
+        faces, own = self._locate(index)
+        return super().crop(index) if self.aligned else faces.crop(own)
 
 
 class Subset(Borrowed):

@@ -9,6 +9,7 @@ import numpy as np
 from mmhyperface.errors import InputError
 from mmhyperface.io.columns import read_image_table
 from mmhyperface.io.images import CROP_SIZE
+from mmhyperface.io.names import Files
 
 # Where the eyes, the nose and the corners of the mouth lie in a crop, as x + iy, left first.
 _TARGETS = np.array(
@@ -33,13 +34,29 @@ def _misfit(points: np.ndarray) -> np.ndarray:
     return 1 - np.abs(found.conj() @ wanted / spreads) ** 2
 
 
+def downwards(points: np.ndarray) -> np.ndarray:
+    """From between the eyes to the middle of the mouth, for ``(..., 5)`` points as ``x + iy``."""
+    return points @ [-0.5, -0.5, 0, 0.5, 0.5]
+
+
+def warp(image: np.ndarray, factor: complex, shift: complex, size: tuple[int, int]) -> np.ndarray:
+    """Move each pixel from ``z = x + iy`` to ``factor * z + shift``, in an image of this size."""
+    matrix = [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
+    return cv2.warpAffine(image, np.array(matrix), size)
+
+
 def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Cut the 112×112 crop that brings five ``(x, y)`` points nearest to where they belong."""
     found = points.reshape(5, 2) @ [1, 1j]
     height, width = image.shape[:2]
     middle, offsets = found.mean(), found - found.mean()
     inside = 0 <= middle.real < width and 0 <= middle.imag < height
-    if not (inside and np.abs(offsets).max() >= 1 and _misfit(points)[0] < _WORST_MISFIT):
+    # The eyes and the mouth both run to the face's right, but for the noise of a profile.
+    down = downwards(found)
+    crossed = ((found[[1, 4]] - found[[0, 3]]) * down.conj()).imag.max() > abs(down) ** 2 / 4
+    if crossed or not (
+        inside and np.abs(offsets).max() >= 1 and _misfit(points)[0] < _WORST_MISFIT
+    ):
         raise InputError(
             f"the landmarks {points.ravel().tolist()} mark no face in a {width}×{height} image. "
             "Give x and y in pixels of the upright image, for the eyes, nose and mouth corners, "
@@ -47,17 +64,15 @@ def align_face(image: np.ndarray, points: np.ndarray) -> np.ndarray:
         )
     # A similarity transform is one complex factor and a shift, so least squares is a division.
     factor = np.vdot(offsets, _TARGETS) / np.vdot(offsets, offsets)
-    shift = _TARGETS.mean() - factor * middle
-    matrix = [[factor.real, -factor.imag, shift.real], [factor.imag, factor.real, shift.imag]]
-    return cv2.warpAffine(image, np.array(matrix), (CROP_SIZE, CROP_SIZE))
+    return warp(image, factor, _TARGETS.mean() - factor * middle, (CROP_SIZE, CROP_SIZE))
 
 
-def read_landmarks(path: Path, names: Sequence[str]) -> np.ndarray:
+def read_landmarks(path: Path, names: Sequence[str], files: Files | None = None) -> np.ndarray:
     """Return ten coordinates for each image, NaN if it has no line.
 
     A label may come before them, or a score after them: whichever makes the points more like faces.
     """
-    table, found = read_image_table(path, names, "image x1 y1 … x5 y5", widths=(10, 11))
+    table, found = read_image_table(path, names, "image x1 y1 … x5 y5", (10, 11), files)
     heading = [name.casefold() for name in found]
     if set(heading) >= set(_HEADING):
         return np.ascontiguousarray(table[:, [heading.index(name) for name in _HEADING]])

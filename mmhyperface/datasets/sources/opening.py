@@ -12,7 +12,7 @@ from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.lists import FaceList
 from mmhyperface.datasets.sources.packs import FacePack
 from mmhyperface.errors import InputError
-from mmhyperface.io.images import is_image_name
+from mmhyperface.io.images import is_image_name, refuse_video
 from mmhyperface.io.list_columns import Columns
 
 Data = str | Path | FaceSet
@@ -27,6 +27,7 @@ def open_faces(
     columns: Columns = None,
     detector: str | Path | Detector | None = None,
     skip_damaged: bool = False,
+    aligned: bool = False,
 ) -> FaceSet:
     """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
 
@@ -38,15 +39,17 @@ def open_faces(
         check: Stop at once if a listed image is missing, not only when it is read.
         landmarks: A file of five points for each image, by which it is aligned as it is read.
         columns: A list's columns of images and of labels, by heading or by number from 1.
-        detector: Align other photos by the largest face that this finds, as for
-            ``FaceInferencer``. A photo without a face is left out.
+        detector: Align other photos by the face that this finds, as for ``FaceInferencer``. A
+            photo with no face or with several is left out.
         skip_damaged: Leave out the images that cannot be read.
+        aligned: Take images that are not 112×112 for aligned crops, and scale and pad them.
     """
     check = check and not skip_damaged
     faces = source if isinstance(source, FaceSet) else _open(source, root, check, columns)
-    if skip_damaged and not faces.skip_damaged:
+    if skip_damaged or aligned:
         faces = copy.copy(faces) if faces is source else faces  # The caller's stays as it is.
-        faces.skip_damaged = True
+        faces.skip_damaged |= skip_damaged
+        faces.aligned |= aligned
     if detector and not isinstance(detector, Detector):
         detector = Detector(detector)
     if landmarks is None and not detector:
@@ -66,6 +69,7 @@ def _open(source: str | Path, root: str | Path | None, check: bool, columns: Col
         return FacePack(source.with_suffix(".rec") if source.suffix == ".idx" else source)
     if is_bin(source):
         return FaceBin(source)
+    refuse_video(source)
     if is_image_name(source.name):
         raise InputError(f"{source} is one image. Give the folder that holds it, or a list file.")
     root = source.parent if root is None else Path(root).expanduser()

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def person_name(name: Any) -> str:
 
 
 def _single_items(inputs: Any) -> Iterator[Any]:
-    whole = isinstance(inputs, str | os.PathLike | bytes | Image.Image | FaceSet)
+    whole = isinstance(inputs, str | os.PathLike | bytes | Image.Image | FaceSet | Mapping)
     if whole or (
         isinstance(inputs, np.ndarray) and inputs.ndim != 4 and inputs.dtype.kind not in "UO"
     ):
@@ -71,6 +71,25 @@ class _Single(ImageFiles):
             return from_array(image, self._channel_order) if pixels else from_pillow(image)  # type: ignore[arg-type]
 
 
+class _Found(_Single):
+    """A face that ``detect`` gave. Its crop is embedded anew, so any model may have found it."""
+
+    def __init__(self, face: Mapping[str, Any]) -> None:
+        if "crop" not in face:
+            raise InputError("A dictionary is no image, unless it is one that detect() returned.")
+        super().__init__(face["crop"], face["name"], "rgb")
+        self._face = face
+        self.labels = np.array([UNLABELLED if face["person"] is None else 0])
+
+    def person(self, index: int) -> str | None:
+        return self._face["person"]
+
+    def decode(self, index: int) -> np.ndarray:
+        if self._image is None:
+            raise InputError(self._face["error"])
+        return super().decode(index)
+
+
 class Photos(JoinedFaces):
     """One input or many, in order. A folder, a list, a pack or a ``.bin`` gives all that it has.
 
@@ -86,18 +105,17 @@ class Photos(JoinedFaces):
             named = isinstance(item, str | os.PathLike)
             if isinstance(item, FaceSet) or (named and is_set(Path(item).expanduser())):
                 sets.append(open_faces(item, check=False, **options))
+            elif isinstance(item, Mapping):
+                sets.append(_Found(item))
             else:
                 sets.append(_Single(item, str(item) if named else f"input {count}", channel_order))
             count += len(sets[-1])
         super().__init__({str(number): own for number, own in enumerate(sets)})
         self.skip_damaged = options.get("skip_damaged") or self.skip_damaged
+        self.aligned = bool(options.get("aligned"))
 
     def name(self, index: int) -> str:
         faces, index = self._locate(index)
         alone = len(self._sets) == 1 or isinstance(faces, _Single)
         # Two sets may each hold a 1.jpg.
         return faces.name(index) if alone else f"{faces.source}/{faces.name(index)}"
-
-    def crop(self, index: int) -> tuple[np.ndarray, int | None]:
-        single = isinstance(self._locate(index)[0], _Single)  # These share one warning of size.
-        return FaceSet.crop(self, index) if single else super().crop(index)

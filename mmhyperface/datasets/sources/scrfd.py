@@ -1,34 +1,42 @@
 """insightface's detector, SCRFD (Guo, Deng, Lattas and Zafeiriou, 2022), from its ONNX files."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from mmhyperface.errors import InputError
-from mmhyperface.onnx.graphs import read_graph
-
-_LOWEST_SCORE, _MOST_OVERLAP, _USUAL_SIDE = 0.5, 0.4, 640
+from mmhyperface.onnx.graphs import parse, read_graph
 
 
 class Scrfd:
-    """A file that gives scores, boxes and five points, at three strides or at five."""
+    """A ``searching.Network`` with scores, boxes and five points, at three strides or five."""
+
+    possible, likely, sure, side, look = 0.25, 0.5, 0.8, 1280, 160
 
     def __init__(self, path: Path) -> None:
-
-        self._path, self._process = path, 0
-        entry, outputs = self._session.get_inputs()[0], len(self._session.get_outputs())
-        if outputs in (6, 10):
+        self._path, self._process, model = path, 0, parse(read_graph(path), path)
+        if len(model.graph.output) in (6, 10):
             raise InputError(f"{path} finds no landmarks. Give an SCRFD with 'kps' in its name.")
-        if outputs not in (9, 15) or len(entry.shape) != 4:
-            raise InputError(
-                f"{path} is no detector that is known. Give YuNet's file, or an SCRFD such as "
-                "det_10g.onnx."
-            )
-        self._input = entry.name
-        self._size = [n if isinstance(n, int) and n > 0 else _USUAL_SIDE for n in entry.shape[2:]]
+        # Most files that declare one size run at any, and small images then cost little.
+        sides = [n for own in model.graph.input[:1] for n in own.type.tensor_type.shape.dim[2:]]
+        declared = [side.dim_value if side.dim_value > 0 else 640 for side in sides]
+        for number, side in enumerate(sides):
+            side.dim_param = f"side {number}"
+        del model.graph.value_info[:]
+        self._graph = model.SerializeToString()
+        self._input = self._session.get_inputs()[0].name
+        for self._fixed in (None, declared):
+            with suppress(Exception):  # onnxruntime's errors share no base class.
+                self(np.zeros((64, 96, 3), np.uint8))
+                self.side = min(self._fixed or [self.side])
+                return
+        raise InputError(
+            f"{path} is no detector that is known. Give YuNet's file, or an SCRFD such as "
+            "det_10g.onnx."
+        )
 
     @property
     def _session(self) -> Any:
@@ -36,34 +44,28 @@ class Scrfd:
             from mmhyperface.onnx.networks import open_session  # It loads torch.
 
             self._parents = getattr(self, "_own", None)  # Closing it would wait for them.
-            self._own = open_session(read_graph(self._path), self._path, gpu=False)
+            self._own = open_session(self._graph, self._path, gpu=False)
             self._process = os.getpid()
         return self._own
 
-    def _candidates(self, canvas: np.ndarray) -> np.ndarray:
-        pixels = (canvas.transpose(2, 0, 1)[None].astype(np.float32) - 127.5) / 128
-        outputs, found = self._session.run(None, {self._input: pixels}), []
-        levels = len(outputs) // 3
-        for level in range(levels):
-            score, box, points = (own.reshape(-1, own.shape[-1]) for own in outputs[level::levels])
-            stride, anchors = 8 << level, 2 if levels == 3 else 1
-            rows = np.flatnonzero(score >= _LOWEST_SCORE)
-            cell = np.stack(np.divmod(rows // anchors, canvas.shape[1] // stride)[::-1], axis=1)
-            offsets = np.hstack([box[rows] * [-1, -1, 1, 1], points[rows]])
-            found.append(np.hstack([(np.tile(cell, 7) + offsets) * stride, score[rows]]))
-        return np.concatenate(found)
-
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Return a row for each face in an RGB photo: two corners, five points and the score."""
-        shape = np.array(image.shape[:2])
-        for share in (1, 0.4):  # It misses a face that fills its input.
-            scale = share * (self._size / shape).min()
-            height, width = (shape * scale + 1e-6).astype(int).clip(min=1).tolist()
-            canvas = np.zeros((*self._size, 3), np.uint8)
-            canvas[:height, :width] = cv2.resize(image, (width, height))
-            if len(found := self._candidates(canvas)):
-                boxes = np.hstack([found[:, :2], found[:, 2:4] - found[:, :2] + 1])
-                kept = cv2.dnn.NMSBoxes(boxes.tolist(), found[:, 14].tolist(), 0, _MOST_OVERLAP)
-                found[:, :14] *= np.tile([shape[1] / width, shape[0] / height], 7)
-                return found[np.ravel(kept)]
-        return np.zeros((0, 15))
+        levels = len(self._session.get_outputs()) // 3
+        height, width = self._fixed or [n + -n % (4 << levels) for n in image.shape[:2]]
+        canvas = np.zeros((1, 3, height, width), np.uint8)
+        canvas[..., : len(image), : image.shape[1]] = image.transpose(2, 0, 1)
+        pixels = (canvas - np.float32(127.5)) / 128
+        outputs, found = self._session.run(None, {self._input: pixels}), []
+        # Exports list their outputs in different orders, but the shapes tell them apart.
+        outputs.sort(key=lambda own: (own.shape[-1], -own.size))
+        for level in range(levels):
+            stride = 8 << level
+            shape = height // stride, width // stride, 2 if levels == 3 else 1
+            score, box, points = (
+                own.reshape(*shape, columns)
+                for own, columns in zip(outputs[level::levels], (1, 4, 10), strict=True)
+            )
+            cells = np.nonzero(score[..., 0] >= self.possible)
+            offsets = np.hstack([box[cells] * [-1, -1, 1, 1], points[cells]])
+            places = (np.tile(np.c_[cells[1], cells[0]], 7) + offsets) * stride
+            found.append(np.hstack([places, score[cells]]))
+        return np.concatenate(found)

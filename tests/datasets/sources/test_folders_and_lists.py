@@ -9,6 +9,7 @@ import pytest
 from helpers import draw_face
 from PIL import Image
 
+from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.sources.att import read_att_faces
 from mmhyperface.datasets.sources.lists import write_list
 from mmhyperface.datasets.sources.opening import open_faces
@@ -125,11 +126,12 @@ def test_a_cut_image_is_named(tmp_path, suffix, kept):
         open_faces(tmp_path).read(0)
 
 
-def test_other_sizes_are_padded_with_a_warning_never_squeezed(tmp_path):
+def test_other_sizes_are_padded_on_request_and_for_training_never_squeezed(tmp_path):
     grey = draw_face(0, 0)[:, 8:104, 0]
     Image.fromarray(grey.repeat(2, axis=0).repeat(2, axis=1)).save(tmp_path / "narrow.pgm")
-    with pytest.warns(InputWarning, match="not 112×112"):
-        image = open_faces(tmp_path).read(0)
+    image = open_faces(tmp_path, aligned=True).read(0)
+    with pytest.warns(InputWarning, match="scaled and padded"):
+        assert np.array_equal(FaceDataset(str(tmp_path)).faces.read(0), image)
     assert np.array_equal(image[:, 8:104], np.dstack([grey] * 3))
 
 
