@@ -135,7 +135,7 @@ def decode_image(data: bytes) -> Any:
         ends = _JPEG_END, _JPEG_NOISE + _JPEG_END
         plain, noisy = (_decode(data.removesuffix(b"\xff") + end) for end in ends)
         return plain if np.array_equal(plain, noisy) else None
-    if image is not None and image.max() < _DARKEST >> 8:
+    if image is not None and image[::16, ::16].max() <= _DARKEST >> 8:
         # Pillow keeps only the high bytes of 16-bit colour, so the guard must see the file's own.
         stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
         if stored is not None and stored.dtype == np.uint16:

@@ -49,7 +49,8 @@ def test_a_folder_gives_every_kind_of_file_that_decodes(tmp_path):
     kinds = {suffix: kind for suffix, kind in kinds.items() if kind in Image.SAVE}
     for suffix, kind in kinds.items():
         FACE.save(tmp_path / f"a.{suffix}", kind)
-    assert len(faces := open_faces(tmp_path)) == len(kinds)
+    faces = open_faces(tmp_path)
+    assert len(faces) == len(kinds)
     for index in range(len(faces)):
         assert np.abs(faces.decode(index).astype(int) - FACE).mean() < 8  # Most of them are lossy.
     (tmp_path / "clip.mov").write_bytes(b"\0\0\0\x14ftypqt  ")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from mmhyperface.errors import InputError
@@ -14,7 +15,7 @@ from mmhyperface.onnx.graphs import parse, read_graph
 class Scrfd:
     """A ``searching.Network`` with scores, boxes and five points, at three strides or five."""
 
-    possible, likely, sure, side, look = 0.25, 0.5, 0.8, 1280, 160
+    possible, likely, sure, side, look = 0.25, 0.55, 0.8, 1280, 128
 
     def __init__(self, path: Path) -> None:
         self._path, self._process, model = path, 0, parse(read_graph(path), path)
@@ -51,9 +52,9 @@ class Scrfd:
     def __call__(self, image: np.ndarray) -> np.ndarray:
         levels = len(self._session.get_outputs()) // 3
         height, width = self._fixed or [n + -n % (4 << levels) for n in image.shape[:2]]
-        canvas = np.zeros((1, 3, height, width), np.uint8)
-        canvas[..., : len(image), : image.shape[1]] = image.transpose(2, 0, 1)
-        pixels = (canvas - np.float32(127.5)) / 128
+        canvas = np.zeros((height, width, 3), np.uint8)
+        canvas[: len(image), : image.shape[1]] = image
+        pixels = cv2.dnn.blobFromImage(canvas, 1 / 128, mean=(127.5,) * 3)
         outputs, found = self._session.run(None, {self._input: pixels}), []
         # Exports list their outputs in different orders, but the shapes tell them apart.
         outputs.sort(key=lambda own: (own.shape[-1], -own.size))

@@ -15,10 +15,10 @@ import numpy as np
 
 from mmhyperface.datasets.sources.landmarks import downwards, warp
 
-# Both networks notice faces that are 15 to 250 pixels wide. So scales may lie four times apart,
-# and a step of 2.5 pixels still shows a face of 40.
-_SCALES_APART, _LONGEST_STEP, _SMALL_FACE, _LARGE_FACE = 4, 2.5, 32, 256
-_USUAL_SIDE, _TILES_SHARE, _MOST_OVERLAP = 640, 96, 0.35
+# Both networks notice faces that are 12 to 250 pixels wide. So scales may lie four times apart,
+# and a step of 3.2 pixels still shows a face of 40.
+_SCALES_APART, _LONGEST_STEP, _SMALL_FACE, _LARGE_FACE = 4, 3.2, 32, 256
+_USUAL_SIDE, _TILES_SHARE, _MOST_OVERLAP = 640, 64, 0.35
 _SHORTEST_SIDE, _FACE_FILLS, _MOST_TILT = 128, 0.75, math.radians(8)
 
 
@@ -50,6 +50,17 @@ def _distinct(rows: np.ndarray) -> np.ndarray:
 
 def _places(rows: np.ndarray) -> np.ndarray:
     return rows[..., 0:14:2] + 1j * rows[..., 1:14:2]
+
+
+def _leaning(rows: np.ndarray) -> np.ndarray:
+    """How far each face is turned clockwise, in radians."""
+    return np.angle(downwards(_places(rows)[..., 2:]) / 1j)
+
+
+def _covers(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether the middle of each of the ``others`` lies near that of each face."""
+    apart = _places(rows)[..., :2].mean(-1) - _places(others)[..., :2].mean(-1)
+    return np.abs(apart) < (rows[..., 2:4] - rows[..., :2]).max(-1) / 3
 
 
 class _Search:
@@ -86,30 +97,35 @@ class _Search:
 
     def _look(self, find: np.ndarray, tries: int = 3) -> np.ndarray:
         """Return a find as it is best seen, of four ways up; or no row, if it is no face."""
-        places, seen, side = _places(find), np.zeros((0, 15)), self._network.look
-        middle, size = places[:2].mean(), max(*(find[2:4] - find[:2]), 1)
-        step = size / (_FACE_FILLS * side) * np.exp(1j * np.angle(downwards(places[2:]) / 1j))
-        # A face that is upside down can score nearly as well as an upright one.
-        for turns in (1, -1), (1j, -1j):
-            rows = np.vstack([self._view(middle, step * turn, (side, side)) for turn in turns])
-            central = np.abs(_places(rows)[:, :2].mean(1) - middle) < size / 3
-            seen = np.vstack([seen, rows[central & (rows[:, 14] >= self._network.likely)]])
-            if (seen[:, 14] >= self._network.sure).any():
+        seen, side = np.zeros((0, 15)), self._network.look
+        middle, size = _places(find)[:2].mean(), max(*(find[2:4] - find[:2]), 1)
+        step = size / (_FACE_FILLS * side) * np.exp(1j * _leaning(find))
+        for turn in 1, -1, 1j, -1j:
+            rows = self._view(middle, step * turn, (side, side))
+            seen = np.vstack([seen, rows[_covers(find, rows)]])
+            # A face that is upside down can score nearly as well as an upright one.
+            if not len(seen) or (turn != 1 and seen[:, 14].max() >= self._network.sure):
                 break
-        best = seen[np.argsort(-seen[:, 14], kind="stable")[:1]]
+        else:  # No look is sure, as with a profile, so the scan may have seen it best.
+            seen = np.vstack([seen, find])
+        best = seen[np.argsort(-seen[:, 14])[:1]]
+        best = best[best[:, 14] >= self._network.likely]
         # The networks underrate a tilt, so a face that still leans gets another look.
-        tilt = np.abs(np.angle((downwards(_places(best)[:, 2:]) / step) ** 4)) / 4
+        tilt = np.abs((_leaning(best) - _leaning(find) + np.pi / 4) % (np.pi / 2) - np.pi / 4)
         again = self._look(best[0], tries - 1) if tries > 1 and (tilt > _MOST_TILT).any() else ()
         return again if len(again) else best
 
     def faces(self, step: complex) -> np.ndarray:
         """Find the faces at this scale and turn, and all larger ones."""
-        finds = [*self._tiles(step)]
+        finds, faces = [*self._tiles(step)], np.zeros((0, 15))
         while min(self._halves[0].shape[:2]) / abs(step) > _LARGE_FACE:
             step *= _SCALES_APART
             # These scales cost little, so they also look for someone who is lying down.
             finds += (rows for turn in (1, 1j, -1j) for rows in self._tiles(step * turn))
-        return np.vstack([np.zeros((0, 15)), *map(self._look, _distinct(np.vstack(finds)))])
+        for find in _distinct(np.vstack(finds)):
+            if not _covers(faces, find).any():
+                faces = np.vstack([faces, self._look(find)])
+        return faces
 
 
 def find_faces(network: Network, photo: np.ndarray) -> np.ndarray:
@@ -118,11 +134,11 @@ def find_faces(network: Network, photo: np.ndarray) -> np.ndarray:
     step = float(np.clip(longer / _USUAL_SIDE, min(1, longer / _SHORTEST_SIDE), _LONGEST_STEP))
     rows = search.faces(step)
     # A scan misses many of the faces that are not upright, so one of them calls for another.
-    quarters = np.round(np.angle(downwards(_places(rows)[:, 2:]) / 1j) / (np.pi / 2)) % 4
-    turns = [turn for n, turn in enumerate((1j, -1, -1j), 1) if n in quarters or not len(rows)]
-    rows = np.vstack([rows, *(search.faces(step * turn) for turn in turns)])
+    quarters = np.round(_leaning(rows) / (np.pi / 2)) % 4
+    for number, turn in enumerate((1j, -1, -1j), 1):
+        if number in quarters or not len(quarters):
+            rows = np.vstack([rows, search.faces(step * turn)])
     # Where the faces are small, or none was found, there may be smaller ones.
-    widths = rows[:, 2] - rows[:, 0]
-    if step > 1 and (not len(rows) or widths.min() < _SMALL_FACE * step):
+    if step > 1 and (not len(rows) or min(rows[:, 2] - rows[:, 0]) < _SMALL_FACE * step):
         rows = np.vstack([rows, search.faces(step / 2)])
     return _distinct(rows)
