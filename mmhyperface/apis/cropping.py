@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from PIL import Image, PngImagePlugin
 
 from mmhyperface.datasets.sources.face_set import spread
@@ -52,7 +53,7 @@ def _outdated(out: Path, targets: Collection[Path], mark: str) -> list[Path]:
     """Find the crops of photos that are gone. Any other image is not ours to remove."""
     try:
         found = [path for path in FaceFolder(out).stored_in() if path not in targets]
-    except (FileNotFoundError, InputError):  # There is nothing yet.
+    except InputError:  # There is nothing yet.
         return []
     for path in found:
         if mark.encode() not in path.read_bytes():
@@ -98,28 +99,29 @@ def crop(
     check_folder(out, photos.source)
     if sheet:
         _check_sheet(Path(sheet), photos.source, out)
-    faces, paths = (
-        open_faces(photos, None, False, landmarks, detector=detector),
-        _targets(photos, out),
-    )
+    faces = open_faces(photos, None, False, landmarks, detector=detector)
+    paths = _targets(photos, out)
     # Each crop carries this, by which a later run knows what it may remove.
     mark = hashlib.sha256(os.fsencode(photos.source.resolve())).hexdigest()[:32]
-    for path in _outdated(out, set(paths), mark) if is_set(photos.source) else ():
-        _remove(path, out)
     failed, several, tiles = {}, {}, list[Tile]()
     shown = set(spread(len(photos), _ROWS * _CROPS_A_ROW))
-    for index in tracked(range(len(faces)), "Cropping"):
-        try:
-            image = faces.read(index)
-        except InputError as error:
-            warn(reason := str(error))
-            count = getattr(error, "faces", 0)
-            (several if count else failed)[faces.name(index)] = count or reason
-            _remove(paths[index], out)
-            continue
-        _write(paths[index], image, mark)
-        if index in shown or not tiles:
-            tiles.append(Tile([image], [faces.name(index)]))
+    out.mkdir(0o700, parents=True, exist_ok=True)
+    with FileLock(lock := out / ".cropping", mode=0o600):  # Two runs take turns.
+        for path in _outdated(out, set(paths), mark) if is_set(photos.source) else ():
+            _remove(path, out)
+        for index in tracked(range(len(faces)), "Cropping"):
+            try:
+                image = faces.read(index)
+            except InputError as error:
+                warn(reason := str(error))
+                count = getattr(error, "faces", 0)
+                (several if count else failed)[faces.name(index)] = count or reason
+                _remove(paths[index], out)
+                continue
+            _write(paths[index], image, mark)
+            if index in shown or not tiles:
+                tiles.append(Tile([image], [faces.name(index)]))
+        lock.unlink(missing_ok=True)
     if not tiles:
         raise InputError(f"No photo of {photos.source} gave a crop. {reason}")
     crops = len(photos) - len(failed) - len(several)

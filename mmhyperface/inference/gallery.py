@@ -148,6 +148,7 @@ class Gallery:
         photos = Photos(inputs, self._model.channel_order)
         if person is None:
             photos.require_labels()
+        photos.require_one_person()
         faces, done = self._model(photos, landmarks=landmarks), []
         people = [face["person"] if person is None else person for face in faces]
         if person is None:

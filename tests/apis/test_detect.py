@@ -119,6 +119,8 @@ def test_found_faces_are_input_and_a_broken_file_loses_none(calibrated, squares,
         assert np.allclose(face["mu"], again["mu"], atol=1e-5) and again["name"] == "Ada/party.png"
     assert model.verify(large, square(0)[..., ::-1])["cosine"] > 0.99
     gallery = Gallery(tmp_path / "g", model)
+    with pytest.raises(InputError, match="are not one person"):
+        gallery.enrol([large, small], "Ada")
     gallery.enrol_embeddings(["Ada"], [large["mu"]], [large["kappa_raw"]])
     cosines = [own["matches"][0]["cosine"] for own in gallery.search([large, small])]
     assert cosines[0] > 0.999 > cosines[1]

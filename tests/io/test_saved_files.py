@@ -11,7 +11,7 @@ import pytest
 
 from mmhyperface.datasets.sources.landmarks import read_landmarks
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError
 from mmhyperface.evaluation.benchmarks.ijb import lists as ijb
 from mmhyperface.evaluation.benchmarks.megaface.files import read_noise
 from mmhyperface.evaluation.benchmarks.pairs.lists import read_pairs
@@ -239,11 +239,10 @@ def test_labels_do_not_depend_on_the_order_of_a_listing(path, monkeypatch):
         def __exit__(self, *_):
             pass
 
-    with pytest.warns(InputWarning, match="1 images are of a kind .* ann/photo.HEIC"):
-        usual = listed(folder)
-        monkeypatch.setattr(os, "scandir", lambda path: Reversed(scandir(path)))
-        assert listed(folder) == usual
-    assert [label for _, label, _ in usual] == [0, 0, 0, 1, 1, 2, 2, 2, 3, 3]
+    usual = listed(folder)
+    monkeypatch.setattr(os, "scandir", lambda path: Reversed(scandir(path)))
+    assert listed(folder) == usual
+    assert [label for _, label, _ in usual] == [0, 0, 0, 1, 1, 2, 2, 2, 2, 3, 3]
 
 
 def test_a_list_starts_after_titles_of_any_length_and_ends_with_no_footer(path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -79,15 +80,15 @@ class _Found(_Single):
         if "crop" not in face:
             raise InputError("A dictionary is no image, unless it is one that detect() returned.")
         super().__init__(face["crop"], face["name"], "rgb")
-        self._face = face
+        self.face = face
         self.labels = np.array([UNLABELLED if face["person"] is None else 0])
 
     def person(self, index: int) -> str | None:
-        return self._face["person"]
+        return self.face["person"]
 
     def decode(self, index: int) -> np.ndarray:
         if self._image is None:
-            raise InputError(self._face["error"])
+            raise InputError(self.face["error"])
         return super().decode(index)
 
 
@@ -120,6 +121,13 @@ class Photos(JoinedFaces):
         alone = len(self._sets) == 1 or isinstance(faces, _Single)
         # Two sets may each hold a 1.jpg.
         return faces.name(index) if alone else f"{faces.source}/{faces.name(index)}"
+
+    def require_one_person(self) -> None:
+        """Stop if two of the faces were found in one photo, and so are two people."""
+        found = [own for own in self._sets if isinstance(own, _Found) and own.face["faces"] != 1]
+        for name, count in Counter(own.name(0) for own in found).items():
+            if count > 1:
+                raise InputError(f"{count} faces of {name} are not one person. Give one of them.")
 
     def require_labels(self) -> None:
         """Also stop if a person of one set could be taken for another set's."""
