@@ -22,7 +22,7 @@ from mmhyperface.people.grouping import find_people
 from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS, has_mate
 from mmhyperface.people.splitting import People, hold_out, sample_people, sample_runs
 from mmhyperface.scoring.decisions import fit_decision
-from mmhyperface.scoring.fitting import adapted, fit_scoring
+from mmhyperface.scoring.fitting import adapted, evidence_of, fit_scoring
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import Choice
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -33,9 +33,10 @@ _FEWEST_PEOPLE = 6
 def _people(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray) -> np.ndarray:
     """Check the labels or, if there are none, find the people. A copy of a face gets -1."""
     if (labels == UNLABELLED).all():
-        mu = torch.from_numpy(adapted(scorer, faces).vectors(faces))
+        mu = torch.from_numpy(faces.mu)
         kappa = torch.from_numpy(faces.kappa) if np.ndim(faces.kappa) == 1 else None
-        if (people := find_people(mu, _FEWEST_PEOPLE, kappa)) is None:
+        people = find_people(mu, _FEWEST_PEOPLE, kappa, evidence=evidence_of(scorer, faces))
+        if people is None:
             raise InputError(
                 "No image has a label, and too few people clearly occur twice to find them by "
                 "their embeddings. Give more photos of each, or give each person a folder."

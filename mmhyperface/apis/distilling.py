@@ -16,7 +16,7 @@ from mmhyperface.compat.distributed import meet
 from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.distillation.caching import CLUSTERED_AT_ONCE, fill_cache
+from mmhyperface.distillation.caching import fill_cache
 from mmhyperface.distillation.comparison import judge_student
 from mmhyperface.distillation.ensembling import check_members, saved_ensemble, work_name
 from mmhyperface.distillation.finished import finished_recognizer
@@ -36,6 +36,7 @@ from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.models.teacher import BEATeacher, Models, model_paths
 from mmhyperface.parts import build_part
+from mmhyperface.people.linkage import most_faces
 from mmhyperface.people.splitting import (
     MOST_JUDGED,
     People,
@@ -100,7 +101,7 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
 
 def _hold_out(cache: TeacherCache, images: int) -> People:
     """Choose whole people, as far as the teachers can tell them."""
-    indices = sample_runs(images, CLUSTERED_AT_ONCE)
+    indices = sample_runs(images, most_faces())
     mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
     people = found_people(mu, kappa, 3 * _FEWEST_HELD_OUT)
     most = min(_HELD_OUT_SHARE * images, MOST_JUDGED)
@@ -139,6 +140,7 @@ def distil(
     columns: Columns = None,
     detector: str | Path | None = None,
     fusion: Choice | None = None,
+    aligned: bool = False,
 ) -> dict[str, Any]:
     """Distil models into a student with a κ. Called again, it goes on where it stopped.
 
@@ -161,6 +163,7 @@ def distil(
         columns: As for ``open_faces``.
         detector: As for ``open_faces``.
         fusion: As for ``ensemble``.
+        aligned: As for ``open_faces``.
 
     Returns:
         The ``config`` that was run; under ``models``, the size, speed and ``eer`` by cosine of the
@@ -168,7 +171,9 @@ def distil(
         than its start, or useless, is an error, and is left in the work folder.
     """
     paths, student = model_paths(models), str(student)
-    faces = open_faces(data, data_root, True, landmarks, columns, detector, skip_damaged)
+    faces = open_faces(
+        data, data_root, True, landmarks, columns, detector, skip_damaged, aligned=aligned
+    )
     start = _finished(student)
     check_target(out, "a checkpoint", *paths, student, *faces.files)
     folder = Path(work_dir or Path(out).with_suffix(".work")).expanduser().absolute()

@@ -111,6 +111,7 @@ _READING = {
     **flag("--person-level", "in nested folders, the person's: 1, 2, or 1-2 for both", metavar="N"),
     **flag("--landmarks", "align photos by these 'image x1 y1 … x5 y5' lines", metavar="FILE"),
     **flag("--detector", "find faces: 'yunet', fetched once, or YuNet's or an SCRFD's file"),
+    **flag("--aligned", "take images that are not 112×112 for aligned crops", False),
     **flag("--skip-damaged", "leave out unreadable images, and count them", False),
 }
 MODEL = flag("model", "a checkpoint or .onnx")
@@ -166,4 +167,4 @@ def open_photos(args: Args) -> Any:
     from mmhyperface.datasets.sources.photos import Photos
 
     reading = dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
-    return Photos(args.photos, person_level=args.person_level, **reading)
+    return Photos(args.photos, person_level=args.person_level, aligned=args.aligned, **reading)

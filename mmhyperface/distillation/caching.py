@@ -20,6 +20,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.people import linkage
 from mmhyperface.people.centers import group_sums
 from mmhyperface.people.splitting import found_people
 from mmhyperface.progress import progress_bar, tracked
@@ -28,7 +29,6 @@ _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
 _RULE_TOLERANCE = 1e-4
-CLUSTERED_AT_ONCE = 1 << 14
 
 
 class OutdatedCacheError(InputError):
@@ -157,19 +157,20 @@ def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
 def pulled(cache: TeacherCache) -> TeacherCache:
     """Return the cache to train from: a whole one or, with a ``pull``, one that is made from it.
 
-    People are looked for among neighbouring images, so that the work grows in step with the set.
+    People are looked for in the whole set or, if that is too large, in its longest possible runs.
     """
     if not cache.pull:
         return cache
     other, size = copy.copy(cache), cache.manifest["shard_size"]
     other.path = cache.path / f"pull_{cache.pull:g}"
     other.check_space()
-    step, count = max(1, CLUSTERED_AT_ONCE // size) * size, cache.manifest["images"]
+    most = linkage.most_faces()
+    step, count = max(1, most // size) * size, cache.manifest["images"]
     starts = agreed(sorted({images.start // step * step for _, images in other.missing()}))
     rank, world_size = get_dist_info()
     for start in tracked(starts[rank::world_size], "Finding people", "run"):
         indices = np.arange(start, min(start + step, count))
-        runs = np.array_split(indices, -(-len(indices) // CLUSTERED_AT_ONCE))
+        runs = np.array_split(indices, -(-len(indices) // most))
         mu = np.concatenate([_towards_centers(cache, run) for run in runs])
         for first in range(0, len(indices), size):
             own = slice(first, first + size)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from mmhyperface.errors import InputError, lack_of_room
 
@@ -96,6 +96,22 @@ def atomic_path(target: str | Path, bulk: bool = False, private: bool = False) -
         finally:
             partial.unlink(missing_ok=True)
             lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(out: str | Path) -> Iterator[None]:
+    """Be the only run that works towards ``out``. The claim ends with the process, if not before."""
+    (out := Path(out).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path := out.with_name(f".{out.name}.running"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another run is writing {out}. Wait for it, or name another.") from None
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        lock.release()
 
 
 def write_bytes(target: str | Path, data: bytes, private: bool = False) -> None:

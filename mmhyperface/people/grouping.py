@@ -1,30 +1,24 @@
 """Finding the people in unlabelled faces, from one model's embeddings.
 
-Every threshold is a number of deviations above the typical cosine of two strangers, so it follows
-from the model and from the kind of face.
+Without a fitted ratio, evidence is counted in deviations above the typical cosine of two strangers,
+so it follows from the model and from the kind of face.
 """
 
+import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from mmhyperface import vmf
 from mmhyperface.people.centers import group_sums
+from mmhyperface.people.linkage import Evidence, link, neighbours
 
-_COSINES_AT_ONCE = 1 << 22
 _PAIRS = 20_000
 _COPY = 0.999
-# The chance that a face has a stranger above the first threshold, if cosines were normal; and by
-# how much real ones reach further.
-_CHANCE, _HEAVY_TAIL = 0.02, 1.2
-_GROUP_JOINS, _FACE_JOINS = 5.5, 3.0
-_WRONG_JOINS = 0.75
-"""The share of lone faces' joins that chance may explain, were they all strangers."""
+# Fitted ratios of published models gain about so much a deviation, and pass 0 at so many.
+_RATIO_A_DEVIATION, _EVEN_DEVIATIONS = 3.3, 3.2
 _LOWEST_SHARE = 0.25
 _TOO_ALIKE = 5.0
 """How many times the cosine that their κ predicts. A new camera alone can give one person 3."""
@@ -45,69 +39,27 @@ def stranger_cosines(mu: Tensor) -> tuple[float, float]:
     return float(middle), max(float(middle - low), 1e-3)
 
 
-def _nearest(rows: Tensor, among: Tensor, own: Tensor, barred: Any) -> tuple[Tensor, Tensor]:
-    """Each row's highest product, and with whom, leaving out ``barred(its own value)``."""
-    step, values, indices = max(1, _COSINES_AT_ONCE // len(among)), [], []
-    for block, keys in zip(rows.split(step), own.split(step), strict=True):
-        best = (block @ among.T).masked_fill_(barred(keys[:, None]), -2).max(dim=1)
-        values.append(best.values)
-        indices.append(best.indices)
-    return torch.cat(values), torch.cat(indices)
-
-
-def linked(mu: Tensor, threshold: float) -> Tensor:
-    """Cluster by average linkage: groups that are each other's nearest merge, round by round."""
-    group, live = torch.arange(len(mu)), torch.arange(len(mu))
-    while len(live) > 1:
-        sums, sizes = group_sums(mu, group)
-        means, place = sums[live] / sizes[live, None], torch.arange(len(live))
-        cosine, partner = _nearest(means, means, place, place.eq)
-        merging = (cosine > threshold) & (partner[partner] == place) & (partner < place)
-        if not merging.any():
-            break
-        target = torch.arange(len(sizes))
-        target[live[merging]] = live[partner[merging]]
-        # A mean is no nearer than the nearest of its parts, so who has no partner now never will.
-        group, live = target[group], live[(cosine > threshold) & ~merging]
-    return group.unique(return_inverse=True)[1]
-
-
-def _face_threshold(lone: Tensor, strangers: Tensor, lowest: float) -> float:
-    """Ask more of a lone face where most are of people who have no other."""
-    levels = lone[lone > lowest].sort(descending=True).values
-    by_chance = 1 - torch.searchsorted(strangers.sort().values, levels) / len(strangers)
-    sound = by_chance * len(lone) <= _WRONG_JOINS * torch.arange(1, len(levels) + 1)
-    return float(levels[sound][-1]) if sound.any() else 2.0
-
-
-def _joined(mu: Tensor, group: Tensor, for_groups: float, for_faces: float) -> Tensor:
-    """Let each group or lone face join the nearest larger group, as poor faces must."""
-    sums, sizes = group_sums(mu, group)
-    centers, several = normalize(sums), (sizes > 1).nonzero()[:, 0]
-    cosine, nearest = _nearest(centers, centers[several], sizes, sizes[several].le)
-    placed = (sizes[group] > 1).nonzero()[:, 0]
-    strangers, _ = _nearest(mu[placed], centers[several], group[placed], several.eq)
-    for_faces = _face_threshold(cosine[sizes == 1], strangers, for_faces)
-    joins = cosine >= torch.where(sizes > 1, for_groups, for_faces)
-    target = torch.where(joins, several[nearest], torch.arange(len(sizes)))
-    while not torch.equal(target, target[target]):
-        target = target[target]
-    return target[group].unique(return_inverse=True)[1]
-
-
-def _clusters(mu: Tensor, fewest: int) -> np.ndarray | None:
-    place = torch.arange(len(mu))
-    distinct = _nearest(mu, mu, place, place.ge)[0] < _COPY
-    if len(mu := mu[distinct]) < 2 * fewest:
-        return None
+def plain_evidence(mu: Tensor) -> Evidence:
+    """Judge unit embeddings by their cosines alone."""
     middle, deviation = stranger_cosines(mu)
-    steps = -_HEAVY_TAIL * ndtri(_CHANCE / len(mu)), _GROUP_JOINS, _FACE_JOINS
-    sure, for_groups, for_faces = np.tanh(middle + deviation * np.array(steps)).tolist()
-    sizes = (group := linked(mu, sure)).bincount()
-    if (sizes > 1).sum() < fewest or sizes[sizes > 1].sum() < _LOWEST_SHARE * len(mu):
+    even = math.tanh(middle + _EVEN_DEVIATIONS * deviation)
+    return Evidence.by_cosine(mu, _RATIO_A_DEVIATION / deviation / (1 - even**2 + 1e-6), even)
+
+
+def _clusters(faces: Evidence, fewest: int) -> np.ndarray | None:
+    first, second = neighbours(faces.vectors, 1)
+    copies = torch.linalg.vecdot(faces.vectors[first], faces.vectors[second]) > _COPY
+    distinct = np.ones(len(faces.vectors), dtype=bool)
+    distinct[torch.maximum(first, second)[copies]] = False
+    if distinct.sum() < 2 * fewest:
         return None
-    people = np.full(len(place), -1)
-    people[distinct] = _joined(mu, group, for_groups, for_faces)
+    group = link(faces._replace(vectors=faces.vectors[distinct], shares=faces.shares[distinct]))
+    if ((sizes := np.bincount(group)) > 1).sum() < fewest or (
+        sizes[group] > 1
+    ).mean() < _LOWEST_SHARE:
+        return None
+    people = np.full(len(distinct), -1)
+    people[distinct] = group
     return people
 
 
@@ -143,17 +95,25 @@ def _drop_sinks(people: np.ndarray, mu: Tensor, damaged: Damaged) -> np.ndarray:
 
 
 def find_people(
-    mu: Tensor, fewest: int, kappa: Tensor | None = None, damaged: Damaged | None = None
+    mu: Tensor,
+    fewest: int,
+    kappa: Tensor | None = None,
+    damaged: Damaged | None = None,
+    evidence: Evidence | None = None,
 ) -> np.ndarray | None:
     """Number the person in each of some unit embeddings, ``(n, d)``. A copy of a face gets -1.
 
     Faces that a model cannot recognise resemble each other, whoever they show. Their raw ``kappa``
-    and the ``damaged`` copies each give such a cluster away, and it is then no person.
+    and the ``damaged`` copies each give such a cluster away, and it is then no person. The
+    ``evidence`` of a fitted ratio is better than the cosine, where there is one.
 
     Returns:
         ``None`` unless a quarter of the faces, and ``fewest`` people, clearly occur more than once.
     """
-    if (people := _clusters(mu, fewest)) is None:
+    if (
+        len(mu) < 2 * fewest
+        or (people := _clusters(evidence or plain_evidence(mu), fewest)) is None
+    ):
         return None
     if kappa is not None:
         people = _part_lookalikes(people, mu, kappa)

@@ -1,6 +1,6 @@
 """Sorting faces by person: average linkage over each one's nearest neighbours.
 
-Memory and, given FAISS, time grow about in step with the faces.
+The neighbours are exact up to a size, and beyond it FAISS finds most of them.
 """
 
 import importlib.util
@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface.errors import optional
 from mmhyperface.people.centers import group_sums
 
 _NEIGHBOURS = 12
-_EXACT_UP_TO = 30_000
+_EXACT_UP_TO = 120_000
 _NUMBERS_AT_ONCE = 1 << 22
-_RELIEF = 2.5
-_LOWEST_BAR = 3.3
-_EASIER_FOR_ONE = 1.3
+# These are log likelihood ratios, chosen on validation people.
+_RELIEF, _RELIEF_AT_A_CENTER = 2.5, 1.5
+_LOWEST_BAR, _EASIER_FOR_ONE = 3.3, 1.3
 _CLEAR_LEAD = 1.0
-_J = 0
 
 
 class Evidence(NamedTuple):
@@ -36,6 +36,12 @@ class Evidence(NamedTuple):
     slope: Tensor
     offset: Tensor
 
+    @classmethod
+    def by_cosine(cls, mu: Tensor, slope: float, even: float) -> "Evidence":
+        """For faces without a fitted ratio: one line, which passes 0 at the cosine ``even``."""
+        line = (torch.tensor([[value]]) for value in (slope, -slope * even))
+        return cls(mu.float(), torch.ones(len(mu), 1), *line)
+
     def means(self, group: Tensor) -> "Evidence":
         sums = (group_sums(own, group) for own in (self.vectors, self.shares))
         vectors, shares = (total.div_(sizes[:, None]) for total, sizes in sums)
@@ -46,23 +52,30 @@ class Evidence(NamedTuple):
         step, parts = _NUMBERS_AT_ONCE // 8 // self.vectors.shape[1], []
         for a, b in zip(first.split(step), second.split(step), strict=True):
             cosine = torch.linalg.vecdot(self.vectors[a], other.vectors[b])
-            slope, offset = ((self.shares[a] @ own * other.shares[b]).sum(dim=1) for own in self[2:])
+            slope, offset = (
+                (self.shares[a] @ own * other.shares[b]).sum(dim=1) for own in self[2:]
+            )
             parts.append(slope * cosine + offset)
         return torch.cat(parts)
+
+
+def most_faces() -> int:
+    """How many faces can be grouped together, in a few GB and a few minutes."""
+    return 1_000_000 if importlib.util.find_spec("faiss") else _EXACT_UP_TO
 
 
 def neighbours(vectors: Tensor, count: int = _NEIGHBOURS) -> Tensor:
     """Pair each row with the others of the highest products, ``(2, pairs)``."""
     (size, dim), count = vectors.shape, min(count + 1, len(vectors))
-    if size <= _EXACT_UP_TO or importlib.util.find_spec("faiss") is None:
+    if size <= _EXACT_UP_TO:
         blocks = vectors.split(max(64, _NUMBERS_AT_ONCE // size))
         nearest = torch.cat([(block @ vectors.T).topk(count).indices for block in blocks])
     else:
-        import faiss
-
+        faiss = optional("faiss", f"Grouping over {_EXACT_UP_TO:,} faces", "faiss-cpu")
         lists, rows = 2 * math.isqrt(size), vectors.numpy()
-        index: Any = faiss.index_factory(dim, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
-        index.cp.niter, index.nprobe = 5, 16
+        codes = "Flat" if dim % 4 else f"PQ{dim // 4}x4fs"
+        index = faiss.index_factory(dim, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
+        index.cp.niter, index.nprobe = 5, 64
         index.train(rows[:: max(1, size // (50 * lists))])
         index.add(rows)
         nearest = torch.from_numpy(index.search(rows, count)[1])
@@ -93,14 +106,14 @@ def _by_group(marks: Any, group: Tensor) -> Any:
     return scipy.sparse.csr_array(members) @ marks
 
 
-def _bar(faces: int, sizes: Tensor) -> Tensor:
+def _bar(faces: int, sizes: Tensor, relief: float = _RELIEF) -> Tensor:
     """Return the log ratio above which two groups are one person, by their sizes, ``(2, pairs)``.
 
     It follows the odds against a face being the larger one's. Relatives are alike however many
     photos show them, so it has a floor, which is highest for two large groups.
     """
     odds = (faces / sizes.amax(dim=0)).log()
-    return torch.maximum(odds - _RELIEF, _LOWEST_BAR - _EASIER_FOR_ONE / sizes.amin(dim=0))
+    return torch.maximum(odds - relief, _LOWEST_BAR - _EASIER_FOR_ONE / sizes.amin(dim=0))
 
 
 def _merged(faces: Evidence, group: Tensor, pairs: Tensor, marks: Any) -> Tensor:
@@ -133,7 +146,9 @@ def _joined(faces: Evidence, group: Tensor, near: Tensor, marks: Any) -> Tensor:
     scores = faces.ratios(face, centers, other)
     best = _best(face, scores)
     rivals = scores.index_fill(0, best, -math.inf)
-    bar = _bar(len(group), sizes[torch.stack([group[face[best]], other[best]])]) - _J
+    bar = _bar(
+        len(group), sizes[torch.stack([group[face[best]], other[best]])], _RELIEF_AT_A_CENTER
+    )
     best = best[scores[best] > torch.maximum(bar, rivals[_best(face, rivals)] + _CLEAR_LEAD)]
     best = best[scores[best].argsort(descending=True)]
     joined, taken = group.clone(), _by_group(marks, group).tolil()
@@ -155,7 +170,9 @@ def link(faces: Evidence, start: Any = None, marks: Any = None) -> np.ndarray:
             that both appear in, are never one person.
     """
     size = len(faces.vectors)
-    group = torch.arange(size) if start is None else torch.tensor(start).unique(return_inverse=True)[1]
+    group = (
+        torch.arange(size) if start is None else torch.tensor(start).unique(return_inverse=True)[1]
+    )
     marks = scipy.sparse.csr_array((size, 1) if marks is None else marks, dtype=bool)
     near = neighbours(faces.vectors)
     pairs, count = group[near], size + 1

@@ -12,14 +12,16 @@ import torch
 from torch import Tensor
 
 from mmhyperface import vmf
+from mmhyperface.datasets.sources.face_set import spread
 from mmhyperface.people.centers import group_sums
-from mmhyperface.people.grouping import linked, stranger_cosines
+from mmhyperface.people.grouping import plain_evidence, stranger_cosines
+from mmhyperface.people.linkage import Evidence, link
 from mmhyperface.people.pairs import has_mate, mixed_pairs
 from mmhyperface.scoring.cosines import pair_cosines, unit_rows
 from mmhyperface.scoring.logistic import fit_logistic
 from mmhyperface.scoring.ratio import Ratio
 from mmhyperface.scoring.scorer import Scorer, Tempering
-from mmhyperface.scoring.scorers import LikelihoodRatio
+from mmhyperface.scoring.scorers import LikelihoodRatio, chosen
 from mmhyperface.structures.embedding import FaceEmbedding
 
 _KNOTS = 6
@@ -37,8 +39,10 @@ _LEEWAY = 0.4
 _MATES_SHARE = 0.1
 _MATES_SPREAD = 1.6
 """How much more widely the cosines of one person's faces scatter than those of strangers."""
-_SURELY_ONE_PERSON = 0.5
+_SURE_LINE = 50, 0.4
+"""A slope, and the cosine of even odds, by which faces above about 0.5 are one person."""
 _TEMPERING_POWER = 0.3
+_MOST_ADAPTED_ON = 20_000
 
 
 def _weights(labels: np.ndarray) -> Tensor:
@@ -148,7 +152,7 @@ def fit_scoring(views: FaceEmbedding, labels: np.ndarray) -> dict[str, Any]:
     """
     mu, kappa = views.mu.cpu().float(), views.kappa.cpu().float().clamp(min=1e-6)
     if not has_mate(labels).any():  # Or many photos of three people would count as many people.
-        labels = linked(mu[:, 0], _SURELY_ONE_PERSON).numpy()
+        labels = link(Evidence.by_cosine(mu[:, 0], *_SURE_LINE))
     scale = float(kappa[:, 0].median()) ** (1 - _TEMPERING_POWER)
     tempering = Tempering(scale, _TEMPERING_POWER)._asdict()
     return dict(tempering=tempering, ratio=_fit_ratio(mu, kappa, labels).stored())
@@ -176,3 +180,18 @@ def adapted(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray | None = No
     before = torch.eye(mu.shape[1]) - own.directions.T @ own.directions
     ratio = ratio._replace(means=means, directions=_directions(before @ shrinking))
     return replace(scorer, ratio=ratio.stored())
+
+
+def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
+    """Prepare a collection for grouping: by the model's ratio, adapted to it, or by the cosine."""
+    if not scorer.ratio:
+        return plain_evidence(unit_rows(faces.mu, np.float32))
+    own: Any = adapted(chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON)))
+    vectors, shares = (
+        torch.empty(faces.mu.shape),
+        torch.empty(len(faces.mu), len(own.numbers.knots)),
+    )
+    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
+        rows = slice(start, start + _MOST_ADAPTED_ON)
+        vectors[rows], shares[rows] = own._side(faces.select(rows))
+    return Evidence(vectors, shares, own.numbers.slope.float(), own.numbers.offset.float())

@@ -155,7 +155,7 @@ def test_a_face_is_dealt_by_the_inverse_square_of_its_kappa(tmp_path):
 
 @pytest.mark.parametrize("at_once", [1 << 14, 80])
 def test_targets_are_pulled_to_their_peoples_centres(tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr(caching, "CLUSTERED_AT_ONCE", at_once)
+    monkeypatch.setattr(caching.linkage, "most_faces", lambda: at_once)
     mu, kappa = (
         normalize(torch.randn(64, 1, 128) + 0.4 * torch.randn(64, 4, 128), dim=-1),
         400 + 400 * torch.rand(64, 4),
