@@ -12,7 +12,7 @@ from mmengine.device import get_device
 from mmengine.dist import get_world_size, is_main_process
 
 from mmhyperface.compat.devices import on_cpu
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import claims_out, meet
 from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
@@ -123,6 +123,7 @@ def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any
     return str(jobs.latest_checkpoint(cfg.work_dir)), people
 
 
+@claims_out
 def distil(
     models: Models,
     data: str | Path,

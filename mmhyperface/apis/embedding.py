@@ -14,7 +14,7 @@ from mmengine.device import get_device
 from mmengine.dist import get_dist_info, is_main_process
 
 from mmhyperface.compat.devices import usual_batch_size
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import claims_out, meet
 from mmhyperface.datasets.sources.bins import FaceBin
 from mmhyperface.datasets.sources.face_set import CHECKED_ON_OPENING, FaceSet, spread
 from mmhyperface.datasets.sources.opening import Data, open_faces
@@ -62,6 +62,7 @@ def _write_parts(
         write_npz(paths[number], join(batches, faces))
 
 
+@claims_out
 def embed_to_file(
     model: Models,
     data: Data,
@@ -98,6 +99,7 @@ def embed_to_file(
     embedded = partial(
         embed_faces, network, faces, flip=flip, keep_raw=keep_raw, batch_size=batch_size
     )
+    scratch.mkdir(0o700, exist_ok=True)
     if own := missing[rank::world_size]:
         _write_parts(faces, embedded, {path: parts[path] for path in own}, size)
     meet()

@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.device import get_device
 
+from mmhyperface.compat.distributed import claims_out
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.distillation.ensembling import MOST_IMAGES, fit_ensemble
 from mmhyperface.errors import InputError
@@ -14,6 +15,7 @@ from mmhyperface.models.teacher import BEATeacher, model_paths
 from mmhyperface.scoring.scorers import Choice
 
 
+@claims_out
 def ensemble(
     models: Sequence[str | Path],
     data: Data,

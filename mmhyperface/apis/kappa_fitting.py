@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from mmengine.device import get_device
 
+from mmhyperface.compat.distributed import claims_out
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.errors import InputError
@@ -49,6 +50,7 @@ def _labelled_people(faces: FaceSet, max_images: int) -> list[np.ndarray]:
     return sample_people(faces, max_images) if enough else []
 
 
+@claims_out
 def fit_kappa(
     model: str | Path,
     data: Data,

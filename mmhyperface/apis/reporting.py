@@ -155,7 +155,7 @@ class Report:
         said = [own for own in (findings, report_findings(self.results, others)) if own]
         text = dict(title=title, introduction=introduction, findings=said)
         page = render_page(self.faces, self.kappa, **text, tables=tables, figures=images)
-        write_bytes(folder / "report.html", page)
+        write_bytes(folder / "report.html", page, private=True)
         return images
 
 

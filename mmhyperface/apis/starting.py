@@ -52,7 +52,7 @@ def _split(faces: FaceSet, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _as_files(crops: Iterable[tuple[str, np.ndarray]], folder: Path) -> FaceSet:
     for name, image in crops:
-        write_bytes(folder / f"{name}.png", encode_image(image, ".png"))
+        write_bytes(folder / f"{name}.png", encode_image(image, ".png"), private=True)
     return open_faces(folder)
 
 

@@ -162,9 +162,11 @@ def open_other(args: Args, source: str | None) -> Any:
     return source and call(apis.open_faces, args, **given)
 
 
-def open_photos(args: Args) -> Any:
+def open_photos(args: Args, photos: Any = None) -> Any:
     """Open any number of images and sets. Whoever takes them aligns them."""
     from mmhyperface.datasets.sources.photos import Photos
 
     reading = dict(root=args.data_root, columns=args.columns, skip_damaged=args.skip_damaged)
-    return Photos(args.photos, person_level=args.person_level, aligned=args.aligned, **reading)
+    return Photos(
+        photos or args.photos, person_level=args.person_level, aligned=args.aligned, **reading
+    )

@@ -56,15 +56,23 @@ def calibrate(args: Args) -> Result:
     return dict(done, out=args.out), f"Wrote {args.out}. {calibration_text(done)}"
 
 
-@command("verify", "calibrated.pth a.jpg b.jpg", a.MODELS, inference("the two photos", 2))
+@command(
+    "verify",
+    "calibrated.pth a.jpg b.jpg",
+    a.MODELS,
+    inference("two photos, or two folders of one person each", 2),
+)
 def verify(args: Args) -> Result:
-    """Say whether two photos show one person: same, different or unsure."""
-    found = open_inferencer(args).verify(*args.photos, args.landmarks)
+    """Say whether two photos, or two sets, show one person: same, different or unsure."""
+    sides = (a.open_photos(args, side) for side in args.photos)
+    found = open_inferencer(args).verify(*sides, args.landmarks)
     shown = [key for key in ("score", "cosine", "probability") if found[key] is not None]
     figures = [f"{key} {found[key]:.4g}" for key in shown]
     if None not in found["kappa"]:
         figures.append("κ {:.4g} and {:.4g}".format(*found["kappa"]))
-    return found, f"{found['decision']}: {found['reason']}\n{', '.join(figures)}".strip()
+    lines = [f"{found['decision']}: {found['reason']}", ", ".join(figures)]
+    lines += (f"Left out: {own['reason']}" for own in found["left_out"] if figures)
+    return found, "\n".join(lines).strip()
 
 
 @command(

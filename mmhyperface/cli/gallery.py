@@ -12,6 +12,8 @@ from mmhyperface.errors import InputError
 
 _FILE = flag("gallery", "its file")
 _MODEL = flag("model", "the gallery's checkpoint") | _FILE
+_PERSON = flag("person", "someone who is enrolled")
+_FEWEST_PROBES, _TOLERANCE = 20, 0.05
 _RANKING = flag("--top", "how many matches", 5) | flag("--candidates", "taken from an index", 100)
 
 
@@ -26,16 +28,17 @@ def _open(args: Args, new: bool = False) -> Any:
     "model.pth staff.gallery a.jpg b.jpg --person Ada",
     _MODEL | inference("images, or folders, lists or packs of them; or .npz embeddings"),
     flag("--person", "whom they show (default: each one's folder or label)"),
+    flag("--force", "also take poor photos, unlike ones, and a known face under a new name", False),
 )
 def enrol(args: Args) -> Result:
     """Add photos or embeddings to people's templates, starting the gallery if there is none."""
     gallery = _open(args, new=True)
     if any(name.lower().endswith(".npz") for name in args.photos):
-        added = gallery.enrol_file(args.photos, args.person, args.person_level)
+        added = gallery.enrol_file(args.photos, args.person, args.person_level, args.force)
         gallery.save()
         text = f"{args.gallery} holds {len(gallery):,} people. Embeddings: {added:,} enrolled."
         return dict(enrolled=added, people=len(gallery)), text
-    photos = gallery.enrol(a.open_photos(args), args.person, args.landmarks)
+    photos = gallery.enrol(a.open_photos(args), args.person, args.landmarks, args.force)
     counts = Counter(photo["status"] for photo in photos)
     reasons = [photo["reason"] for photo in photos if photo["status"] == "refused"]
     if len(reasons) == len(photos):
@@ -58,7 +61,8 @@ def calibrate(args: Args) -> Result:
     gallery = _open(args)
     done = gallery.calibrate(a.open_photos(args), args.fpir, args.landmarks)
     gallery.save()
-    text = "The threshold for an FPIR of {fpir:g} is {0}, from {strangers:,} strangers' photos; "
+    text = "The threshold for an FPIR of {fpir:g} is {0}, from {strangers:,} photos of {people:,} "
+    text += "strangers; "
     threshold = "not set" if done["threshold"] is None else f"{done['threshold']:.4g}"
     return done, (text + "{left_out:,} were left out.").format(threshold, **done)
 
@@ -68,15 +72,22 @@ def calibrate(args: Args) -> Result:
     "model.pth staff.gallery door.jpg",
     _MODEL | inference() | _RANKING,
     flag("--index", "from 'gallery index' (default: search exactly)", metavar="FILE"),
+    flag("--sets", "each folder or list is frames of one person, and gets one answer", False),
 )
 def search(args: Args) -> Result:
     """Say whom each photo shows: someone known, unknown, or unsure."""
     gallery, lines = _open(args), []
     found = apis.read_index(args.index, gallery) if args.index else None
-    answers = gallery.search(a.open_photos(args), args.top, args.landmarks, found, args.candidates)
+    options = args.top, args.landmarks, found, args.candidates
+    if args.sets:
+        answers = [gallery.search_set(a.open_photos(args, own), *options) for own in args.photos]
+    else:
+        answers = gallery.search(a.open_photos(args), *options)
     for answer in answers:
         verdict = answer["decision"] + (f", {answer['person']}" if answer["person"] else "")
-        lines.append(f"{answer['name']}: {verdict}. {answer['reason']}")
+        box = "".join(f" {side:.0f}" for side in answer.get("box") or ())
+        lines.append(f"{answer['name']}{box and ', box' + box}: {verdict}. {answer['reason']}")
+        lines += (f"  Left out: {own['reason']}" for own in answer.get("left_out", ()))
         lines += (
             "  {score:10.2f}  cosine {cosine:5.2f}  {person}".format(**m) for m in answer["matches"]
         )
@@ -107,29 +118,50 @@ def index(args: Args) -> Result:
     flag("--fpir", "default: the gallery's, or 0.01", type=float),
 )
 def move(args: Args) -> Result:
-    """Copy a gallery for another model of the same space, and renew its threshold."""
+    """Copy a gallery for another model of its space, if known people show it to be as good."""
     source = apis.Gallery(args.gallery)
     galleries = dict(after=source.moved(args.out, open_inferencer(args)))
     if args.old:
-        old = apis.FaceInferencer(args.old, args.device, not args.no_flip, args.detector)
+        own = dict(model=args.old, flip=not args.no_flip, calibration=None, similarity=None)
+        old = call(apis.FaceInferencer, args, **own)
         galleries = dict(before=apis.Gallery(args.gallery, old), **galleries)
     fpir, done = args.fpir or source.fpir or 0.01, {}
     for when, gallery in galleries.items():
         done[when] = gallery.calibrate(a.open_photos(args), fpir, args.landmarks)
         done[when].update(gallery.errors(a.open_photos(args), args.landmarks))
-    galleries["after"].save()
-    lines = [f"Wrote {args.out}, with {len(source):,} people. At an FPIR of {fpir:g}:"]
-    errors = (
-        "; of {probes:,} probes, {fnir:.1%} are missed and {rank1_error:.1%} rank another first"
-    )
-    for when, found in done.items():
-        text = (
-            "{0}: the threshold is {threshold:.4g}" if found["threshold"] else "{0}: no threshold"
+    if (probes := done["after"]["probes"]) < (needed := min(_FEWEST_PROBES, len(source))):
+        raise InputError(
+            f"{probes} new photos of enrolled people cannot show that the move works. Give "
+            f"{needed} or more, in their folders; or re-enrol everyone with the new model."
         )
-        lines.append((text + errors * bool(found["probes"])).format(when, **found))
-    if not (args.old and done["after"]["probes"]):
-        lines.append("To see the change in error, give --from and new photos of enrolled people.")
-    return dict(done, out=args.out, people=len(source)), "\n".join(lines)
+    errors = "{0}, {fnir:.1%} of {probes:,} are missed and {rank1_error:.1%} rank another first"
+    lines = [errors.format(when.title(), **found) + "." for when, found in done.items()]
+    before = done.get("before", dict(fnir=0, rank1_error=0))
+    if any(done["after"][key] > before[key] + _TOLERANCE for key in ("fnir", "rank1_error")):
+        compare = "" if args.old else " If the old model missed as many, show that with --from."
+        raise InputError(
+            f"{args.out} was not written, as it would be worse. {' '.join(lines)} Re-enrol "
+            f"everyone's photos with the new model.{compare}"
+        )
+    galleries["after"].save()
+    wrote = f"Wrote {args.out}, with {len(source):,} people. At an FPIR of {fpir:g}:"
+    return dict(done, out=args.out, people=len(source)), "\n".join([wrote, *lines])
+
+
+@command("gallery rename", "staff.gallery 17 Ada", _FILE, _PERSON, flag("name", "a new one"))
+def rename(args: Args) -> Result:
+    """Give a person another name."""
+    (gallery := _open(args)).rename(args.person, args.name)
+    gallery.save()
+    return dict(person=args.name, people=len(gallery)), f"{args.person} is now {args.name}."
+
+
+@command("gallery merge", "staff.gallery Addy Ada", _FILE, _PERSON, flag("name", "the one to keep"))
+def merge(args: Args) -> Result:
+    """Make two people one, under the second's name."""
+    (gallery := _open(args)).merge(args.person, args.name)
+    gallery.save()
+    return dict(person=args.name, people=len(gallery)), f"{args.person} is now {args.name} too."
 
 
 @command("gallery remove", "staff.gallery Ada", _FILE, flag("people", "their names", nargs="+"))

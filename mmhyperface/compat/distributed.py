@@ -1,12 +1,16 @@
 """Several processes, also where there is no GPU."""
 
+import inspect
 import logging
 import os
 import subprocess
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from functools import reduce
-from typing import Any, TypeVar
+from functools import reduce, wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from mmengine.dist import broadcast_object_list, get_dist_info, init_dist
@@ -16,7 +20,9 @@ from torch import nn
 
 from mmhyperface.compat.devices import cuda_fault, on_cpu
 from mmhyperface.errors import InputError
+from mmhyperface.io.files import claimed
 
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 
 
@@ -68,6 +74,25 @@ def agreed(value: Item) -> Item:
     meet()
     broadcast_object_list(shared := [value])
     return shared[0]
+
+
+@contextmanager
+def sole_run(out: str | Path) -> Iterator[None]:
+    """Claim an output for all the processes of this run, before any of them begins."""
+    with claimed(out) if get_dist_info()[0] == 0 else nullcontext():
+        meet()
+        yield
+
+
+def claims_out(function: Callable[Arguments, Item]) -> Callable[Arguments, Item]:
+    """Have a function work as the ``sole_run`` of its argument ``out``."""
+
+    @wraps(function)
+    def claiming(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Item:
+        with sole_run(inspect.signature(function).bind(*args, **kwargs).arguments["out"]):
+            return function(*args, **kwargs)
+
+    return claiming
 
 
 def leave_group() -> None:

@@ -18,7 +18,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_main_process
 
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import meet, sole_run
 from mmhyperface.distillation.caching import OutdatedCacheError
 from mmhyperface.engine import jobs
 from mmhyperface.engine.configs import find_config, load_config, moved, recognizer_in, with_amp
@@ -145,9 +145,10 @@ class Pipeline:
         configs, rows = self.read()
         for cfg in rows[0][2].values() if rows else ():
             self._stamp.digest_data(cfg.test_dataloader.dataset)
-        for number, (name, cfg) in enumerate(configs.items(), 1):
-            self._train(name, cfg, f"[{number}/{len(configs)}] {name}")
-        models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
+        with sole_run(self.work_dir / "results.json"):
+            for number, (name, cfg) in enumerate(configs.items(), 1):
+                self._train(name, cfg, f"[{number}/{len(configs)}] {name}")
+            models = {label: self._evaluate(label, paths, sets) for label, paths, sets in rows}
         results = dict(format_version=RESULTS_VERSION, models=models)
         if is_main_process():
             write_json(self.work_dir / "results.json", results)

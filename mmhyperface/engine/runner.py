@@ -15,7 +15,7 @@ from torch import nn
 
 from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
 from mmhyperface.compat.devices import on_cpu
-from mmhyperface.compat.distributed import meet
+from mmhyperface.compat.distributed import meet, sole_run
 from mmhyperface.datasets.access import count_people
 from mmhyperface.datasets.dataset import collate_faces
 from mmhyperface.engine.hooks.recognizer import RecognizerHook
@@ -133,6 +133,10 @@ class FaceRunner(Runner):
     def resume(self, *args: Any, **kwargs: Any) -> None:
         self._resume = True  # Hooks go by this, which the Runner sets only from its config.
         super().resume(*args, **kwargs)
+
+    def train(self) -> Any:
+        with sole_run(Path(self.work_dir, "checkpoints")):
+            return super().train()
 
     def _set_aside(self, folder: Path) -> None:
         """Keep an earlier run's checkpoints from this one's."""

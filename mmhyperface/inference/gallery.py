@@ -5,6 +5,8 @@ import hashlib
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import compress
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,13 @@ import numpy as np
 from filelock import FileLock
 
 from mmhyperface.datasets.sources.photos import Photos, person_name
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, InputWarning, warn
+from mmhyperface.inference.enrolling import objections
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
-from mmhyperface.inference.search import rank, unknown_threshold
+from mmhyperface.inference.sameness import LIKE, groups, judge_of, same_among
+from mmhyperface.inference.search import drop_strangers, rank, unknown_threshold
+from mmhyperface.inference.sets import Frames, embedding_of
 from mmhyperface.io.calibration import check_model, check_space
 from mmhyperface.io.embeddings import Embeddings, read_embeddings
 from mmhyperface.io.people import Level, check_apart
@@ -25,7 +30,7 @@ from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import stored_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
-from mmhyperface.structures.results import Face, Match
+from mmhyperface.structures.results import Match
 
 _LONGEST_NAME = 200
 _OTHER_MODEL = "Use its model, or enrol into a new gallery."
@@ -42,6 +47,17 @@ def _valid(person: Any) -> str:
 
 def _digest(mu: np.ndarray) -> str:
     return hashlib.sha256(mu.astype("<f4").tobytes()).hexdigest()[:32]
+
+
+def _once_a_photo(answers: list[dict[str, Any]]) -> None:
+    """Of several faces of one photo that pass for one person, only the best is known."""
+    seen = set()
+    known = [own for own in answers if own["box"] and own["person"]]
+    for answer in sorted(known, key=lambda own: -own["matches"][0]["score"]):
+        if (key := (answer["name"], answer["person"])) in seen:
+            reason = f"Another face of this photo is more like {answer['person']}."
+            answer.update(decision="unsure", person=None, reason=reason)
+        seen.add(key)
 
 
 class Gallery:
@@ -105,19 +121,38 @@ class Gallery:
         """Return each person's number of images."""
         return self._file.counts()
 
-    def _change(self, method: str, *arguments: Any) -> Any:
+    def _change(self, change: Callable[[GalleryFile], Any]) -> Any:
         """Make a change, and keep it to be made again if someone else saves first."""
-        self._changes.append(change := methodcaller(method, *arguments))
+        self._changes.append(change)
         self._file.header.pop("threshold", None)
         return change(self._file)
 
-    def _add(self, name: str, person: str, image: str, vector: np.ndarray) -> dict[str, Any]:
-        if (owner := self._file.owner(image)) is None:
-            self._change("add", person, image, vector.astype(np.float32))
-            return dict(name=name, person=person, status="enrolled", reason=None)
-        reason = f"{name} is enrolled already, as {owner}."
-        status = "unchanged" if owner == person else "refused"
-        return dict(name=name, person=person, status=status, reason=reason)
+    def _add(self, people: Sequence[str], images: Sequence[str], faces: FaceEmbedding) -> list[Any]:
+        """Enrol the images that have no owner yet. Return each one's earlier owner, or ``None``."""
+        owners, added = [], set()
+        for person, image, mu, kappa in zip(people, images, faces.mu, faces.kappa, strict=True):
+            owners.append(self._file.owner(image))
+            if owners[-1] is None:
+                self._change(methodcaller("add", person, image, (kappa * mu).astype(np.float32)))
+                added.add(person)
+        if added:
+            bar = same_among(len(self))
+            self._change(partial(drop_strangers, judge=self._judge, people=[*added], bar=bar))
+        return owners
+
+    def _objections(
+        self, people: Sequence[str], images: Sequence[str], faces: FaceEmbedding
+    ) -> dict[int, str]:
+        """Say, by row, why images that are not yet enrolled should not be."""
+        kappa, floor = self._scorer.tempering(faces.kappa), self._model.kappa_floor or 0
+        fresh = np.array([self._file.owner(image) is None for image in images], dtype=bool)
+        poor = "is too poor: its κ of {:.4g} is under the floor of {:.4g}. Give a better photo."
+        found = {
+            int(n): poor.format(kappa[n], floor) for n in np.flatnonzero(fresh & (kappa < floor))
+        }
+        rows = np.flatnonzero(fresh & (kappa >= floor)).tolist()
+        others = objections(self._file, self._judge, [people[n] for n in rows], faces.select(rows))
+        return found | {rows[n]: fault for n, fault in others.items()}
 
     def _check_numbering(self, source: Any, people: list[str], images: Iterable[str]) -> None:
         """Every pack counts from 0, so only a shared image shows that two mean the same people."""
@@ -131,7 +166,7 @@ class Gallery:
             )
 
     def enrol(
-        self, inputs: Any, person: str | None = None, landmarks: Any = None
+        self, inputs: Any, person: str | None = None, landmarks: Any = None, force: bool = False
     ) -> list[dict[str, Any]]:
         """Fuse photos into people's templates.
 
@@ -139,31 +174,45 @@ class Gallery:
             inputs: As for ``FaceInferencer``.
             person: Whom they show; by default, each one's folder or label.
             landmarks: As for ``FaceInferencer``.
+            force: Also take a photo that is under the κ floor or unlike its person's others, and
+                a new name for a face that is enrolled, as twins need.
 
         Returns:
             Each photo's ``name``, ``person``, ``reason`` and ``status``: ``"enrolled"``;
-            ``"unchanged"``, if it was before; or ``"refused"``, if it is unreadable, is someone
-            else's, or does not show one face.
+            ``"unchanged"``, if it was before; or ``"refused"``, if it is unreadable, does not
+            show one face, or is one that needs ``force``.
         """
         photos = Photos(inputs, self._model.channel_order)
         if person is None:
             photos.require_labels()
         photos.require_one_person()
-        faces, done = self._model(photos, landmarks=landmarks), []
+        faces = self._model(photos, landmarks=landmarks)
         people = [face["person"] if person is None else person for face in faces]
         if person is None:
             self._check_numbering(photos.source, people, (face["digest"] for face in faces))
-        for face, name in zip(faces, list(map(_valid, people)), strict=True):
-            if face["error"] or (face["faces"] or 0) > 1:
-                reason = self._model.doubt(face)
-                done.append(dict(name=face["name"], person=name, status="refused", reason=reason))
-            else:
-                vector = face["kappa_raw"] * face["mu"]
-                done.append(self._add(face["name"], name, face["digest"], vector))
+        done = [
+            dict(name=face["name"], person=_valid(own), status="refused", reason=face["error"])
+            for face, own in zip(faces, people, strict=True)
+        ]
+        if not (read := [n for n, face in enumerate(faces) if not face["error"]]):
+            return done
+        embedded, answers = embedding_of([faces[n] for n in read]), [done[n] for n in read]
+        people, images = [own["person"] for own in answers], [faces[n]["digest"] for n in read]
+        faults = {} if force else self._objections(people, images, embedded)
+        for row, fault in faults.items():
+            answers[row]["reason"] = f"{answers[row]['name']} {fault}"
+        rows = [row for row in range(len(read)) if row not in faults]
+        owners = self._add(
+            [people[n] for n in rows], [images[n] for n in rows], embedded.select(rows)
+        )
+        for answer, owner in zip((answers[row] for row in rows), owners, strict=True):
+            known = {None: "enrolled", answer["person"]: "unchanged"}
+            answer["status"] = known.get(owner, "refused")
+            answer["reason"] = owner and f"{answer['name']} is enrolled already, as {owner}."
         return done
 
     def enrol_embeddings(self, people: Sequence[str], mu: Any, kappa_raw: Any) -> int:
-        """Enrol this model's embeddings, ``(n, d)`` and ``(n,)``; return how many are new."""
+        """Enrol this model's embeddings, ``(n, d)`` and ``(n,)``, unjudged; count the new ones."""
         shape, kappa = (len(people), self._file.header["dim"]), np.asarray(kappa_raw)
         if np.shape(mu) != shape or kappa.shape != shape[:1] or not (kappa >= 0).all():
             raise InputError(
@@ -172,24 +221,23 @@ class Gallery:
             )
         if not (sound := np.isfinite(np.sum(mu, axis=1) + kappa)).all():
             raise InputError(f"Row {sound.argmin()} is not finite. Embed that image again.")
-        added = 0
-        for person, row, length in zip(
-            list(map(_valid, people)), np.asarray(mu), kappa, strict=True
-        ):
-            added += self._add("", person, _digest(row), length * row)["status"] == "enrolled"
-        return added
+        faces = FaceEmbedding(np.asarray(mu), kappa)
+        return self._add([*map(_valid, people)], [*map(_digest, faces.mu)], faces).count(None)
 
     def enrol_file(
         self,
         embeddings: str | Path | Sequence[str | Path],
         person: str | None = None,
         person_level: Level = None,
+        force: bool = False,
     ) -> int:
         """Enrol one ``.npz`` or several, from any model of this space; return the new rows' count.
 
         Each has ``names``, and ``mu`` of any length. Without ``kappa_raw`` or tempered ``kappa``,
         a row counts as a good face. Its person is in the file's ``people``, or else is its name's
         folder, as ``open_faces`` reads that. ``person`` names the one whom a whole file shows.
+        The rows of a file that ``embed`` wrote are judged as ``enrol`` judges photos, and any that
+        is refused is warned of.
         """
         paths = [embeddings] if isinstance(embeddings, str | Path) else embeddings
         files = [read_embeddings(path) for path in paths]
@@ -200,7 +248,16 @@ class Gallery:
             mu, kappa = self._vectors(stored)
             if person is None:
                 self._check_numbering(stored.source, own, map(_digest, mu))
-            added += self.enrol_embeddings(own, mu, kappa)
+            rows, own = np.ones(len(mu), dtype=bool), [*map(_valid, own)]
+            if "space_id" in stored and not force:
+                faults = self._objections(own, [*map(_digest, mu)], FaceEmbedding(mu, kappa))
+                for row, fault in faults.items():
+                    rows[row] = False
+                    warn(message := f"{stored.source}: {stored.names[row]} {fault}")
+                if not rows.any():
+                    raise InputError(f"Nothing was enrolled. {message}")
+            kept = slice(None) if rows.all() else rows
+            added += self.enrol_embeddings([*compress(own, rows)], mu[kept], kappa[kept])
         return added
 
     def _vectors(self, stored: Embeddings) -> tuple[np.ndarray, np.ndarray]:
@@ -254,15 +311,41 @@ class Gallery:
         found = self.match([face["mu"] for face in probes], [face["kappa"] for face in probes], 1)
         pairs = list(zip(probes, found, strict=True))
         right = np.array([best[0]["person"] == person_name(face["person"]) for face, best in pairs])
-        known = np.array([self._decide(*pair)[0] == "known" for pair in pairs])
+        known = np.array(
+            [self._decide(self._model.doubt(face), best)[0] == "known" for face, best in pairs]
+        )
         rank1_error, fnir = (1 - float(share.mean()) for share in (right, right & known))
         return dict(probes=len(probes), rank1_error=rank1_error, fnir=fnir)
 
     def remove(self, person: str) -> None:
         """Forget a person. Saving then leaves none of their vectors in the file."""
-        if not self._change("remove", person_name(person)):
+        name, judge = person_name(person), self._judge
+
+        def forget(file: GalleryFile) -> bool:
+            drop_strangers(file, judge, [name], LIKE)
+            return file.remove(name)
+
+        if not self._change(forget):
             self._changes.pop()
-            raise InputError(f"{self.path} has nobody called {person!r}. List its people.")
+            raise self._nobody(person)
+
+    def _nobody(self, person: str) -> InputError:
+        return InputError(f"{self.path} has nobody called {person!r}. List its people.")
+
+    def rename(self, person: str, name: str) -> None:
+        """Give a person a name that nobody has."""
+        if _valid(name) in self._file:
+            raise InputError(f"{self.path} has {name} already. If they are one person, merge them.")
+        if person_name(person) not in self._file:
+            raise self._nobody(person)
+        self._change(methodcaller("rename", person_name(person), _valid(name)))
+
+    def merge(self, person: str, into: str) -> None:
+        """Make two people one, under the second's name."""
+        for own in (person, into):
+            if person_name(own) not in self._file:
+                raise self._nobody(own)
+        self._change(methodcaller("rename", person_name(person), person_name(into)))
 
     def calibrate(
         self, strangers: Any, fpir: float = 0.01, landmarks: Any = None
@@ -273,8 +356,8 @@ class Gallery:
         it follows the gallery's size and its templates' sizes.
 
         Args:
-            strangers: Photos like those to be searched for: at least ``1 / fpir``, and ten times
-                that for a steady threshold. Those in an enrolled person's folder are left out.
+            strangers: Photos like those to be searched for: of at least ``1 / fpir`` people, and
+                ten times that for a steady threshold. Those in an enrolled person's folder are left out.
             fpir: The share of strangers that may be taken for someone enrolled.
             landmarks: As for ``FaceInferencer``.
         """
@@ -288,17 +371,26 @@ class Gallery:
             and person_name(face["person"] or "") not in self._file
             and not self._file.owner(face["digest"])
         }
-        if len(usable) < (needed := math.ceil(1 / fpir) - 1):
+        people, embedded = (
+            [face["person"] for face in usable.values()],
+            embedding_of([*usable.values()]),
+        )
+        # Frames of one stranger are one trial, whether or not a folder says so.
+        nameless = [row for row, person in enumerate(people) if person is None]
+        found = groups(self._judge, embedded.select(nameless), same_among(len(nameless)))
+        for row, number in zip(nameless, found, strict=True):
+            people[row] = f"\x02{number}"
+        if (count := len(set(people))) < (needed := math.ceil(1 / fpir) - 1):
             raise InputError(
-                f"{len(usable)} of the {len(faces)} photos show one face, over the κ floor, of "
-                f"someone who is not enrolled, and an FPIR of {fpir:g} needs {needed}. Give more, "
-                "or a higher FPIR."
+                f"The {len(faces)} photos show {count} people who are not enrolled, alone and over "
+                f"the κ floor, and an FPIR of {fpir:g} needs {needed}. Give more people, or a "
+                "higher FPIR."
             )
-        people = [person_name(face["person"] or "") for face in usable.values()]
-        vectors = zip(*((face["mu"], face["kappa_raw"]) for face in usable.values()), strict=True)
-        self._change("set_strangers", fpir, people, list(usable), *vectors)
+        names = [*map(person_name, people)]
+        self._change(methodcaller("set_strangers", fpir, names, [*usable], *embedded[:2]))
         left_out = len(faces) - len(usable)
-        return dict(threshold=self.threshold, fpir=fpir, strangers=len(usable), left_out=left_out)
+        counts = dict(strangers=len(usable), people=count, left_out=left_out)
+        return dict(threshold=self.threshold, fpir=fpir, **counts)
 
     @property
     def fpir(self) -> float | None:
@@ -312,6 +404,10 @@ class Gallery:
     @property
     def _scorer(self) -> Scorer:
         return self._inferencer.scorer if self._inferencer else stored_scorer(self._file.header)
+
+    @property
+    def _judge(self) -> Scorer:
+        return judge_of(self._scorer)
 
     @property
     def threshold(self) -> float | None:
@@ -349,8 +445,8 @@ class Gallery:
             positions = index.search(scorer.vectors(queries), min(max(k, candidates), len(self)))[1]
         return rank(self._file, scorer, queries, positions, k)
 
-    def _decide(self, face: Face, matches: list[Match]) -> tuple[str, str]:
-        if doubt := self._model.doubt(face):
+    def _decide(self, doubt: str | None, matches: list[Match]) -> tuple[str, str]:
+        if doubt:
             return "unsure", doubt
         if not matches:
             return "unknown", "Nobody was found to compare with."
@@ -369,7 +465,7 @@ class Gallery:
         index: Any = None,
         candidates: int = 100,
     ) -> list[dict[str, Any]]:
-        """Say whom each photo shows.
+        """Say whom each photo shows or, given a detector, each face of a photo that has several.
 
         Args:
             inputs: As for ``FaceInferencer``.
@@ -379,20 +475,56 @@ class Gallery:
             candidates: How many of the index's nearest to rank by the scorer.
 
         Returns:
-            Each photo's ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"``
-            or ``"unsure"``, and its ``reason``; the ``person``, if known; and its best ``matches``.
+            The ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"`` or
+            ``"unsure"``, and its ``reason``; the ``person``, if known; and the best ``matches``.
+            A face that was one of several has its ``box``.
         """
-        faces, answers = self._model(inputs, landmarks=landmarks), []
+        faces: list[Any] = self._model.each_face(inputs, landmarks)
         read = [face for face in faces if not face["error"]]
         vectors = [face["mu"] for face in read], [face["kappa"] for face in read]
         found = iter(self.match(*vectors, k, index, candidates))
+        answers = []
         for face in faces:
-            matches = [] if face["error"] else next(found)
-            decision, reason = self._decide(face, matches)
-            person = matches[0]["person"] if decision == "known" else None
-            answer = dict(decision=decision, person=person, reason=reason, matches=matches)
-            answers.append(dict(name=face["name"], kappa=face["kappa"], **answer))
+            box = None if face.get("box") is None else face["box"].tolist()
+            doubt = self._model.doubt(face | dict(faces=1))
+            answer = self._answer(doubt, [] if face["error"] else next(found))
+            answers.append(dict(name=face["name"], box=box, kappa=face["kappa"], **answer))
+        _once_a_photo(answers)
         return answers
+
+    def _answer(self, doubt: str | None, matches: list[Match]) -> dict[str, Any]:
+        decision, reason = self._decide(doubt, matches)
+        person = matches[0]["person"] if decision == "known" else None
+        return dict(decision=decision, person=person, reason=reason, matches=matches)
+
+    def search_set(
+        self,
+        inputs: Any,
+        k: int = 5,
+        landmarks: Any = None,
+        index: Any = None,
+        candidates: int = 100,
+    ) -> dict[str, Any]:
+        """Say whom a folder, or a list of frames, shows. It gets one answer, as a photo does.
+
+        Frames of anyone else than most of them show are named under ``left_out``.
+        """
+        photos = Photos(inputs, self._model.channel_order)
+        if not len(photos):
+            raise InputError("A set needs an image or more.")
+        frames, kappa, doubt, left_out = self._model.gather(
+            self._model(photos, landmarks=landmarks)
+        )
+        matches = []
+        if frames and len(self):
+            mu, raw, _ = frames.pooled
+            matches = self.match(mu, self._scorer.tempering(raw), k + 10, index, candidates)[0]
+            entries = self._file.templates([own["person"] for own in matches])
+            others = [Frames.of(entries.select([n])) for n in range(len(matches))]
+            for match, score in zip(matches, frames.scores(self._scorer, others), strict=True):
+                match["score"] = float(score)
+        answer = self._answer(doubt, sorted(matches, key=lambda own: -own["score"])[:k])
+        return dict(name=str(photos.source), kappa=kappa, **answer, left_out=left_out)
 
     def save(self) -> None:
         """Replace the file, whole or not at all. What others saved meanwhile is kept."""

@@ -8,7 +8,7 @@ import hashlib
 import json
 import mmap
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -166,6 +166,26 @@ class GalleryFile:
         self._new_images_of.setdefault(person, []).append(image)
         return None
 
+    def templates(self, people: Sequence[str]) -> FaceEmbedding:
+        mu, kappa = self._saved["mu"], self._saved["kappa"]
+        sums = [
+            self._sums[name] if name in self._sums else mu[row := self._rows[name]] * kappa[row]
+            for name in people
+        ]
+        return pooled(np.stack(sums))
+
+    def rename(self, person: str, name: str) -> None:
+        """Put a person's images under a name, together with any that it has."""
+        if person not in self:  # Someone else has just removed them.
+            return
+        mu, kappa, _ = self.templates([person])
+        images, row = list(self._new_images_of.get(person, ())), self._rows.get(person)
+        if row is not None and not self._removed[row]:
+            images += map(bytes.decode, self._saved["images"][self._saved["owners"] == row])
+        self.remove(person)
+        for number, image in enumerate(images):
+            self.add(name, image, mu[0] * kappa[0] * (number == 0))
+
     def remove(self, person: str) -> bool:
         """Forget a person, among the strangers too; say whether there was anything to forget."""
         strangers = self.strangers["people"] == self._names.encode([person])
@@ -182,6 +202,15 @@ class GalleryFile:
         self.header["fpir"] = fpir
         vectors = dict(mu=np.array(mu, "f4"), kappa=np.array(kappa, "f4"))
         self.strangers = dict(people=self._names.encode(people), images=_encoded(images), **vectors)
+
+    def stranger_faces(self) -> FaceEmbedding:
+        return FaceEmbedding(self.strangers["mu"], self.strangers["kappa"])
+
+    def stranger_people(self) -> np.ndarray:
+        """Number the strangers by their names. Earlier releases stored some without one."""
+        names = self.strangers["people"]
+        numbers = np.unique(names, return_inverse=True)[1]
+        return np.where(names == b"", -1 - np.arange(len(names)), numbers)
 
     def keep_strangers(self, which: np.ndarray) -> None:
         self.strangers = {key: array[which] for key, array in self.strangers.items()}

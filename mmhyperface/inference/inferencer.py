@@ -1,6 +1,7 @@
 """Photos in; embeddings and decisions out."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,20 +16,20 @@ from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.aligned import every_face
 from mmhyperface.datasets.sources.detection import Detector
 from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.datasets.sources.photos import Photos
-from mmhyperface.errors import InputError, warn
+from mmhyperface.errors import InputError, InputWarning, warn
 from mmhyperface.inference.deciding import calibration_of, deciding_scorer
 from mmhyperface.inference.embedding import read_batches
+from mmhyperface.inference.sets import Gathered, gather
 from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import Models, load_model
-from mmhyperface.people.pairs import all_pairs
 from mmhyperface.progress import tracked
 from mmhyperface.registry import INFERENCERS
-from mmhyperface.scoring.scorers import Choice, Cosine, chosen
-from mmhyperface.structures.embedding import FaceEmbedding
+from mmhyperface.scoring.scorers import Choice, chosen
 from mmhyperface.structures.identity import Identity
 from mmhyperface.structures.results import Face, FoundFace
 
@@ -190,18 +191,36 @@ class FaceInferencer:
         empty = dict.fromkeys(("box", "landmarks", "score", "crop"))
         return [self._face(photos, index, **empty | fields) for index, fields in found]
 
+    def each_face(self, inputs: Any, landmarks: Any = None) -> list[Face]:
+        """As calling it, but a photo of several faces gives each of them, as ``detect`` does."""
+        photos = Photos(inputs, self.channel_order)
+        if self._detector is None or landmarks is not None:
+            return self(photos, landmarks=landmarks)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r".* shows \d+ faces", InputWarning)
+            faces = self(photos)
+        places = {photos.name(index): index for index in range(len(photos))}
+        found: list[Face] = []
+        for face in faces:
+            several = (face["faces"] or 0) > 1
+            found += (
+                self.detect(Subset(photos, np.array([places[face["name"]]]))) if several else [face]
+            )
+        return found
+
     def doubt(self, face: Face) -> str | None:
         """Say why no decision should rest on an embedded face, if there is a reason."""
         if face["error"]:
             return face["error"]
         if (face["faces"] or 0) > 1:
             return f"{face['name']} shows {face['faces']} faces."
-        if self._rule and not self._rule.accepts(face["kappa"]):
-            return (
-                f"{face['name']} is too poor: its κ of {face['kappa']:.4g} is under the floor of "
-                f"{self.kappa_floor:.4g}."
-            )
-        return None
+        return self._too_poor(face["name"], face["kappa"])
+
+    def _too_poor(self, name: str, kappa: Any) -> str | None:
+        if self._rule is None or self._rule.accepts(kappa):
+            return None
+        floor = self.kappa_floor
+        return f"{name} is too poor: its κ of {kappa:.4g} is under the floor of {floor:.4g}."
 
     def quality(
         self, inputs: Any, landmarks: Any = None, out: str | Path | None = None
@@ -236,8 +255,18 @@ class FaceInferencer:
             write_csv(out, ["name", "kappa"], ([own["name"], own["kappa"]] for own in answers))
         return answers
 
-    def _decide(self, faces: Sequence[Face], score: float) -> tuple[str, str]:
-        if doubts := [doubt for face in faces if (doubt := self.doubt(face))]:
+    def gather(self, faces: Sequence[Face]) -> Gathered:
+        """Take embedded images as one person's. Those of anyone else are left out."""
+        frames, left_out = gather(faces, self.scorer)
+        if frames is None:
+            return Gathered(None, None, " ".join(own["reason"] for own in left_out[:3]), left_out)
+        kappa = self.scorer.tempering(frames.total_kappa) if self.model.has_kappa else None
+        name = faces[0]["name"] + f", with {len(faces) - 1} more," * (len(faces) > 1)
+        kappa = faces[0]["kappa"] if len(faces) == 1 else kappa
+        return Gathered(frames, kappa, self._too_poor(name, kappa), left_out)
+
+    def _decide(self, sides: Sequence[Gathered], score: float) -> tuple[str, str]:
+        if doubts := [side.doubt for side in sides if side.doubt]:
             return "unsure", " ".join(doubts)
         if self._rule is None or self.calibration is None:
             return "unsure", _UNCALIBRATED
@@ -253,31 +282,37 @@ class FaceInferencer:
     def verify(self, first: Any, second: Any, landmarks: Any = None) -> dict[str, Any]:
         """Say whether two photos show one person. A photo that cannot be read is an error.
 
+        Each side may also be a set of one person's images: a folder, or a list of frames.
+
         Returns:
             ``decision``, which is ``"same"``, ``"different"`` or ``"unsure"``, and its ``reason``;
-            ``score``, by the ``scorer``; ``cosine``; both ``kappa``;
+            ``score``, by the ``scorer``; ``cosine``; both ``kappa``; the images that were
+            ``left_out`` of a set, each with its ``name`` and ``reason``;
             and, once calibrated, the ``threshold`` and the ``probability`` of one person.
         """
-        if len(faces := self([first, second], landmarks=landmarks)) != 2:
-            raise InputError(
-                f"verify compares two images, not {len(faces)}. Give files, not folders."
-            )
-        if unread := [face["error"] for face in faces if face["error"] and face["faces"] is None]:
-            raise InputError(" ".join(unread))
-        kappa, score, cosine = [face["kappa"] for face in faces], np.nan, None
-        if not any(face["error"] for face in faces):
-            spread = [face.get("precision", face["kappa_raw"]) for face in faces]
-            mu, pair = np.stack([face["mu"] for face in faces]), all_pairs(np.zeros(2))
-            both = FaceEmbedding(mu, None if spread[0] is None else np.array(spread))
-            cosine, score = (own.pairs(pair, both).item() for own in (Cosine(), self.scorer))
-        decision, reason = self._decide(faces, score)
-        scored, rule = cosine is not None, self._rule
+        sides = [Photos(side, self.channel_order) for side in (first, second)]
+        if not all(map(len, sides)):
+            raise InputError("verify needs an image or more on each side.")
+        faces = self(Photos([first, second], self.channel_order), landmarks=landmarks)
+        if len(faces) != sum(map(len, sides)):
+            raise InputError("verify names the images that it leaves out. Drop skip_damaged.")
+        parts = faces[: len(sides[0])], faces[len(sides[0]) :]
+        for own in parts:
+            if all(face["error"] and face["faces"] is None for face in own):
+                raise InputError(own[0]["error"])
+        a, b = map(self.gather, parts)
+        score, cosine, rule = np.nan, None, self._rule
+        if a.frames and b.frames:
+            score = a.frames.scores(self.scorer, [b.frames]).item()
+            cosine = (a.frames.pooled.mu @ b.frames.pooled.mu.T).item()
+        decision, reason = self._decide([a, b], score)
         return dict(
             decision=decision,
             reason=reason,
-            score=score if scored else None,
+            score=None if cosine is None else score,
             cosine=cosine,
-            kappa=kappa,
-            probability=float(rule.probability(score)) if rule and scored else None,
+            kappa=[a.kappa, b.kappa],
+            probability=float(rule.probability(score)) if rule and cosine is not None else None,
             threshold=rule.threshold if rule else None,
+            left_out=a.left_out + b.left_out,
         )

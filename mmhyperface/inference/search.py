@@ -1,5 +1,6 @@
 """Searching a gallery's file by its scorer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,25 @@ def rank(
     return ranked
 
 
+def drop_strangers(file: GalleryFile, judge: Scorer, people: Sequence[str], bar: float) -> None:
+    """Forget the strangers who, by any one of their photos, are one of some enrolled people."""
+    people = [person for person in people if person in file] if len(file.strangers["mu"]) else []
+    if people:
+        best = judge.best(file.stranger_faces(), [file.templates(people)], 1)[0][:, 0]
+        who = file.stranger_people()
+        file.keep_strangers(~np.isin(who, who[best > bar]))
+
+
 def unknown_threshold(file: GalleryFile, scorer: Scorer, device: Any) -> float | None:
     """Return the file's threshold. If a change has outdated it, search for its strangers again."""
     if "threshold" not in file.header:
         file.keep_strangers(~file.enrolled_strangers())
-        strangers, threshold = FaceEmbedding(file.strangers["mu"], file.strangers["kappa"]), None
+        strangers, threshold = file.stranger_faces(), None
         kept = scorer.tempering(strangers.kappa.astype(float)) >= (file.header["kappa_floor"] or 0)
         if len(file) and kept.any():
             scores = scorer.best(strangers.select(kept), file.blocks(), 1, device)[0]
-            threshold = stranger_threshold(scores[:, 0], file.header["fpir"])
+            threshold = stranger_threshold(
+                scores[:, 0], file.stranger_people()[kept], file.header["fpir"]
+            )
         file.header["threshold"] = threshold
     return file.header["threshold"]

@@ -100,7 +100,7 @@ def atomic_path(target: str | Path, bulk: bool = False, private: bool = False) -
 
 @contextmanager
 def claimed(out: str | Path) -> Iterator[None]:
-    """Be the only run that works towards ``out``. The claim ends with the process, if not before."""
+    """Be the only run that works towards ``out``. A killed run leaves no claim behind."""
     (out := Path(out).expanduser()).parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path := out.with_name(f".{out.name}.running"))
     try:

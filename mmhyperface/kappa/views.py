@@ -1,8 +1,10 @@
 """Running a frozen network once, on each image and some copies, and keeping that on disk."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +50,7 @@ class Views:
 
     def write(self, rank: int, parts: Iterator[tuple[list[int], tuple[Tensor, ...]]]) -> None:
         indices = []
-        with (self.folder / f"{rank}.bin").open("wb") as file:
+        with open(self.folder / f"{rank}.bin", "wb", opener=partial(os.open, mode=0o600)) as file:
             for read, columns in parts:
                 records = np.empty(len(read), self._record)
                 for name, column in zip(self._record.names or (), columns, strict=True):
@@ -118,7 +120,7 @@ def stored_views(
                 columns = reduce(ran.features, norm) if reduce else kappa, mu, norm
             yield read, columns
 
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     try:
         views.write(rank, parts())
         meet()

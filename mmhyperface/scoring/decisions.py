@@ -138,10 +138,13 @@ def fit_decision(
     return dict(rule._asdict(), held_out=Measured(figures, draws).result())
 
 
-def stranger_threshold(best: np.ndarray, rate: float) -> float | None:
+def stranger_threshold(best: np.ndarray, people: np.ndarray, rate: float) -> float | None:
     """The score that a new stranger's best passes with at most this chance; ``None`` if too few.
 
-    One more stranger is as likely to take any of the ``n + 1`` places among these.
+    Each of the ``n`` people counts once, however many photos they have. One more stranger is as
+    likely to take any of the ``n + 1`` places among them.
     """
-    places = allowed_errors(rate, len(best) + 1)
-    return float(np.sort(best)[-places]) if places else None
+    _, person, sizes = np.unique(people, return_inverse=True, return_counts=True)
+    order, places = np.argsort(-best), rate * (len(sizes) + 1) * (1 + 1e-9)
+    above = np.r_[0, (1 / sizes[person[order]]).cumsum()[:-1]]
+    return float(best[order][above + 1 <= places][-1]) if places >= 1 else None

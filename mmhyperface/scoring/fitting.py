@@ -34,7 +34,7 @@ _TRUST = 0.8
 """Of what quality changes in the fitted line, this share is kept."""
 _EDGE = 3.3
 """One stranger in a thousand lies this many deviations above the others."""
-_LEEWAY = 0.4
+_LEEWAY = 0.33
 """For the score that any pair has at that edge, good faces need at most so many deviations more."""
 _MATES_SHARE = 0.1
 _MATES_SPREAD = 1.6

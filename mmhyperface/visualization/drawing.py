@@ -52,7 +52,7 @@ def save_figures(folder: Path, figures: Mapping[str, Figure]) -> dict[str, bytes
     """Write each figure as ``<name>.png``, and return the files' contents."""
     images = {name: render(figure) for name, figure in figures.items()}
     for name, image in images.items():
-        write_bytes(folder / f"{name}.png", image)
+        write_bytes(folder / f"{name}.png", image, private=True)
     return images
 
 
