@@ -196,7 +196,7 @@ class Pipeline:
         target = self.checkpoint(name)
         finished = read_checkpoint(target).get("meta", {}) if target.is_file() else {}
         meta = dict(stamp=self._stamp(_without(cfg, "test_")))
-        if self._tempering and recognizer_in(cfg).get("kappa_head"):
+        if (self._tempering or self._raw) and recognizer_in(cfg).get("kappa_head"):
             meta["tempered_on"] = self._stamp(self._tempering)
         if finished == meta:
             say(f"{title}: finished earlier, skipped")
@@ -216,7 +216,7 @@ class Pipeline:
             if (latest := jobs.latest_checkpoint(cfg.work_dir)) is None:
                 raise InputError(f"Stage {name} saved nothing. Give it a CheckpointHook.")
             last = read_checkpoint(latest)
-            if "tempered_on" in meta or self._raw:
+            if "tempered_on" in meta:
                 last[RECORD].update(self._fitted(load_model(latest)))
             kept = {key: last[key] for key in ("state_dict", RECORD)}
             write_checkpoint(target, dict(kept, meta=meta))

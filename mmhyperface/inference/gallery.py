@@ -357,7 +357,7 @@ class Gallery:
 
         Args:
             strangers: Photos like those to be searched for: of at least ``1 / fpir`` people, and
-                ten times that for a steady threshold. Those in an enrolled person's folder are left out.
+                ten times that for a steady threshold. An enrolled person's folder is left out.
             fpir: The share of strangers that may be taken for someone enrolled.
             landmarks: As for ``FaceInferencer``.
         """

@@ -29,7 +29,7 @@ from mmhyperface.models.base import evaluating
 from mmhyperface.models.teacher import Models, load_model
 from mmhyperface.progress import tracked
 from mmhyperface.registry import INFERENCERS
-from mmhyperface.scoring.scorers import Choice, chosen
+from mmhyperface.scoring.scorers import Choice, Cosine, chosen
 from mmhyperface.structures.identity import Identity
 from mmhyperface.structures.results import Face, FoundFace
 
@@ -303,8 +303,9 @@ class FaceInferencer:
         a, b = map(self.gather, parts)
         score, cosine, rule = np.nan, None, self._rule
         if a.frames and b.frames:
-            score = a.frames.scores(self.scorer, [b.frames]).item()
-            cosine = (a.frames.pooled.mu @ b.frames.pooled.mu.T).item()
+            cosine, score = (
+                a.frames.scores(own, [b.frames]).item() for own in (Cosine(), self.scorer)
+            )
         decision, reason = self._decide([a, b], score)
         return dict(
             decision=decision,

@@ -11,9 +11,9 @@ from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import Cosine, chosen
 from mmhyperface.structures.embedding import FaceEmbedding
 
-_UNLIKE = -1.0
+_UNLIKE = -0.5
 """Under this log ratio, on average, a face is clearly not the person whom some others show."""
-LIKE = 2.0
+LIKE = 2.5
 """About one stranger in a thousand passes this."""
 _COPY_COSINES = 0.8, 0.9
 
@@ -23,7 +23,7 @@ class _RoughRatio(Cosine):
 
     def _table(self, *sides: Tensor) -> Tensor:
         cosines = super()._table(*sides)
-        ratios = np.interp(cosines.cpu(), [0, 0.15, 0.45, 0.9, 0.95], [-5, 0, 2, 3.9, 30])
+        ratios = np.interp(cosines.cpu(), [0, 0.15, 0.45, 0.9, 0.95], [-5, 0, 2.5, 4.9, 30])
         return torch.from_numpy(ratios).to(cosines)
 
 
@@ -34,7 +34,7 @@ def judge_of(scorer: Scorer) -> Scorer:
 
 def same_among(people: int) -> float:
     """The log ratio above which a face is one of so many people, and not a stranger like them."""
-    return 4.5 + math.log(max(1, people))
+    return 5 + math.log(max(1, people))
 
 
 def groups(judge: Scorer, faces: FaceEmbedding, bar: float) -> np.ndarray:

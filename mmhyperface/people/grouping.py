@@ -18,7 +18,7 @@ from mmhyperface.people.linkage import Evidence, link, neighbours
 _PAIRS = 20_000
 _COPY = 0.999
 # Fitted ratios of published models gain about so much a deviation, and pass 0 at so many.
-_RATIO_A_DEVIATION, _EVEN_DEVIATIONS = 3.3, 3.2
+_RATIO_A_DEVIATION, _EVEN_DEVIATIONS = 3.3, 3.0
 _LOWEST_SHARE = 0.25
 _TOO_ALIKE = 5.0
 """How many times the cosine that their κ predicts. A new camera alone can give one person 3."""

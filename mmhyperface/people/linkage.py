@@ -20,8 +20,8 @@ _NEIGHBOURS = 12
 _EXACT_UP_TO = 120_000
 _NUMBERS_AT_ONCE = 1 << 22
 # These are log likelihood ratios, chosen on validation people.
-_RELIEF, _RELIEF_AT_A_CENTER = 2.5, 1.5
-_LOWEST_BAR, _EASIER_FOR_ONE = 3.3, 1.3
+_RELIEF, _RELIEF_AT_A_CENTER = 2.2, 1.2
+_LOWEST_BAR, _EASIER_FOR_ONE = 3.9, 1.2
 _CLEAR_LEAD = 1.0
 
 

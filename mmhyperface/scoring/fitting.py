@@ -5,6 +5,7 @@ The settings were chosen on validation people, under kinds of damage that the fi
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from mmhyperface.datasets.sources.face_set import spread
 from mmhyperface.people.centers import group_sums
 from mmhyperface.people.grouping import plain_evidence, stranger_cosines
 from mmhyperface.people.linkage import Evidence, link
-from mmhyperface.people.pairs import has_mate, mixed_pairs
+from mmhyperface.people.pairs import Pairs, has_mate, mixed_pairs
 from mmhyperface.scoring.cosines import pair_cosines, unit_rows
 from mmhyperface.scoring.logistic import fit_logistic
 from mmhyperface.scoring.ratio import Ratio
@@ -39,7 +40,7 @@ _LEEWAY = 0.33
 _MATES_SHARE = 0.1
 _MATES_SPREAD = 1.6
 """How much more widely the cosines of one person's faces scatter than those of strangers."""
-_SURE_LINE = 50, 0.4
+_SURE_LINE = 50.0, 0.4
 """A slope, and the cosine of even odds, by which faces above about 0.5 are one person."""
 _TEMPERING_POWER = 0.3
 _MOST_ADAPTED_ON = 20_000
@@ -89,40 +90,57 @@ def _terms(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack([torch.ones_like(a), a + b, a * b, a**2 + b**2, a * b * (a + b)], dim=-1)
 
 
-def _lines(ratio: Ratio, faces: FaceEmbedding, labels: np.ndarray, views: int) -> Ratio:
-    """Fit the slopes and the offsets to pairs of which half of the images are damaged."""
-    everyone, people = (len(np.unique(own)) for own in (labels, labels[has_mate(labels)]))
-    count = int(np.clip(25 * len(labels), 2000, 100_000))
-    pairs = mixed_pairs(labels if everyone > 1 else np.arange(len(labels)), views, count)["mixed"]
+def _trials(
+    ratio: Ratio, faces: FaceEmbedding, labels: np.ndarray, views: int
+) -> tuple[Pairs, Tensor, float, float]:
+    """Draw pairs of which half of the images are damaged.
+
+    Returns:
+        The pairs; their corrected cosines; and the middle and the deviation of clean strangers'.
+    """
+    count, several = int(np.clip(25 * len(labels), 2000, 100_000)), len(np.unique(labels)) > 1
+    pairs = mixed_pairs(labels if several else np.arange(len(labels)), views, count)["mixed"]
     corrected = ratio.corrected(faces.mu, faces.kappa)
     middle, deviation = stranger_cosines(corrected[::views])
-    cosines, same = torch.from_numpy(pair_cosines(pairs, corrected.numpy())), pairs.same
+    cosines = torch.from_numpy(pair_cosines(pairs, corrected.numpy()))
     # Where people are too few to show how alike one person's faces are, κ's word is taken for it.
-    rng = np.random.default_rng(0)
-    imagined = same & (rng.random(len(same)) * (people + _DOUBTED_PEOPLE) < _DOUBTED_PEOPLE)
+    rng, people = np.random.default_rng(0), len(np.unique(labels[has_mate(labels)]))
+    imagined = pairs.same & (rng.random(2 * count) * (people + _DOUBTED_PEOPLE) < _DOUBTED_PEOPLE)
     length = vmf.mean_resultant_length(faces.kappa.double(), faces.mu.shape[1])
-    scatter = torch.from_numpy(rng.normal(middle, _MATES_SPREAD * deviation, len(same)))
+    scatter = torch.from_numpy(rng.normal(middle, _MATES_SPREAD * deviation, 2 * count))
     expected = ((length[pairs.first] * length[pairs.second]).atanh() + scatter).tanh()
-    cosines = torch.where(torch.from_numpy(imagined), expected, cosines)
+    return pairs, torch.where(torch.from_numpy(imagined), expected, cosines), middle, deviation
 
-    grid = torch.linspace(-1, 1, _KNOTS, dtype=torch.float64)
-    quality = ratio.shares(faces.kappa.double()) @ grid
-    terms = _terms(quality[pairs.first], quality[pairs.second])
-    columns = torch.cat([terms * cosines[:, None] / deviation, terms], dim=1)
-    line = fit_logistic(columns, same, _MATES_SHARE, doubt=1 / (len(labels) + 2))
+
+def _lines(ratio: Ratio, faces: FaceEmbedding, labels: np.ndarray, views: int) -> Ratio:
+    """Fit the slopes and the offsets, and restrain them."""
+    pairs, cosines, middle, deviation = _trials(ratio, faces, labels, views)
+    logistic = partial(
+        fit_logistic, same=pairs.same, share=_MATES_SHARE, doubt=1 / (len(labels) + 2)
+    )
+    grid, shares = torch.linspace(-1, 1, _KNOTS).double(), ratio.shares(faces.kappa.double())
+    a, b = shares[pairs.first], shares[pairs.second]
+    terms = _terms(a @ grid, b @ grid)
+    line = logistic(torch.cat([terms * cosines[:, None] / deviation, terms], dim=1))
     slope, offset = (_terms(grid[:, None], grid) @ own for own in line.chunk(2))
 
     edge = math.tanh(middle + _EDGE * deviation)
     at_edge = slope / deviation * edge + offset
     slope = (slope / deviation).clamp(min=1).cummax(dim=0).values.cummax(dim=1).values
-    trust = _TRUST / (1 + _DOUBTED_PEOPLE / everyone) ** 2
+    trust = _TRUST / (1 + _DOUBTED_PEOPLE / len(np.unique(labels))) ** 2
     slope, at_edge = (own[-1, -1].lerp(own, trust) for own in (slope, at_edge))
     # A true ratio asks much more of two good faces than of two middling ones. A threshold that is
     # set on good faces would then let middling strangers in.
     highest, middling = at_edge.diagonal().max(dim=0)
     good = torch.minimum(grid[:, None], grid) >= grid[middling]
     at_edge = at_edge.clamp((highest - slope * _LEEWAY * deviation).where(good, -math.inf), highest)
-    return ratio._replace(slope=slope, offset=at_edge - slope * edge)
+    offset = at_edge - slope * edge
+
+    # Restraint has bent the lines. One more fit, which changes no order, makes them a ratio again.
+    scores = (a @ slope * b).sum(dim=1) * cosines + (a @ offset * b).sum(dim=1)
+    scale, shift = logistic(torch.stack([scores, torch.ones_like(scores)], dim=1))
+    scale = scale.clamp(min=0.1)
+    return ratio._replace(slope=scale * slope, offset=scale * offset + shift)
 
 
 def _fit_ratio(mu: Tensor, kappa: Tensor, labels: np.ndarray) -> Ratio:

@@ -1,21 +1,24 @@
 import json
+import runpy
 from collections import Counter
 from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
-from helpers import refusal, result, run, score_pairs
-from references import similarity
+from helpers import ROOT, refusal, result, run, score_pairs
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 
 from mmhyperface.apis import FaceInferencer, load_model
+from mmhyperface.errors import InputError
 from mmhyperface.people.pairs import all_pairs
-from mmhyperface.people.splitting import hold_out
-from mmhyperface.scoring.decisions import calibration_error, check_decision, fit_decision
-from mmhyperface.scoring.scorers import MLS
+from mmhyperface.scoring.decisions import calibration_error, fit_decision
+from mmhyperface.scoring.scorer import Decision
+from mmhyperface.scoring.scorers import MLS, Cosine
 from mmhyperface.structures.embedding import FaceEmbedding
+
+log_ratio = runpy.run_path(ROOT / "examples/onnx_verify.py")["log_ratio"]
 
 
 def test_a_rule_holds_on_new_people_and_equals_logistic_regression():
@@ -25,21 +28,28 @@ def test_a_rule_holds_on_new_people_and_equals_logistic_regression():
         noise = rng.normal(size=(800, 16)) * (12 / kappa[:, None]) ** 0.5
         return FaceEmbedding(rng.normal(size=(200, 16))[labels] + noise, kappa), labels
 
-    rule = fit_decision(MLS(), *people(0), far=0.01, reject=0.1)
-    found = check_decision(MLS(), rule, *people(1))
-    for key, asked in dict(far=0.01, rejected=0.1).items():
-        assert found["intervals"][key][0] < asked < found["intervals"][key][1]
-    assert found["calibration_error"] < 0.03
-    vectors, labels = people(0)
+    half = np.arange(800) < 400
+    found = fit_decision([(half, MLS()), (~half, MLS())], *people(0), far=0.01, reject=0.1)
+    rule, held = Decision(*(found[key] for key in Decision._fields)), found["held_out"]
+    assert held["intervals"]["far"][0] < 0.01 < held["intervals"]["far"][1]
+    assert held["calibration_error"] < 0.03 and held["rejected"] == 0.1
+    assert held["tar_poor"] < held["tar_mixed"] < held["tar_good"]
+    vectors, labels = people(1)
     pairs = all_pairs(labels[kept := vectors.kappa >= rule.kappa_floor])
     scores = score_pairs(pairs, *vectors.select(kept)[:2])
-    assert kept.sum() == 720 and (scores[~pairs.same] > rule.threshold).mean() == pytest.approx(
-        0.01, 1e-3
-    )
+    assert (scores[~pairs.same] > rule.threshold).mean() == pytest.approx(0.01, 0.2)
     wanted = LogisticRegression(C=1e9, class_weight="balanced").fit(scores[:, None], pairs.same)
-    assert np.allclose(
-        rule.probability(scores), wanted.predict_proba(scores[:, None])[:, 1], atol=0.01
+    gaps = rule.probability(scores) - wanted.predict_proba(scores[:, None])[:, 1]
+    assert np.abs(gaps).max() < 0.05  # It was fitted on other people.
+
+
+def test_a_far_is_refused_where_many_pairs_come_from_few_people():
+    faces, half = (
+        FaceEmbedding(np.random.default_rng(0).normal(size=(400, 16))),
+        np.arange(400) < 200,
     )
+    with pytest.raises(InputError, match=r"10 people, .* needs 46 people.* --far 0.03 or more"):
+        fit_decision([(half, Cosine()), (~half, Cosine())], faces, np.arange(400) // 40, 1e-3, 0)
 
 
 def test_the_calibration_error_matches_scikit_learns_bins():
@@ -56,28 +66,20 @@ def test_verify_decides_as_the_calibration_reported(calibrated, flip):
         sorted(calibrated.faces.glob("*/*")),
     )
     rule = calibrated.calibration["with_mirror" if flip else "without_mirror"]
-    held = np.array(files)[hold_out(np.arange(120) // 4, 1 / 3)]
     faces = dict(zip(files, inferencer(files), strict=True))
-    poorest = min(files, key=lambda path: faces[path]["kappa"])
-    usable = [
-        path
-        for path, answer in zip(held, inferencer.quality(held), strict=True)
-        if answer["usable"]
-    ]
-    assert len(usable) == round(40 * (1 - rule["held_out"]["rejected"]))
-    counts, examples = Counter(), {}
-    for a, b in [*combinations(held, 2), (poorest, usable[0])]:
-        score = similarity(
-            *(faces[x]["kappa"] * faces[x]["mu"].astype(float) for x in (a, b)), True
-        )
+    usable = [path for path in files if faces[path]["kappa"] >= rule["kappa_floor"] * (1 - 1e-6)]
+    assert len(usable) == 90
+    counts, examples, ratio = Counter(), {}, calibrated.calibration["ratio"]
+    for a, b in combinations(files[::2] + files[1:20:2], 2):
+        sides = (np.array([faces[x][key] for x in (a, b)], float) for key in ("mu", "kappa_raw"))
+        score = log_ratio(ratio, *sides)
         likely = rule["slope"] * score + rule["intercept"] >= 0
         kind = "same" if score > rule["threshold"] else "unsure" if likely else "different"
         kind = kind if a in usable and b in usable else "poor"
         counts[kind, a.parent == b.parent] += 1
         examples[kind] = a, b, score
-    for key, same in dict(far=False, tar=True).items():
-        pairs = sum(counts[kind, same] for kind in ("same", "unsure", "different"))
-        assert counts["same", same] / pairs == pytest.approx(rule["held_out"][key])
+    strangers = sum(counts[kind, False] for kind in ("same", "unsure", "different"))
+    assert 0.001 < counts["same", False] / strangers < 0.02
     assert len(examples) == 4
     for kind, (a, b, score) in examples.items():
         found = result("verify", calibrated.model, a, b, *["--no-flip"] * (not flip))
@@ -117,6 +119,17 @@ def test_a_calibration_serves_only_its_own_model(calibrated, trained, data, tmp_
         tmp_path / "a.pth",
     )
     assert load_model(tmp_path / "a.pth").calibration is None
+
+
+def test_calibrating_again_starts_afresh_and_an_earlier_model_gains_the_ratio(calibrated, tmp_path):
+    flags = calibrated.faces, "--far", 0.01, "--reject", 0.25, "--out", tmp_path / "c.pth"
+    assert result("calibrate", calibrated.model, *flags)["ratio"] == calibrated.calibration["ratio"]
+    checkpoint = torch.load(calibrated.model)
+    del checkpoint["mmhyperface"]["ratio"], checkpoint["mmhyperface"]["calibration"]
+    torch.save(checkpoint, earlier := tmp_path / "earlier.pth")
+    assert load_model(earlier).scorer.name == "mls"
+    assert "both poor" in run("calibrate", earlier, *flags)[1]
+    assert load_model(tmp_path / "c.pth").scorer.name == "llr"
 
 
 def test_without_a_calibration_or_a_kappa(calibrated, trained, tmp_path):

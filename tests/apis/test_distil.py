@@ -104,22 +104,25 @@ def test_a_kappa_that_had_no_time_to_learn_is_warned_of_and_fit_kappa_mends_it(
     torch.testing.assert_close(after(random_images(4)).mu, before(random_images(4)).mu)
 
 
-def test_a_student_that_got_worse_is_not_handed_back_in_silence(strangers, crowd, tmp_path):
+def test_a_student_that_got_worse_replaces_no_file(strangers, crowd, tmp_path):
     flags = "--val", crowd / "val", "--student", strangers[1], "--epochs", 2
     flags += "--out", tmp_path / "s.pth"
     ruin = "--cfg-options", "optim_wrapper.optimizer.lr=3.0"
-    status, out, log = run("distil", strangers[0], "--data", crowd / "flat", *flags, *ruin)
-    assert status == 0 and "worse than its start" in out and "its EER went from" in log
+    (tmp_path / "s.pth").write_bytes(good := strangers[1].read_bytes())
+    status, _, log = run("distil", strangers[0], "--data", crowd / "flat", *flags, *ruin)
+    assert status == 1 and "worse than its start: its EER went from" in log
+    assert (tmp_path / "s.pth").read_bytes() == good
 
 
 @pytest.mark.slow
-def test_a_named_student_takes_the_teachers_size_and_too_few_faces_are_warned_of(
+def test_a_named_student_takes_the_teachers_size_and_a_useless_one_is_no_result(
     strangers, data, tmp_path
 ):
     flags = "--data", data / "train", "--student", "edgeface_xxs", "--epochs", 1
     status, _, log = run("distil", strangers[1], *flags, "--out", tmp_path / "s.pth")
-    assert status == 0 and "96 faces are too few to train edgeface_xxs from nothing" in log
-    assert (student := load_model(tmp_path / "s.pth")).dim == 16 and student.has_kappa
+    assert status == 1 and "96 faces are too few to train edgeface_xxs from nothing" in log
+    assert "was not written" in log and not (tmp_path / "s.pth").exists()
+    assert (student := load_model(tmp_path / "s.work/rejected.pth")).dim == 16 and student.has_kappa
 
 
 def test_bad_input_is_refused_before_any_work(strangers, crowd, data, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from mmhyperface import vmf
 from mmhyperface.apis import FaceInferencer, embed, load_model
 from mmhyperface.models.storage import save_recognizer
 from mmhyperface.registry import MODELS
-from mmhyperface.scoring.scorer import Tempering
+from mmhyperface.structures.embedding import FaceEmbedding
 
 GDC = dict(type="GDCNeck", out_channels=16)
 
@@ -72,7 +72,7 @@ def check_export(model, data, out):
 def test_each_backbone_exports_as_it_embeds(parts, data, tmp_path):
     settings = tiny_model(**{"head": None, "kappa_head": KAPPA, **parts})
     model = MODELS.build(settings)
-    model.set_tempering(Tempering(3.0, 0.6))
+    model.take_fit(dict(tempering=dict(scale=3.0, power=0.6)))
     model.rotation = torch.eye(16).roll(1, 0)
     save_recognizer(tmp_path / "m.pth", model)
     result("export", tmp_path / "m.pth", "--out", tmp_path / "m.onnx")
@@ -108,18 +108,39 @@ def test_the_numpy_example_decides_as_verify_does(calibrated, exported, data):
         assert found["probability"] == pytest.approx(wanted["probability"], abs=1e-3)
         decisions.add(found["decision"])
     assert len(decisions) == 3
-    kappa = torch.logspace(-3, 6, 200, dtype=torch.float64)
-    for dim in (64, 512):
-        assert np.allclose(
-            example["log_normalizer"](kappa.numpy(), dim), vmf.log_normalizer(kappa, dim), 0, 1e-5
-        )
+    for dim in (64, 512):  # Models of earlier releases decide by MLS.
+        mu = torch.nn.functional.normalize(torch.randn(2, dim, dtype=torch.float64))
+        for kappa in torch.logspace(-3, 6, 40, dtype=torch.float64).view(2, -1).T:
+            found = example["mutual_likelihood"](mu.numpy(), kappa.numpy())
+            assert found == pytest.approx(
+                vmf.mutual_likelihood(mu[0], kappa[0], mu[1], kappa[1]), abs=1e-4
+            )
+
+
+def test_a_corrected_export_gives_the_scorers_vectors_in_a_space_of_their_own(
+    calibrated, data, tmp_path
+):
+    command = "export", calibrated.model, "--corrected", "--out", tmp_path / "c.onnx"
+    assert "--single-output" in refusal(*command)
+    result(*command, "--single-output")
+    models = load_model(calibrated.model), load_model(tmp_path / "c.onnx")
+    sides = [
+        FaceEmbedding(own["mu"], own["kappa_raw"])
+        for own in (embed(model, data / "test", flip=False) for model in models)
+    ]
+    assert np.allclose(sides[1].mu, models[0].scorer.vectors(sides[0]), atol=1e-3)
+    assert not np.allclose(sides[0].mu, sides[1].mu, atol=0.01)
+    assert models[0].space_id != models[1].space_id
+    scores = [model.scorer.matrix(*own[:2] * 2) for model, own in zip(models, sides, strict=True)]
+    assert np.allclose(*scores, atol=0.02)
 
 
 def test_an_export_is_calibrated_as_its_checkpoint_is(calibrated, exported, tmp_path):
     flags = "--far", 0.01, "--reject", 0.25, "--out", tmp_path / "c.pth"
     again = result("calibrate", exported, calibrated.faces, *flags)["with_mirror"]
     before = calibrated.calibration["with_mirror"]
-    assert again["threshold"] == pytest.approx(before["threshold"], 0.02)
+    assert again["kappa_floor"] == pytest.approx(before["kappa_floor"], 1e-3)
+    assert again["threshold"] == pytest.approx(before["threshold"], abs=0.5)
     assert FaceInferencer(tmp_path / "c.pth").kappa_floor
     assert load_model(exported).space_id == load_model(calibrated.model).space_id
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import KAPPA, refusal, result, run, tiny_model, weights, write_config, write_people
-from mmhyperface.scoring.tempering import fit_tempering
 from processes import distributed
 
 from mmhyperface import vmf
@@ -22,7 +21,7 @@ def test_mu_stays_exactly_as_it_was_and_kappa_is_tempered(trained, data, tmp_pat
     flags = ["--estimate-centers"] * (centers == "estimated")
     done = result("fit-kappa", trained.first, data / "train", "--out", tmp_path / "k.pth", *flags)
     assert (done["centers"], done["people"], done["held_out_people"]) == (centers, 10, 2)
-    assert set(done["eer"]["mixed"]) >= {"cosine", "mls", "rejected_by_kappa", "rejected_by_norm"}
+    assert set(done["eer"]["mixed"]) >= {"cosine", "llr", "rejected_by_kappa", "rejected_by_norm"}
     models = load_model(trained.first), load_model(tmp_path / "k.pth")
     before, after = (embed(model, data / "test", flip=False) for model in models)
     assert np.array_equal(before["mu"], after["mu"]) and models[0].space_id == models[1].space_id
@@ -91,16 +90,11 @@ def test_estimated_centres_leave_the_image_out_and_give_the_true_cosine(images):
     )
 
 
-@pytest.mark.slow
-def test_tempering_undoes_a_known_distortion():
-    kappa = torch.empty(3000).uniform_(2.5, 5.5).exp()
-    labels, _, mu = drawn(600, 5, kappa)
+def test_drawn_pairs_are_of_the_kind_that_they_say():
+    labels = np.r_[np.arange(600) // 5, 200:300]  # A hundred people occur once.
     pairs = sample_pairs(labels, 5000, np.random.default_rng(0))
     assert np.array_equal(labels[pairs.first] == labels[pairs.second], pairs.same)
-    assert (pairs.first != pairs.second).all()
-    distorted = (kappa**2 / 7).numpy()
-    fit = fit_tempering(mu.numpy()[:, None], distorted[:, None], labels)
-    assert np.abs(np.log(fit(distorted) / kappa.numpy())).max() < 0.25
+    assert (pairs.first != pairs.second).all() and pairs.same.sum() == 5000
 
 
 @pytest.mark.slow

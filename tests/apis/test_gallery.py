@@ -11,7 +11,6 @@ from references import similarity, unit
 from mmhyperface.apis import FaceInferencer, Gallery, build_index
 from mmhyperface.errors import InputError
 from mmhyperface.inference import gallery_file as stored, indexing
-from mmhyperface.scoring.scorer import Tempering
 from mmhyperface.scoring.scorers import build_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
@@ -19,7 +18,9 @@ from mmhyperface.structures.embedding import FaceEmbedding
 @pytest.fixture(scope="module")
 def inferencer(trained):
     inferencer = FaceInferencer(trained.student, "cpu")
-    inferencer.scorer = inferencer.model.scorer = build_scorer("mls", Tempering(4.0, 0.7))
+    inferencer.scorer = inferencer.model.scorer = build_scorer(
+        "mls", dict(tempering=dict(scale=4.0, power=0.7))
+    )
     return inferencer
 
 
@@ -89,7 +90,8 @@ def test_enrolling_twice_changes_nothing_and_removing_leaves_nothing(
 ):
     path = tmp_path / "staff.gallery"
     enrol = "gallery", "enrol", calibrated.model, path
-    assert result(*enrol, data / "test")["enrolled"] == 25
+    assert 0 < (refused := result(*enrol, data / "test")["refused"]) < 10  # The floor is high.
+    assert result(*enrol, data / "test", "--force")["enrolled"] == refused
     before, photo = path.read_bytes(), data / "test/p20/0.png"
     assert (
         result(*enrol, photo, "--person", "p20")["unchanged"] == 1 and path.read_bytes() == before

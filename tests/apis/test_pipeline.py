@@ -4,12 +4,12 @@ import shutil
 import pytest
 import torch
 from helpers import KAPPA, draw_face, refusal, result, run, tiny_model, weights, write_config
-from mmhyperface.kappa.tempering import temper
 from PIL import Image
 
 from mmhyperface.apis import load_model
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.engine.hooks.progress import ProgressHook
+from mmhyperface.kappa.scoring import fit_on
 
 PLAN = """
 stages = dict(
@@ -63,21 +63,25 @@ def test_every_kappa_is_tempered_on_the_plans_people_without_training_again(
     tempering = "data_root = 'old'\ntempering = dict(type='FaceDataset', data_root='old/test')\n"
     plan.write_text(extended + tempering)
     assert "old/test does not exist" in refusal("pipeline", plan)
-    _, _, log = run("pipeline", plan, "--cfg-options", "tempering=None")
-    assert log.count("finished earlier") == 3
+    assert load_model("work_dirs/plan/kappa.pth").scorer.name == "llr"
     (tmp_path / "optional.py").write_text("_base_ = 'plan.py'\ntempering = dict(optional=True)")
     status, _, log = run("pipeline", "optional.py", "--work-dir", "work_dirs/plan")
-    assert status == 0 and "κ is not tempered" in log and log.count("finished earlier") == 3
+    assert (
+        status == 0 and "fitted on its training faces" in log and log.count("finished earlier") == 3
+    )
     monkeypatch.setattr(ProgressHook, "after_train_iter", lambda *_, **__: pytest.fail("trained"))
     flags = plan, "--cfg-options", f"data_root={tmp_path / 'data'}"
     assert skipped(*flags) == ["mu", "other"] and skipped(*flags) == ["mu", "kappa", "other"]
     torch.testing.assert_close(weights("work_dirs/plan/kappa.pth"), before, rtol=0, atol=0)
     model = load_model("work_dirs/plan/kappa.pth")
-    assert model.scorer.tempering == temper(model, FaceDataset("data/test")) != (1, 1)
+    assert model.scorer.fitted == fit_on(model, FaceDataset("data/test"))
     tempered = result("pipeline", *flags)["models"]
     for label in ("sure", "both"):
         was, now = (models[label]["figures"]["test"] for models in (raw, tempered))
         assert was["cosine/eer"] == now["cosine/eer"] and was != now
+    result("pipeline", *flags, "tempering=None")
+    scorer = load_model("work_dirs/plan/kappa.pth").scorer
+    assert (scorer.name, scorer.tempering) == ("mls", (1, 1))
 
 
 @pytest.mark.slow
@@ -105,11 +109,3 @@ def test_a_slip_in_the_plan_is_found_before_any_training(plan, tmp_path):
     plan.write_text(PLAN.replace('sure="@kappa"', 'sure="@kapa"'))
     assert "@kapa is not an earlier stage" in refusal("pipeline", plan)
     assert not (tmp_path / "work_dirs").exists()
-
-
-@pytest.mark.slow
-def test_without_people_for_it_the_stages_tempering_serves_unless_it_is_turned_off(plan):
-    hook = "default_hooks.tempering.type=TemperingHook"
-    for folder, power, options in (("on", 0.15, []), ("off", 1, ["tempering=None"])):
-        result("pipeline", plan, "--work-dir", folder, "--cfg-options", hook, *options)
-        assert load_model(f"{folder}/kappa.pth").scorer.tempering.power == power

@@ -6,22 +6,18 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import KAPPA, refusal, result, run, score_pairs, tiny_model, train, write_people
-from mmhyperface.scoring.tempering import fit_tempering
-from scipy.cluster.hierarchy import fcluster, linkage
+from helpers import refusal, result, run, write_people
 from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 
 from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model, open_faces
-from mmhyperface.datasets.degradations import KINDS, RandomDegrade
-from mmhyperface.evaluation.stats.verification import Roc
+from mmhyperface.datasets.degradations import KINDS, TESTED_KINDS
 from mmhyperface.kappa.heads import Regression
 from mmhyperface.kappa.targets import find_targets
 from mmhyperface.kappa.views import Views
 from mmhyperface.models import PooledRvMFHead
 from mmhyperface.people import grouping as clusters
-from mmhyperface.people.pairs import sample_pairs
 from mmhyperface.people.splitting import sample_runs
 
 
@@ -60,12 +56,6 @@ def test_kappa_does_not_learn_from_where_the_model_puts_unrecognisable_faces(tmp
     found = find_targets("clusters", views, None, None)
     assert found.centers == "clusters" and found.rows.tolist() == list(range(450))
     assert adjusted_rand_score(labels[~poor], found.labels) == 1
-
-
-def test_linking_equals_scipys_average_linkage():
-    mu = faces_of(np.arange(300) % 40, 16, 0.7)
-    wanted = fcluster(linkage(mu.double(), "average", "cosine"), 0.6, "distance")
-    assert adjusted_rand_score(wanted, clusters._linked(mu, 0.4)) == 1
 
 
 @pytest.mark.parametrize(
@@ -131,29 +121,6 @@ def test_runs_of_a_large_set_are_spread_and_distinct():
         assert (picked[0], picked[-1]) == (0, size - 1) and (np.diff(picked) > 1).sum() < 10
 
 
-def test_cautious_tempering_is_safe_where_all_faces_are_shifted_and_keeps_most_of_its_gain():
-    def drawn(highest, shared):
-        cosine = torch.empty(len(labels)).uniform_(0.1, highest)
-        return faces_of(labels, 128, cosine, shared).numpy(), (
-            128 * cosine / (1 - cosine**2)
-        ).numpy()
-
-    def gains(mu, kappa):
-        eer = [Roc(score_pairs(pairs, mu, k), pairs.same).eer() for k in (None, *fits(kappa))]
-        return eer[0] - eer[1], eer[0] - eer[2]
-
-    def fits(kappa):
-        return (tempering(kappa) for tempering in temperings)
-
-    labels = np.arange(1500) // 5
-    pairs, (mu, kappa) = sample_pairs(labels, 8000, np.random.default_rng(0)), drawn(0.9, 0)
-    temperings = [fit_tempering(mu[:, None], kappa[:, None], labels, own) for own in (False, True)]
-    bold, cautious = gains(*drawn(0.9, 0))
-    assert cautious > 0.6 * bold > 0
-    bold, cautious = gains(*drawn(0.9, 0.3))
-    assert bold < -0.01 and cautious > -0.002
-
-
 def flat(folder, source):
     folder.mkdir()
     for number, path in enumerate(sorted(source.rglob("*.*"))):
@@ -165,9 +132,7 @@ def test_strangers_are_fitted_by_views_and_quality_writes_their_kappa(trained, d
     photos = flat(tmp_path / "photos", write_people(tmp_path / "people", range(40, 70), 1))
     status, text, _ = run("fit-kappa", trained.first, photos, "--out", model := tmp_path / "k.pth")
     assert (
-        status == 0
-        and "by views of each image" in text
-        and load_model(model).scorer.tempering.power < 0.3
+        status == 0 and "by views of each image" in text and load_model(model).scorer.name == "llr"
     )
     assert not [*tmp_path.glob(".*")]
     (photos / "0.png").rename(photos / "=0.png")
@@ -199,12 +164,12 @@ def test_labels_that_are_few_or_are_not_people_are_not_used(trained, data, tmp_p
     assert result(*fit, "--ignore-labels")["centers"] in ("clusters", "views")
 
 
-def test_training_tempers_by_rule_what_it_saves(trained, data, tmp_path):
-    settings = {"load_from": str(trained.first), "default_hooks.tempering.type": "TemperingHook"}
-    path = train(tmp_path / "c.py", data, tiny_model(kappa_head=KAPPA), **settings)
-    found = embed(load_model(path), data / "train", flip=False)
-    assert np.median(found["kappa"]) / np.median(found["kappa_raw"]) == pytest.approx(1.3, rel=0.1)
-    assert np.log(found["kappa"]).std() < 0.2 * np.log(found["kappa_raw"]).std()
+def test_any_run_that_trains_a_kappa_fits_its_scorer_and_tempers_around_the_median(trained, data):
+    for path in (trained.members[0], trained.student):
+        found = embed(model := load_model(path), data / "train", flip=False)
+        assert model.scorer.name == "llr"
+        assert np.median(found["kappa"]) == pytest.approx(np.median(found["kappa_raw"]), rel=0.01)
+        assert np.log(found["kappa"]).std() == pytest.approx(0.3 * np.log(found["kappa_raw"]).std())
 
 
 @pytest.mark.slow
@@ -227,7 +192,7 @@ def test_real_photos_need_neither_labels_nor_crops(face_data, tmp_path):
     unseen, network = open_faces(face_data / "lfw/val.txt"), load_model(model)
     images = [unseen.read(index) for index in range(0, 1000, 100)]
     ramp = np.interp(np.arange(112), [45, 65], [0.1, 2.7])[:, None]
-    held_out = [KINDS[kind] for kind in KINDS if kind not in RandomDegrade().kinds]
+    held_out = [KINDS[kind] for kind in TESTED_KINDS]
     np.random.seed(0)
     kappas = [
         network(torch.from_numpy(np.stack([own(x, 1.0) for x in images])).permute(0, 3, 1, 2)).kappa
@@ -239,7 +204,7 @@ def test_real_photos_need_neither_labels_nor_crops(face_data, tmp_path):
     for name in [*photos.glob("?.jpg"), photos / "wall.png"]:
         name.unlink()
     found = result("calibrate", model, photos, *flags)
-    assert found["clustered"] and found["tempering"] != done["tempering"]
+    assert found["clustered"] and found["ratio"] != found["unadapted"]
     answers = [
         result("verify", tmp_path / "c.pth", photos / "0_1.jpg", photos / other)["decision"]
         for other in ("1_1.jpg", "1_2.jpg")

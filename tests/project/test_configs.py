@@ -138,10 +138,3 @@ def test_the_data_folders_move_by_one_option_each():
     cfg = load_config(name, dict(data_root="pack", test_root="lfw"))
     roots = [cfg[f"{split}_dataloader"].dataset.data_root for split in ("train", "test")]
     assert (*roots, cfg.test_evaluator.pairs) == ("pack", "lfw", "lfw/pairs.txt")
-
-
-def test_every_recipe_that_trains_a_kappa_tempers_it():
-    for path in RUNS:
-        model = (cfg := load_config(path)).model
-        if model.get("student", model).get("kappa_head"):
-            assert cfg.default_hooks.tempering.type == "TemperingHook", path
