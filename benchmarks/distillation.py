@@ -54,7 +54,7 @@ class Judge:
         return self.known[key]
 
     def figures(self, embeddings: dict[str, Any], model: Any = None) -> dict[str, Any]:
-        """The EER by cosine, and by the default score: MLS, if there is a model with a κ."""
+        """The EER by cosine, and by the model's own score."""
         people, found = np.unique(self.faces.labels, return_inverse=True)[1], {}
         for change, faces in embeddings.items():
             for name, scorer in dict(

@@ -18,7 +18,7 @@ from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.pooling import Templates, pool
 from mmhyperface.people.pairs import Pairs
 from mmhyperface.scoring.scorer import Scorer
-from mmhyperface.scoring.scorers import MLS, Cosine
+from mmhyperface.scoring.scorers import MLS, Cosine, chosen
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.tables import Table
 
@@ -67,7 +67,7 @@ def main() -> None:
             with torch.no_grad():
                 found = FaceEmbedding.join([*map(model.embed_once, images)]).map(np.asarray)
             people = [own for own in faces.people() if len(own) > 1]
-            columns[f"{name}, {kind}"] = measure(found, people, model.scorer)
+            columns[f"{name}, {kind}"] = measure(found, people, chosen(model.scorer, "mls"))
     rows = [[title, *(own[title] for own in columns.values())] for title in columns["CFP, clean"]]
     print(Table(["EER / TAR at 1e-3, in %", *columns], rows))
 

@@ -17,7 +17,10 @@ from mmhyperface.evaluation.stats.summary import FARS, Reading, read_roc
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.pooling import Templates, pool
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.scorers import MLS, Cosine
+from mmhyperface.scoring.fitting import fit_scoring
+from mmhyperface.scoring.ratio import Ratio
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.scoring.scorers import build_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
 MEMBERS, SAMPLES = 5, 100_000
@@ -45,13 +48,23 @@ def _write_ijb(folder: Path) -> None:
     np.savez(folder / "ijb.npz", **faces, **pairs, template=template, medium=medium)  # type: ignore[arg-type]
 
 
-def our_ijb(mls: bool, stage: Stage) -> None:
+def _fitted_ratio() -> Scorer:
+    """One with as many directions as a fit can have."""
+    faces = draw_faces(draw_centers(500).repeat(8, axis=0), np.random.default_rng(2))
+    views = FaceEmbedding(faces["mu"], faces["kappa"]).map(torch.from_numpy)
+    fitted = fit_scoring(views.map(lambda own: own.unflatten(0, (-1, 2))), np.arange(2000) // 4)
+    ratio = Ratio.read(fitted["ratio"])._replace(directions=torch.eye(32, DIM).double() / 2)
+    return build_scorer("llr", dict(ratio=ratio.stored()))
+
+
+def our_ijb(name: str, stage: Stage) -> None:
     data = dict(np.load(stage.folder / "ijb.npz"))
-    faces = FaceEmbedding(data["mu"], data["kappa"] if mls else None)
+    scorer, fusion = _fitted_ratio() if name == "llr" else build_scorer(name), name != "cosine"
+    faces = FaceEmbedding(data["mu"], data["kappa"] if fusion else None)
     pairs, template = Pairs(data["first"], data["second"], data["same"]), data["template"]
     while True:
         layout = Templates(np.unique(template), np.arange(len(template)), template, data["medium"])
-        scores = (MLS() if mls else Cosine()).pairs(pairs, pool(layout, [faces], fusion=mls))
+        scores = scorer.pairs(pairs, pool(layout, [faces], fusion=fusion))
         read_roc(Roc(scores, pairs.same), Reading(far_rule="nearest"))
         stage.lap()
 
@@ -109,7 +122,7 @@ ROWS = {
     ),
     "ijb": Row(
         "IJB-C's size: pooling, scoring and ROC, from memory",
-        dict(cosine=partial(our_ijb, False), MLS=partial(our_ijb, True)),
+        {name: partial(our_ijb, name) for name in ("cosine", "mls", "llr")},
         {"plain loops": their_ijb},
         _write_ijb,
         on_gpu=False,

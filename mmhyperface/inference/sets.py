@@ -1,6 +1,8 @@
 """Several images of one person, such as the frames of a burst, as one side of a comparison."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +24,8 @@ def embedding_of(faces: Sequence[Any]) -> FaceEmbedding:
     return FaceEmbedding(np.array([face["mu"] for face in faces]), kappa)
 
 
-class Frames(NamedTuple):
+@dataclass
+class Frames:
     """Faces of one person, and each one's weight: its raw κ, shared out among its near-copies."""
 
     faces: FaceEmbedding
@@ -33,7 +36,7 @@ class Frames(NamedTuple):
         sure = faces.kappa if np.ndim(faces.kappa) == 1 else 1
         return cls(faces, sure * novelty(faces.mu))
 
-    @property
+    @cached_property
     def shares(self) -> np.ndarray:
         return self.weights / self.weights.sum()
 
@@ -42,7 +45,7 @@ class Frames(NamedTuple):
         """What the frames are worth together, for the κ floor."""
         return float(np.linalg.norm(self.weights @ self.faces.mu))
 
-    @property
+    @cached_property
     def pooled(self) -> FaceEmbedding:
         """One face, with the frames' mean κ: pooling does not remove a drift that they share."""
         mu, kappa, _ = self.faces.map(lambda own: (self.shares @ own)[None])
@@ -50,13 +53,13 @@ class Frames(NamedTuple):
 
     def scores(self, scorer: Scorer, others: Sequence["Frames"]) -> np.ndarray:
         """Score it against other sets. Two single faces get their usual score."""
-
-        def against(other: Frames) -> float:
-            each = self.shares @ scorer.matrix(*self.faces[:2], *other.faces[:2]) @ other.shares
-            whole = scorer.matrix(*self.pooled[:2], *other.pooled[:2]).item()
-            return _POOLED_SHARE * whole + (1 - _POOLED_SHARE) * each
-
-        return np.array([*map(against, others)])
+        faces = FaceEmbedding.join([own.faces for own in others])
+        each = self.shares @ scorer.matrix(*self.faces[:2], *faces[:2])
+        starts = np.cumsum([0, *(len(own.weights) for own in others[:-1])])
+        mean = np.add.reduceat(each * np.concatenate([own.shares for own in others]), starts)
+        pooled = FaceEmbedding.join([own.pooled for own in others])
+        whole = scorer.matrix(*self.pooled[:2], *pooled[:2])[0]
+        return _POOLED_SHARE * whole + (1 - _POOLED_SHARE) * mean
 
 
 class Gathered(NamedTuple):
