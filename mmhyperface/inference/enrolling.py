@@ -20,8 +20,7 @@ def _unlike(
 ) -> tuple[np.ndarray, str]:
     """Mark the faces that are not the person's, and say why."""
     if person in file:
-        both = zip(file.templates([person])[:2], faces[:2], strict=True)
-        own = one_person(judge, FaceEmbedding(*map(np.concatenate, both)), True)[1:]
+        own = one_person(judge, FaceEmbedding.join([file.templates([person]), faces]), True)[1:]
         return ~own, f"does not show {person}, as enrolled."
     own = one_person(judge, faces) if len(faces.mu) > 1 else np.ones(1, bool)
     if own.any():

@@ -24,8 +24,7 @@ def rank(
     for start in range(0, len(positions), _QUERIES_AT_ONCE):
         own = positions[part := slice(start, start + _QUERIES_AT_ONCE)]
         (people, entries), query = file.at(own[own >= 0]), np.nonzero(own >= 0)[0]
-        columns = zip(queries.select(part)[:2], entries[:2], strict=True)
-        faces = FaceEmbedding(*map(np.concatenate, columns))
+        faces = FaceEmbedding.join([queries.select(part), entries])
         pairs = Pairs(query, len(own) + np.arange(len(query)), query >= 0)
         # The plain way, so that a score does not depend on which other candidates there are.
         scores, cosines = (Scorer.pairs(each, pairs, faces) for each in (scorer, Cosine()))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 
@@ -27,6 +28,8 @@ class FaceEmbedding(NamedTuple):
 
     @staticmethod
     def join(batches: Sequence["FaceEmbedding"]) -> "FaceEmbedding":
-        """Put batches of tensors end to end, on the CPU."""
+        """Put batches end to end, on the CPU."""
+        tensors = isinstance(batches[0].mu, torch.Tensor)
+        join: Any = (lambda own: torch.cat(own).cpu()) if tensors else np.concatenate
         columns = zip(*batches, strict=True)
-        return FaceEmbedding(*(None if own[0] is None else torch.cat(own).cpu() for own in columns))
+        return FaceEmbedding(*(None if own[0] is None else join(own) for own in columns))
