@@ -57,11 +57,26 @@ def pairs(args: Args) -> Result:
     return done, "Wrote {pairs:,} pairs, half of them of one person, to {out}".format(**done)
 
 
-@command("audit", "student.pth faces_emore --out audit", a.MODELS, a.faces(), a.out("a folder"))
+@command(
+    "audit",
+    "student.pth faces_emore --test lfw.bin --out audit",
+    a.MODELS,
+    a.faces(),
+    a.out("a folder for the cleaned set, the tables and the sheets"),
+    flag("--test", "drop the people of these sets", nargs="+", action="extend", metavar="DATA"),
+)
 def audit(args: Args) -> Result:
-    """Rank a training set's images by low κ and by disagreement with their label."""
-    done = apis.audit(args.model, a.open_data(args), args.out)
+    """Write a training set without copies, wrong labels or a test set's people."""
+    data, tests = a.open_data(args), [a.open_other(args, own) for own in args.test or ()]
+    done = apis.audit(args.model, data, args.out, test=tests)
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in done["reasons"].items())
     return done, (
         "{nearer_another_person:,} of {images:,} images lie nearer another person than their own; "
-        "skipped {skipped:,}.\nTable: {table}\nSheet: {sheet}"
-    ).format(**done)
+        "skipped {skipped:,}.\nTable: {table}\nSheet: {sheet}\n"
+        "Dropped {dropped:,} and relabelled {relabelled:,}: {0}.\n"
+        "Table: {changes}\nSheet: {changes_sheet}\n"
+        "Kept {kept:,} images of {num_classes:,} people. Train on them with\n  --cfg-options "
+        "train_dataloader.dataset.ann_file={clean}"
+        + " data_root={data_root}"
+        * bool(done["data_root"])
+    ).format(reasons, **done)

@@ -8,11 +8,17 @@ from mmhyperface.datasets.dataset import source_of
 from mmhyperface.datasets.sources.bins import read_bin
 from mmhyperface.errors import InputError
 
+_BINS = "[!.]*.bin"
+
 
 def _find_bins(dataset: Any) -> tuple[Path, dict[str, str], list[str]]:
     source = source_of(dataset.get("data_root"), dataset.get("ann_file"))
     folder, sets, faults = source if source.is_dir() else source.parent, {}, []
-    for path in sorted(folder.glob("[!.]*.bin")):
+    if dataset.get("data_root") and not any(
+        folder.glob(_BINS)
+    ):  # A list may lie far from its pack.
+        folder = source_of(dataset["data_root"], None)
+    for path in sorted(folder.glob(_BINS)):
         try:
             read_bin(path)
             sets[path.stem] = path.name

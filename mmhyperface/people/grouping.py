@@ -30,18 +30,19 @@ Damaged = Iterable[tuple[np.ndarray, Tensor]]
 """In blocks: some faces' rows, and the μ of their damaged copies, ``(rows, copies, d)``."""
 
 
-def stranger_cosines(mu: Tensor) -> tuple[float, float]:
+def stranger_cosines(mu: Tensor, labels: np.ndarray | None = None) -> tuple[float, float]:
     """The middle and deviation of strangers' ``atanh`` cosines, read below where mates lie."""
     first, second = np.random.default_rng(0).integers(len(mu), size=(2, _PAIRS))
-    pairs = np.array_split(np.stack([first, second])[:, first != second], 20, axis=1)
+    apart = first != second if labels is None else labels[first] != labels[second]
+    pairs = np.array_split(np.stack([first, second])[:, apart], 20, axis=1)
     cosines = torch.cat([(mu[a] * mu[b]).sum(dim=1) for a, b in pairs]).clamp(-_COPY, _COPY)
     low, middle = np.quantile(cosines.atanh().numpy(), [0.1587, 0.5])
     return float(middle), max(float(middle - low), 1e-3)
 
 
-def plain_evidence(mu: Tensor) -> Evidence:
+def plain_evidence(mu: Tensor, labels: np.ndarray | None = None) -> Evidence:
     """Judge unit embeddings by their cosines alone."""
-    middle, deviation = stranger_cosines(mu)
+    middle, deviation = stranger_cosines(mu, labels)
     even = math.tanh(middle + _EVEN_DEVIATIONS * deviation)
     return Evidence.by_cosine(mu, _RATIO_A_DEVIATION / deviation / (1 - even**2 + 1e-6), even)
 

@@ -4,6 +4,7 @@ The settings were chosen on validation people, under kinds of damage that the fi
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +43,7 @@ _MATES_SPREAD = 1.6
 _SURE_LINE = 50, 0.4
 """A slope, and the cosine of even odds, by which faces above about 0.5 are one person."""
 _TEMPERING_POWER = 0.3
-_MOST_ADAPTED_ON = 20_000
+_MOST_ADAPTED_ON, _MOST_A_PERSON = 20_000, 20
 
 
 def _weights(labels: np.ndarray) -> Tensor:
@@ -180,6 +181,24 @@ def adapted(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray | None = No
     before = torch.eye(mu.shape[1]) - own.directions.T @ own.directions
     ratio = ratio._replace(means=means, directions=_directions(before @ shrinking))
     return replace(scorer, ratio=ratio.stored())
+
+
+def judge_of(
+    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray
+) -> Callable[[FaceEmbedding], Evidence]:
+    """Return ``evidence_of`` for any part of a labelled set, which need not fit in memory."""
+    order = np.argsort(labels, kind="stable")
+    place = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    rows = order[place < _MOST_A_PERSON]
+    rows = rows[spread(len(rows), _MOST_ADAPTED_ON)]
+    if not scorer.ratio:
+        line = plain_evidence(unit_rows(faces.mu[rows], np.float32), labels[rows])[2:]
+        return lambda own: Evidence(
+            unit_rows(own.mu, np.float32), torch.ones(len(own.mu), 1), *line
+        )
+    ratio: Any = adapted(chosen(scorer, "llr"), faces.select(rows), labels[rows])
+    line = ratio.numbers.slope.float(), ratio.numbers.offset.float()
+    return lambda own: Evidence(*ratio._side(own), *line)
 
 
 def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
