@@ -39,7 +39,7 @@ _CHANGES = lambda image, _: image, lambda image, _: image[:, ::-1], _resized, _a
 def plant(people: list[list[Any]], folder: Path, seed: int = 0) -> Any:
     """Return each image's label, the test images, and by reason the sets that each fault involves.
 
-    No person is used for two faults. Finding any one member of a set finds that fault.
+    Either of a photo and its copy may be dropped, and either of two labels may be given up.
     """
     rng = np.random.default_rng(seed)
     free = [[own[n] for n in rng.permutation(len(own))] for own in people]
@@ -82,6 +82,12 @@ def plant(people: list[list[Any]], folder: Path, seed: int = 0) -> Any:
     return {image: n for n, own in enumerate(labels + free) for image in own}, test, planted
 
 
+def _mends(changed: set[Any], fault: set[Any], reason: str) -> bool:
+    """Of two people under one label, all of one must go."""
+    left = {image.parent for image in fault - changed}
+    return changed <= fault and (reason != "two_people" or len(left) == 1)
+
+
 def report(changes: list[tuple[Any, Any, str]], planted: dict[str, list[set[Any]]]) -> None:
     """``changes`` are images with their label and reason. People count once, not by the image."""
     print("| dirt | planted | found | precision, % | recall, % |\n|---|---|---|---|---|")
@@ -90,7 +96,9 @@ def report(changes: list[tuple[Any, Any, str]], planted: dict[str, list[set[Any]
         for image, label, why in changes:
             if why == reason:
                 found[image if reason in ("copy", "wrong_label") else label].add(image)
-        hits = np.array([[own <= fault for fault in faults] for own in found.values()], ndmin=2)
+        hits = np.array(
+            [[_mends(own, fault, reason) for fault in faults] for own in found.values()], ndmin=2
+        )
         precision, recall = (100 * hits.any(axis=axis).mean() for axis in (1, 0))
         print(f"| {reason} | {len(faults)} | {len(found)} | {precision:.1f} | {recall:.1f} |")
 

@@ -70,13 +70,12 @@ def audit(args: Args) -> Result:
     data, tests = a.open_data(args), [a.open_other(args, own) for own in args.test or ()]
     done = apis.audit(args.model, data, args.out, test=tests)
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in done["reasons"].items())
+    root = f", data_root={done['data_root']!r}" * bool(done["data_root"])
     return done, (
         "{nearer_another_person:,} of {images:,} images lie nearer another person than their own; "
         "skipped {skipped:,}.\nTable: {table}\nSheet: {sheet}\n"
         "Dropped {dropped:,} and relabelled {relabelled:,}: {0}.\n"
         "Table: {changes}\nSheet: {changes_sheet}\n"
-        "Kept {kept:,} images of {num_classes:,} people. Train on them with\n  --cfg-options "
-        "train_dataloader.dataset.ann_file={clean}"
-        + " data_root={data_root}"
-        * bool(done["data_root"])
-    ).format(reasons, **done)
+        "Kept {kept:,} images of {num_classes:,} people. To train on them, give the dataset "
+        "ann_file={clean!r}{1}"
+    ).format(reasons, root, **done)
