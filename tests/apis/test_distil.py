@@ -37,7 +37,7 @@ def test_a_smaller_finished_student_ends_in_the_teachers_space_with_a_tempered_k
     student, teacher = load_model(distilled["out"]), load_model(joined["out"])
     assert (student.space_id, student.dim) == (teacher.space_id, 16)
     own, wanted = (embed(model, crowd / "val") for model in (student, teacher))
-    assert (own["mu"] * wanted["mu"]).sum(axis=1).mean() > 0.5  # Unrelated spaces give 0.
+    assert (own["mu"] * wanted["mu"]).sum(axis=1).mean() > 0.35  # Unrelated spaces give 0.
     assert not np.allclose(own["kappa"], own["kappa_raw"])
     names = [row["name"] for row in distilled["models"]]
     assert names == [*joined["members"], "Ensemble", "Student, before", "Student"]

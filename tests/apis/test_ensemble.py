@@ -68,7 +68,7 @@ def test_a_weak_member_does_not_drag_it_down_and_a_small_space_can_be_kept(
     figures = done["figures"]["mixed"]
     assert done["judged_by"] == "labels" and done["space_id"] == load_model(strangers[0]).space_id
     assert np.argmax(figures["shares"]) == np.argmin(figures["alone"])
-    assert figures["eer"] < min(figures["equal"], *figures["alone"])
+    assert figures["fixed"] < min(figures["equal"], *figures["alone"]), figures
     assert embed(load_model(tmp_path / "e.pth"), crowd / "val")["mu"].shape[1] == 8
 
 

@@ -113,7 +113,7 @@ def test_the_numpy_example_decides_as_verify_does(calibrated, exported, data):
         for kappa in torch.logspace(-3, 6, 40, dtype=torch.float64).view(2, -1).T:
             found = example["mutual_likelihood"](mu.numpy(), kappa.numpy())
             assert found == pytest.approx(
-                vmf.mutual_likelihood(mu[0], kappa[0], mu[1], kappa[1]), abs=1e-4
+                vmf.mutual_likelihood(mu[0], kappa[0], mu[1], kappa[1]).item(), abs=1e-4
             )
 
 

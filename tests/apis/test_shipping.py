@@ -80,10 +80,10 @@ def test_imported_embeddings_give_the_gallery_that_their_photos_give(
     result("embed", model, faces, "--out", tmp_path / "all.npz")
     stored = np.load(tmp_path / "all.npz")
     np.savez(tmp_path / "e.npz", mu=7 * stored["mu"], **{k: stored[k] for k in ("names", *kept)})
-    status, out, log = run("gallery", "enrol", model, tmp_path / "a", tmp_path / "e.npz")
+    status, out, log = run("gallery", "enrol", model, tmp_path / "a", tmp_path / "e.npz", "--force")
     assert status == 0 and "25 enrolled" in out
     assert ("does not name its space" in log) == ("space_id" not in kept)
-    result("gallery", "enrol", model, tmp_path / "b", faces)
+    result("gallery", "enrol", model, tmp_path / "b", faces, "--force")
     found, wanted = (Gallery(tmp_path / n, FaceInferencer(model)).search(faces) for n in "ab")
     for own, other in zip(found, wanted, strict=True):
         assert own["matches"][0]["person"] == other["matches"][0]["person"]
@@ -91,7 +91,7 @@ def test_imported_embeddings_give_the_gallery_that_their_photos_give(
             assert own["matches"][0]["score"] == pytest.approx(other["matches"][0]["score"], 1e-3)
 
 
-def test_a_gallery_moves_to_a_student_but_not_to_a_stranger(trained, strangers, data, tmp_path):
+def test_a_gallery_moves_only_to_a_model_that_serves_it(trained, strangers, data, tmp_path, monkeypatch):
     old, new, photos = trained.members[0], trained.student, tmp_path / "photos"
     result("gallery", "enrol", old, tmp_path / "old", data / "test")
     write_people(photos, range(20, 25), 8)  # Five of each are the enrolled ones.
@@ -102,6 +102,11 @@ def test_a_gallery_moves_to_a_student_but_not_to_a_stranger(trained, strangers, 
 
     rest = tmp_path / "old", photos, "--out", tmp_path / "new"
     assert "cannot be compared" in refusal("gallery", "move", strangers[1], *rest)
+    message = refusal("gallery", "move", new, *rest, "--from", old)
+    assert "would be worse" in message and "Re-enrol" in message and not rest[-1].exists()
+    only_strangers = write_people(tmp_path / "strangers", range(200, 230), 1)
+    assert "0 new photos" in refusal("gallery", "move", new, rest[0], only_strangers, *rest[2:])
+    monkeypatch.setattr("mmhyperface.cli.gallery._TOLERANCE", 1)
     done = result("gallery", "move", new, *rest, "--from", old)
     assert (tmp_path / "old").read_bytes() == before
     assert Gallery(tmp_path / "new").people() == Gallery(tmp_path / "old").people()

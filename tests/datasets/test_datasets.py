@@ -23,7 +23,8 @@ def test_damage_grows_with_severity_and_leaves_its_input(kind):
         damaged = RandomDegrade(1, [kind], (severity, severity))(dict(img=image))["img"]
         assert (damaged.shape, damaged.dtype) == (image.shape, np.uint8)
         errors.append(np.abs(damaged - image.astype(float)).mean())
-    assert 0 < errors[0] < errors[1] < errors[2]
+    assert 0 < errors[0] < errors[1] < errors[2] or kind == "bad_camera"  # Its light has no grade.
+    assert len(set(errors)) == 3
     assert np.array_equal(image, draw_face(0, 0))
 
 

@@ -98,7 +98,7 @@ def test_the_shipped_config_scores_three_bins_as_insightface_does(trained, tmp_p
     result(
         "embed", trained.student, tmp_path / "cfp_fp.bin", "--keep-raw", "--out", tmp_path / "e.npz"
     )
-    for score, flags in dict(cosine=["--grid"], mls=[]).items():
+    for score, flags in dict(cosine=["--grid"], mls=[], llr=[]).items():
         found = result(
             "score", tmp_path / "e.npz", "--similarity", score, "--mirror", "add", *flags
         )
@@ -106,7 +106,7 @@ def test_the_shipped_config_scores_three_bins_as_insightface_does(trained, tmp_p
             found["accuracy"],
             found["eer"],
         ]
-        assert found["settings"]["grid"] == bool(flags) and len(figures) == 12
+        assert found["settings"]["grid"] == bool(flags) and len(figures) == 18
 
 
 def test_a_skipped_image_of_a_bin_stops_its_scoring(trained, tmp_path):

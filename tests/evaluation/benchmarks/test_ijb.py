@@ -6,7 +6,11 @@ from helpers import benchmark, refusal, result, run
 from layouts import lay_out_ijb, write
 from references import save, similarity, some_faces, tar_at, unit
 
+from mmhyperface.apis import load_model
+from mmhyperface.models.storage import save_recognizer
 from mmhyperface.datasets.sources.opening import open_faces
+from mmhyperface.apis import load_model
+from mmhyperface.models.storage import save_recognizer
 from mmhyperface.io import embeddings, text
 
 
@@ -38,7 +42,9 @@ def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypa
     aligned = open_faces(tmp_path / "loose_crop", landmarks=ijb.points)
     assert np.abs(aligned.read(0).astype(int) - faces[0][0])[4:-4, 4:-4].mean() < 4
     source = tmp_path / "loose_crop", "--landmarks", ijb.points
-    result("embed", trained.student, *source, "--keep-raw", "--out", stored)
+    (raw := load_model(trained.student)).take_fit({})
+    save_recognizer(tmp_path / "raw.pth", raw)
+    result("embed", tmp_path / "raw.pth", *source, "--keep-raw", "--out", stored)
     e = {
         key: dict(zip(np.load(stored)["names"], np.atleast_1d(value), strict=False))
         for key, value in np.load(stored).items()

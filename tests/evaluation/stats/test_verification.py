@@ -216,8 +216,9 @@ def test_beyond_enough_pairs_a_part_gives_nearly_the_same_figures(monkeypatch):
         curves = rejection.rejection_curves(
             Scored(pairs, scores, labels), dict(kappa=kappa), None, 0
         )
-        rule = calibration.fit_decision(MLS(), vectors, labels, 0.01, 0)
-        return (scores[~pairs.same] > rule.threshold).mean(), curves["ranked_by"]["kappa"]["area"]
+        halves = [(labels % 2 == own, MLS()) for own in (0, 1)]
+        threshold = calibration.fit_decision(halves, vectors, labels, 0.01, 0)["threshold"]
+        return (scores[~pairs.same] > threshold).mean(), curves["ranked_by"]["kappa"]["area"]
 
     exact = figures()
     for module in (calibration, rejection):
