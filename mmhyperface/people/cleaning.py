@@ -22,7 +22,7 @@ from mmhyperface.progress import tracked
 DROPPED = -1
 # These are mean log likelihood ratios, chosen on validation people. A label is believed unless the
 # faces speak against it, so between the first two nothing changes.
-_APART, _TOGETHER = -2.0, 8.0
+_APART, _TOGETHER = -1.0, 8.0
 _OVER_CHANCE, _OVER_CHANCE_IN_A_TEST, _CLEAR_LEAD = 1.0, 1.5, 5.0
 _LEAST_SHARE = 0.25
 """If a label's largest group belongs elsewhere, a group with this share of it keeps the label."""

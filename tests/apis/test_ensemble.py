@@ -14,10 +14,11 @@ from helpers import (
 from scipy.stats import ortho_group
 from torch.nn.functional import normalize
 
+from mmhyperface import vmf
 from mmhyperface.apis import embed, load_model
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.rotation import procrustes
-from mmhyperface.fusion.weighting import best_weights
+from mmhyperface.fusion.weighting import best_weights, contributions
 from mmhyperface.models import BEATeacher
 from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.people.pairs import sample_pairs
@@ -60,7 +61,16 @@ def test_a_saved_ensemble_is_the_weighted_sum_of_its_unchanged_members(strangers
     assert ensemble.scorer.tempering._asdict() == joined["tempering"] != dict(scale=1, power=1)
 
 
-def test_a_weak_member_does_not_drag_it_down_and_a_small_space_can_be_kept(
+def test_a_weak_member_does_not_drag_the_others_down():
+    labels, noise = np.arange(600) // 4, torch.tensor([1.2, 1.2, 8])[:, None]
+    mu = torch.randn(150, 1, 32)[labels] + noise * torch.randn(600, 3, 32)
+    mu, kappa = torch.nn.functional.normalize(mu, dim=-1), torch.ones(600, 3)
+    pairs = sample_pairs(labels, 5000, np.random.default_rng(0))
+    figures = contributions(pairs, mu, kappa * best_weights(pairs, mu, kappa), vmf.fuse)
+    assert figures["shares"][2] < 0.15 and figures["eer"] < min(figures["equal"], *figures["alone"])
+
+
+def test_the_best_member_gets_the_largest_share_and_a_small_space_can_be_kept(
     strangers, crowd, tmp_path
 ):
     flags = "--data", crowd / "flat", "--val", crowd / "val", "--space", strangers[0]
@@ -68,7 +78,7 @@ def test_a_weak_member_does_not_drag_it_down_and_a_small_space_can_be_kept(
     figures = done["figures"]["mixed"]
     assert done["judged_by"] == "labels" and done["space_id"] == load_model(strangers[0]).space_id
     assert np.argmax(figures["shares"]) == np.argmin(figures["alone"])
-    assert figures["fixed"] < min(figures["equal"], *figures["alone"]), figures
+    assert figures["fixed"] < min(figures["alone"])
     assert embed(load_model(tmp_path / "e.pth"), crowd / "val")["mu"].shape[1] == 8
 
 

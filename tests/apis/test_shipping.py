@@ -91,7 +91,9 @@ def test_imported_embeddings_give_the_gallery_that_their_photos_give(
             assert own["matches"][0]["score"] == pytest.approx(other["matches"][0]["score"], 1e-3)
 
 
-def test_a_gallery_moves_only_to_a_model_that_serves_it(trained, strangers, data, tmp_path, monkeypatch):
+def test_a_gallery_moves_only_to_a_model_that_serves_it(
+    trained, strangers, data, tmp_path, monkeypatch
+):
     old, new, photos = trained.members[0], trained.student, tmp_path / "photos"
     result("gallery", "enrol", old, tmp_path / "old", data / "test")
     write_people(photos, range(20, 25), 8)  # Five of each are the enrolled ones.

@@ -7,11 +7,9 @@ from layouts import lay_out_ijb, write
 from references import save, similarity, some_faces, tar_at, unit
 
 from mmhyperface.apis import load_model
-from mmhyperface.models.storage import save_recognizer
 from mmhyperface.datasets.sources.opening import open_faces
-from mmhyperface.apis import load_model
-from mmhyperface.models.storage import save_recognizer
 from mmhyperface.io import embeddings, text
+from mmhyperface.models.storage import save_recognizer
 
 
 def flags(files):
