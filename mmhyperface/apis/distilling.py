@@ -1,6 +1,5 @@
 """From teachers and a folder of faces to a student, with no config."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.engine import jobs
 from mmhyperface.engine.configs import add_imports, load_config, with_amp
 from mmhyperface.engine.stamps import Stamper
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.fusion.rotation import check_points
 from mmhyperface.fusion.rules import fusion_config
 from mmhyperface.io.files import check_folder, check_target, write_bytes
@@ -88,11 +87,9 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
         }
         return "mmhyperface::bea_kd/bea-kd_finished-student.py", settings
     if images < _ENOUGH_FROM_NOTHING:
-        warnings.warn(
+        warn(
             f"{images:,} faces are too few to train {student} from nothing, which takes "
-            f"{_ENOUGH_FROM_NOTHING:,} or more. Give a finished model as --student.",
-            InputWarning,
-            stacklevel=1,
+            f"{_ENOUGH_FROM_NOTHING:,} or more. Give a finished model as --student."
         )
     backbone, neck = ARCHITECTURES[student]
     parts = dict(backbone=backbone, neck=dict(type=neck, out_channels=dim))

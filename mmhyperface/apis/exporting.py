@@ -1,7 +1,6 @@
 """Handing a model on: as an ONNX file, or as a checkpoint with nothing but the model."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 import mmhyperface
 from mmhyperface.apis.aligning import embed_alike
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.fusion.rotation import degrees_between
 from mmhyperface.inference.deciding import calibration_of, decision_of
 from mmhyperface.io.checkpoints import RECORD, digest_weights, read_checkpoint
@@ -146,7 +145,7 @@ def export_onnx(
         metadata["weights"] = digest_weights({}, [metadata["weights"], "int8"])
         if metadata.pop("thresholds", None):
             message = f"The thresholds are the float model's, and were left out. Calibrate {out}."
-            warnings.warn(message, InputWarning, stacklevel=1)
+            warn(message)
     if merged:
         merge_outputs(graph.graph)
     onnx.helper.set_model_props(graph, metadata)

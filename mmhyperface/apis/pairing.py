@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.joined import readable_part
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.errors import InputWarning, located
+from mmhyperface.errors import located, warn
 from mmhyperface.io.files import check_target, write_bytes
 from mmhyperface.people.pairs import FOLDS, balanced_pairs
 
@@ -26,7 +25,7 @@ def draw_pairs(data: Data, out: str | Path, count: int = 6000, seed: int = 0) ->
         drawn = balanced_pairs(faces.people(), count, np.random.default_rng(seed))
     if len(drawn.same) <= count - 2 * FOLDS:
         message = f"{faces.source} has images for only {len(drawn.same):,} balanced pairs."
-        warnings.warn(message, InputWarning, stacklevel=1)
+        warn(message)
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t", lineterminator="\n")
     for *images, same in zip(drawn.first, drawn.second, drawn.same, strict=True):

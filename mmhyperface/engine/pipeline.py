@@ -7,7 +7,6 @@ interrupted stage resumes, and a changed one never resumes from the old one's st
 
 import json
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
@@ -23,7 +22,7 @@ from mmhyperface.distillation.caching import OutdatedCacheError
 from mmhyperface.engine import jobs
 from mmhyperface.engine.configs import find_config, load_config, moved, recognizer_in, with_amp
 from mmhyperface.engine.stamps import Stamper
-from mmhyperface.errors import InputError, InputWarning, located
+from mmhyperface.errors import InputError, located, warn
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
 from mmhyperface.io.files import write_json
 from mmhyperface.kappa.scoring import fit_on, scoring_people
@@ -99,7 +98,7 @@ class Pipeline:
             if not optional:
                 raise
             message = f"{error} Until then, each scorer is fitted on its training faces."
-            warnings.warn(message, InputWarning, stacklevel=1)
+            warn(message)
             return {}
         return dict(val_dataloader=dict(dataset=dataset))
 

@@ -1,18 +1,77 @@
-"""Which photos a gallery should refuse, so that a name never stands for the wrong face."""
+"""What a gallery takes in, and what it refuses so that no name stands for the wrong face."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from mmhyperface.datasets.sources.photos import person_name
+from mmhyperface.errors import InputError, warn
 from mmhyperface.fusion.pooling import pooled
 from mmhyperface.inference.gallery_file import GalleryFile
-from mmhyperface.inference.sameness import one_person, same_among
+from mmhyperface.inference.inferencer import FaceInferencer
+from mmhyperface.inference.sameness import judge_of, one_person, same_among
+from mmhyperface.io.calibration import check_space
+from mmhyperface.io.embeddings import Embeddings
+from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
 _MOST_COMPARISONS = 1_000_000_000
-_OVERRULE = "If that is wrong, as for twins, give --force."
+_LONGEST_NAME = 200
+
+
+def valid_name(person: Any) -> str:
+    name = person_name(person)
+    if not name.strip() or len(name) > _LONGEST_NAME or "\0" in name:
+        raise InputError(
+            f"{name[:40]!r} cannot name a person. Use 1 to {_LONGEST_NAME} characters."
+        )
+    return name
+
+
+def row_digest(mu: np.ndarray) -> str:
+    return hashlib.sha256(mu.astype("<f4").tobytes()).hexdigest()[:32]
+
+
+def stored_vectors(
+    stored: Embeddings, header: Mapping[str, Any], scorer: Scorer
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a file's unit μ and raw κ, if it is of a gallery's space."""
+    if stored.dim != header["dim"]:
+        raise InputError(
+            f"{stored.source} has {stored.dim} dimensions and the model {header['dim']}. Use a "
+            "model in the space of the one that made them: see 'mmhyperface distil --space'."
+        )
+    if "space_id" in stored:
+        check_space(str(stored.get("space_id")), header, stored.source, "Embed the photos again.")
+    else:
+        warn(f"{stored.source} does not name its space, and is taken to be in the model's.")
+    if "kappa_raw" in stored:
+        kappa = stored.numbers("kappa_raw")
+    elif "kappa" in stored:
+        kappa = scorer.tempering.raw(stored.numbers("kappa"))
+    else:
+        kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
+    mu = np.concatenate(list(stored.vectors("mu")))
+    return mu / np.linalg.norm(mu, axis=1)[:, None], kappa
+
+
+def check_numbering(
+    file: GalleryFile, source: Any, people: list[str], images: Iterable[str]
+) -> None:
+    """Every pack counts from 0, so only a shared image shows that two mean the same people."""
+    if "0" not in people or "0" not in file:
+        return
+    pairs = zip(people, images, strict=True)
+    if not any(image and file.owner(image) == person for person, image in pairs):
+        raise InputError(
+            f"{source} numbers its people from 0, as a set in the gallery did. Give them names of "
+            "their own in a list. If they are the same people, add the photos to that set."
+        )
 
 
 def _unlike(
@@ -48,12 +107,22 @@ def _aliases(
 
 
 def objections(
-    file: GalleryFile, judge: Scorer, people: Sequence[str], faces: FaceEmbedding
+    file: GalleryFile,
+    model: FaceInferencer,
+    people: Sequence[str],
+    images: Sequence[str],
+    faces: FaceEmbedding,
 ) -> dict[int, str]:
-    """Say, by row, why some faces should not be enrolled as these people."""
+    """Say, by row, why some images that are not yet enrolled should not be, as these people."""
+    judge, kappa = judge_of(model.scorer), model.scorer.tempering(faces.kappa)
     rows_of, found, new = defaultdict(list), dict[int, str](), {}
-    for row, person in enumerate(people):
-        rows_of[person].append(row)
+    for row in (row for row, image in enumerate(images) if file.owner(image) is None):
+        if kappa[row] >= (floor := model.kappa_floor or 0):
+            rows_of[people[row]].append(row)
+        else:
+            found[row] = (
+                f"is too poor: its κ of {kappa[row]:.4g} is under the floor of {floor:.4g}."
+            )
     for person, listed in rows_of.items():
         unlike, fault = _unlike(file, judge, person, faces.select(rows := np.array(listed)))
         found.update(dict.fromkeys(rows[unlike].tolist(), fault))
@@ -64,5 +133,8 @@ def objections(
             file, judge, [*new], pooled(np.stack([*new.values()]))
         ).items():
             fault = f"shows {name}, who would be enrolled twice, also as {person}."
-            found = dict.fromkeys(rows_of[person], fault) | found
-    return {row: f"{fault} {_OVERRULE}" for row, fault in found.items()}
+            found.update({row: fault for row in rows_of[person] if row not in found})
+    return {
+        row: f"{fault} To enrol it anyway, as for twins, give --force."
+        for row, fault in found.items()
+    }

@@ -1,10 +1,8 @@
 """Who is this? A gallery of people, searched by its model's scorer."""
 
 import glob
-import hashlib
 import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import compress
 from operator import methodcaller
@@ -15,49 +13,28 @@ import numpy as np
 from filelock import FileLock
 
 from mmhyperface.datasets.sources.photos import Photos, person_name
-from mmhyperface.errors import InputError, InputWarning, warn
-from mmhyperface.inference.enrolling import objections
+from mmhyperface.errors import InputError, warn
+from mmhyperface.inference.enrolling import (
+    check_numbering,
+    objections,
+    row_digest,
+    stored_vectors,
+    valid_name,
+)
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
-from mmhyperface.inference.sameness import LIKE, groups, judge_of, same_among
-from mmhyperface.inference.search import drop_strangers, rank, unknown_threshold
+from mmhyperface.inference.sameness import LIKE, judge_of, name_strangers, same_among
+from mmhyperface.inference.search import drop_strangers, once_a_photo, rank, unknown_threshold
 from mmhyperface.inference.sets import Frames, embedding_of
 from mmhyperface.io.calibration import check_model, check_space
-from mmhyperface.io.embeddings import Embeddings, read_embeddings
+from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.people import Level, check_apart
-from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import stored_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.results import Match
 
-_LONGEST_NAME = 200
 _OTHER_MODEL = "Use its model, or enrol into a new gallery."
-
-
-def _valid(person: Any) -> str:
-    name = person_name(person)
-    if not name.strip() or len(name) > _LONGEST_NAME or "\0" in name:
-        raise InputError(
-            f"{name[:40]!r} cannot name a person. Use 1 to {_LONGEST_NAME} characters."
-        )
-    return name
-
-
-def _digest(mu: np.ndarray) -> str:
-    return hashlib.sha256(mu.astype("<f4").tobytes()).hexdigest()[:32]
-
-
-def _once_a_photo(answers: list[dict[str, Any]]) -> None:
-    """Of several faces of one photo that pass for one person, only the best is known."""
-    seen = set()
-    known = [own for own in answers if own["box"] and own["person"]]
-    for answer in sorted(known, key=lambda own: -own["matches"][0]["score"]):
-        if (key := (answer["name"], answer["person"])) in seen:
-            reason = f"Another face of this photo is more like {answer['person']}."
-            answer.update(decision="unsure", person=None, reason=reason)
-        seen.add(key)
 
 
 class Gallery:
@@ -140,31 +117,6 @@ class Gallery:
             self._change(partial(drop_strangers, judge=self._judge, people=[*added], bar=bar))
         return owners
 
-    def _objections(
-        self, people: Sequence[str], images: Sequence[str], faces: FaceEmbedding
-    ) -> dict[int, str]:
-        """Say, by row, why images that are not yet enrolled should not be."""
-        kappa, floor = self._scorer.tempering(faces.kappa), self._model.kappa_floor or 0
-        fresh = np.array([self._file.owner(image) is None for image in images], dtype=bool)
-        poor = "is too poor: its κ of {:.4g} is under the floor of {:.4g}. Give a better photo."
-        found = {
-            int(n): poor.format(kappa[n], floor) for n in np.flatnonzero(fresh & (kappa < floor))
-        }
-        rows = np.flatnonzero(fresh & (kappa >= floor)).tolist()
-        others = objections(self._file, self._judge, [people[n] for n in rows], faces.select(rows))
-        return found | {rows[n]: fault for n, fault in others.items()}
-
-    def _check_numbering(self, source: Any, people: list[str], images: Iterable[str]) -> None:
-        """Every pack counts from 0, so only a shared image shows that two mean the same people."""
-        if "0" not in people or "0" not in self._file:
-            return
-        pairs = zip(people, images, strict=True)
-        if not any(image and self._file.owner(image) == person for person, image in pairs):
-            raise InputError(
-                f"{source} numbers its people from 0, as a set in {self.path} did. Give them names "
-                "of their own in a list. If they are the same people, add the photos to that set."
-            )
-
     def enrol(
         self, inputs: Any, person: str | None = None, landmarks: Any = None, force: bool = False
     ) -> list[dict[str, Any]]:
@@ -189,16 +141,16 @@ class Gallery:
         faces = self._model(photos, landmarks=landmarks)
         people = [face["person"] if person is None else person for face in faces]
         if person is None:
-            self._check_numbering(photos.source, people, (face["digest"] for face in faces))
+            check_numbering(self._file, photos.source, people, (face["digest"] for face in faces))
         done = [
-            dict(name=face["name"], person=_valid(own), status="refused", reason=face["error"])
+            dict(name=face["name"], person=valid_name(own), status="refused", reason=face["error"])
             for face, own in zip(faces, people, strict=True)
         ]
         if not (read := [n for n, face in enumerate(faces) if not face["error"]]):
             return done
         embedded, answers = embedding_of([faces[n] for n in read]), [done[n] for n in read]
         people, images = [own["person"] for own in answers], [faces[n]["digest"] for n in read]
-        faults = {} if force else self._objections(people, images, embedded)
+        faults = {} if force else objections(self._file, self._model, people, images, embedded)
         for row, fault in faults.items():
             answers[row]["reason"] = f"{answers[row]['name']} {fault}"
         rows = [row for row in range(len(read)) if row not in faults]
@@ -222,7 +174,9 @@ class Gallery:
         if not (sound := np.isfinite(np.sum(mu, axis=1) + kappa)).all():
             raise InputError(f"Row {sound.argmin()} is not finite. Embed that image again.")
         faces = FaceEmbedding(np.asarray(mu), kappa)
-        return self._add([*map(_valid, people)], [*map(_digest, faces.mu)], faces).count(None)
+        return self._add([*map(valid_name, people)], [*map(row_digest, faces.mu)], faces).count(
+            None
+        )
 
     def enrol_file(
         self,
@@ -245,12 +199,14 @@ class Gallery:
         if person is None:
             check_apart(zip(paths, people, strict=True))
         for stored, own in zip(files, people, strict=True):
-            mu, kappa = self._vectors(stored)
+            mu, kappa = stored_vectors(stored, self._file.header, self._scorer)
             if person is None:
-                self._check_numbering(stored.source, own, map(_digest, mu))
-            rows, own = np.ones(len(mu), dtype=bool), [*map(_valid, own)]
+                check_numbering(self._file, stored.source, own, map(row_digest, mu))
+            rows, own = np.ones(len(mu), dtype=bool), [*map(valid_name, own)]
             if "space_id" in stored and not force:
-                faults = self._objections(own, [*map(_digest, mu)], FaceEmbedding(mu, kappa))
+                faults = objections(
+                    self._file, self._model, own, [*map(row_digest, mu)], FaceEmbedding(mu, kappa)
+                )
                 for row, fault in faults.items():
                     rows[row] = False
                     warn(message := f"{stored.source}: {stored.names[row]} {fault}")
@@ -259,28 +215,6 @@ class Gallery:
             kept = slice(None) if rows.all() else rows
             added += self.enrol_embeddings([*compress(own, rows)], mu[kept], kappa[kept])
         return added
-
-    def _vectors(self, stored: Embeddings) -> tuple[np.ndarray, np.ndarray]:
-        """Return a file's unit μ and raw κ, if it is of this space."""
-        embeddings, header = stored.source, self._file.header
-        if stored.dim != header["dim"]:
-            raise InputError(
-                f"{embeddings} has {stored.dim} dimensions and the model {header['dim']}. Use a "
-                "model in the space of the one that made them: see 'mmhyperface distil --space'."
-            )
-        if "space_id" in stored:
-            check_space(str(stored.get("space_id")), header, embeddings, "Embed the photos again.")
-        else:
-            message = f"{embeddings} does not name its space, and is taken to be in the model's."
-            warnings.warn(message, InputWarning, stacklevel=1)
-        if "kappa_raw" in stored:
-            kappa = stored.numbers("kappa_raw")
-        elif "kappa" in stored:
-            kappa = self._scorer.tempering.raw(stored.numbers("kappa"))
-        else:
-            kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
-        mu = np.concatenate(list(stored.vectors("mu")))
-        return mu / np.linalg.norm(mu, axis=1)[:, None], kappa
 
     def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
         """Copy the saved templates for another model of their space. It has no threshold yet."""
@@ -334,11 +268,11 @@ class Gallery:
 
     def rename(self, person: str, name: str) -> None:
         """Give a person a name that nobody has."""
-        if _valid(name) in self._file:
+        if valid_name(name) in self._file:
             raise InputError(f"{self.path} has {name} already. If they are one person, merge them.")
         if person_name(person) not in self._file:
             raise self._nobody(person)
-        self._change(methodcaller("rename", person_name(person), _valid(name)))
+        self._change(methodcaller("rename", person_name(person), valid_name(name)))
 
     def merge(self, person: str, into: str) -> None:
         """Make two people one, under the second's name."""
@@ -371,15 +305,8 @@ class Gallery:
             and person_name(face["person"] or "") not in self._file
             and not self._file.owner(face["digest"])
         }
-        people, embedded = (
-            [face["person"] for face in usable.values()],
-            embedding_of([*usable.values()]),
-        )
-        # Frames of one stranger are one trial, whether or not a folder says so.
-        nameless = [row for row, person in enumerate(people) if person is None]
-        found = groups(self._judge, embedded.select(nameless), same_among(len(nameless)))
-        for row, number in zip(nameless, found, strict=True):
-            people[row] = f"\x02{number}"
+        embedded = embedding_of([*usable.values()])
+        people = name_strangers(self._judge, embedded, [face["person"] for face in usable.values()])
         if (count := len(set(people))) < (needed := math.ceil(1 / fpir) - 1):
             raise InputError(
                 f"The {len(faces)} photos show {count} people who are not enrolled, alone and over "
@@ -489,7 +416,7 @@ class Gallery:
             doubt = self._model.doubt(face | dict(faces=1))
             answer = self._answer(doubt, [] if face["error"] else next(found))
             answers.append(dict(name=face["name"], box=box, kappa=face["kappa"], **answer))
-        _once_a_photo(answers)
+        once_a_photo(answers)
         return answers
 
     def _answer(self, doubt: str | None, matches: list[Match]) -> dict[str, Any]:
@@ -546,6 +473,5 @@ class Gallery:
         for change in self._changes:
             newest.header.pop("threshold", None)
             if isinstance(owner := change(newest), str):
-                message = f"Someone else has just enrolled one of these images, as {owner}."
-                warnings.warn(message, InputWarning, stacklevel=1)
+                warn(f"Someone else has just enrolled one of these images, as {owner}.")
         self._file = newest

@@ -1,6 +1,7 @@
 """Judging who is who before anything is pooled under one name."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -15,6 +16,7 @@ _UNLIKE = -0.5
 """Under this log ratio, on average, a face is clearly not the person whom some others show."""
 LIKE = 2.5
 """About one stranger in a thousand passes this."""
+_GROUPED_AT_ONCE = 5000
 _COPY_COSINES = 0.8, 0.9
 
 
@@ -46,6 +48,17 @@ def groups(judge: Scorer, faces: FaceEmbedding, bar: float) -> np.ndarray:
     distances = scipy.spatial.distance.squareform(top - ratios, checks=False)
     tree = scipy.cluster.hierarchy.linkage(distances, "average")
     return scipy.cluster.hierarchy.fcluster(tree, top - bar, "distance") - 1
+
+
+def name_strangers(judge: Scorer, faces: FaceEmbedding, people: Sequence[str | None]) -> list[str]:
+    """Give the faces that have no person a name that their other frames share."""
+    names, nameless = list(people), [row for row, person in enumerate(people) if person is None]
+    for start in range(0, len(nameless), _GROUPED_AT_ONCE):
+        rows = nameless[start : start + _GROUPED_AT_ONCE]
+        found = groups(judge, faces.select(rows), same_among(len(rows)))
+        for row, number in zip(rows, found, strict=True):
+            names[row] = f"\x02{start + number}"  # No typed name starts so.
+    return [*map(str, names)]
 
 
 def novelty(mu: np.ndarray) -> np.ndarray:

@@ -35,6 +35,17 @@ def rank(
     return ranked
 
 
+def once_a_photo(answers: list[dict[str, Any]]) -> None:
+    """Of several faces of one photo that pass for one person, only the best is known."""
+    seen = set()
+    known = [own for own in answers if own["box"] and own["person"]]
+    for answer in sorted(known, key=lambda own: -own["matches"][0]["score"]):
+        if (key := (answer["name"], answer["person"])) in seen:
+            reason = f"Another face of this photo is more like {answer['person']}."
+            answer.update(decision="unsure", person=None, reason=reason)
+        seen.add(key)
+
+
 def drop_strangers(file: GalleryFile, judge: Scorer, people: Sequence[str], bar: float) -> None:
     """Forget the strangers who, by any one of their photos, are one of some enrolled people."""
     people = [person for person in people if person in file] if len(file.strangers["mu"]) else []

@@ -1,13 +1,12 @@
 """Fitting a κ head and its scorer, and measuring them on some people who are held out."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.dist import is_main_process
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.evaluation.stats.rejection import REJECTED_SHARE, error_of, surviving_pairs
 from mmhyperface.inference.views import shown
 from mmhyperface.kappa import heads
@@ -37,11 +36,9 @@ def add_head(model: Recognizer, settings: dict[str, Any], seed: int = 0) -> None
 def check_spread(kappa: np.ndarray, remedy: str) -> float:
     """Return the spread of log κ over clean and damaged faces, and warn if there is hardly any."""
     if (variation := float(np.log(kappa).std())) < _LOWEST_SPREAD:
-        warnings.warn(
+        warn(
             f"κ hardly varies ({variation:.1%} around {np.median(kappa):.0f}), so it says little "
-            f"about a face. {remedy}",
-            InputWarning,
-            stacklevel=1,
+            f"about a face. {remedy}"
         )
     return variation
 

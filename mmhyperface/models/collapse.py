@@ -1,13 +1,12 @@
 """Noticing a model that gives every face the same embedding."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mmhyperface.errors import InputWarning
+from mmhyperface.errors import warn
 
 _IMAGES = 4
 _GREY_LEVELS = 8
@@ -30,13 +29,11 @@ def warn_if_collapsed(
     first, second = (mu := embed(torch.cat([images, turned]))).chunk(2)
     cosine = float((first @ second.T).mean())
     if cosine > (_HIGHEST_IF_POSITIVE if mu.min() >= 0 else _HIGHEST):
-        warnings.warn(
+        warn(
             f"The embeddings of {source} have collapsed: faces have a cosine of {cosine:.2f} even "
             "to their negatives, upside down. The likely cause is the scaling or the channel "
             f"order. It is fed {settings['channel_order'].upper()} with the mean "
             f"{settings['mean']} and the std {settings['std']}; set those that it was trained "
-            "with by 'mmhyperface convert --mean … --std … --channel-order …'.",
-            InputWarning,
-            stacklevel=1,
+            "with by 'mmhyperface convert --mean … --std … --channel-order …'."
         )
     return True

@@ -1,6 +1,5 @@
 """What an mmpretrain config does to an image before its network sees it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.preprocess import Preprocess, middle, resized
 
@@ -129,6 +128,6 @@ def preprocess_of(base: Mapping[str, Any], preprocessor: Mapping[str, Any]) -> d
             found.update(size=(side, side), resize=(whole, whole), antialias=pillow)
         elif name != "PackInputs" and not name.startswith(("Rand", "Auto", "Color")):
             message = f"Outside the config's own runs, its pipeline's {name} is left out."
-            warnings.warn(message, InputWarning, stacklevel=1)
+            warn(message)
     padding = {key: value for key, value in preprocessor.items() if key.startswith("pad_")}
     return found | normalisation(preprocessor) | padding

@@ -1,7 +1,6 @@
 """Running an ONNX recogniser, whatever layout, type and batch it was exported with."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.onnx.graphs import external_weights, inputs_of, library, parse
 
@@ -39,12 +38,10 @@ def open_session(graph: bytes, source: str | Path, gpu: bool = True) -> Any:
     except Exception as error:  # onnxruntime's errors share no base class.
         raise InputError(f"onnxruntime cannot load {source}: {_reason(error)}") from None
     if gpu and "CUDAExecutionProvider" not in session.get_providers():
-        warnings.warn(
+        warn(
             f"ONNX models run on {_threads()} CPU threads, although there is a GPU. Run 'pip "
             "uninstall onnxruntime && pip install onnxruntime-gpu', choosing a build for CUDA "
-            f"{torch.version.cuda}, as torch's is.",
-            InputWarning,
-            stacklevel=1,
+            f"{torch.version.cuda}, as torch's is."
         )
     return session
 

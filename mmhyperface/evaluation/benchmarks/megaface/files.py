@@ -1,14 +1,13 @@
 """MegaFace's lists, insightface's noise lists for it, and the devkit's feature files."""
 
 import struct
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder, stem
@@ -47,11 +46,7 @@ def read_noise(path: str | Path | None, names: Sequence[str], components: int) -
     listed = {key(max(row.fields[::-1], key=is_image_name)) for row in rows}
     noisy = np.array([key(name) in listed for name in names])
     if not noisy.any():
-        warnings.warn(
-            f"{path} names none of the images, which are like {names[0]}. Is it the right list?",
-            InputWarning,
-            stacklevel=1,
-        )
+        warn(f"{path} names none of the images, which are like {names[0]}. Is it the right list?")
     return noisy
 
 

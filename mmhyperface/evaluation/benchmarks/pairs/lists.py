@@ -1,7 +1,6 @@
 """Pair lists: two images and whether they show one person. The kind is told by the content."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile, takewhile
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from mmhyperface.datasets.sources.bins import FaceBin, is_bin, read_bin
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.names import Finder
 from mmhyperface.io.tables import (
@@ -59,11 +58,9 @@ def read_pairs(path: str | Path, names: Sequence[str]) -> Pairs:
         listed = _listed_pairs(path, Finder(names))
     pairs = _find(listed, names)
     if len(listed) >= 10 * FOLDS and np.count_nonzero(np.diff(pairs.same)) == 1:
-        warnings.warn(
+        warn(
             f"{path} lists one kind of pair and then the other, so its ten folds are not mixed, "
-            "and the accuracy is not comparable with a benchmark's. Interleave the kinds.",
-            InputWarning,
-            stacklevel=1,
+            "and the accuracy is not comparable with a benchmark's. Interleave the kinds."
         )
     return pairs
 
@@ -104,7 +101,7 @@ def _listed_pairs(path: Path, find: Finder) -> list[_Listed]:
         kept = [n for n, field in enumerate(first) if is_image_name(field)] + flags
         if "fold" in heading:
             note = f"{path}: the accuracy is over ten runs of lines, not over its column of folds."
-            warnings.warn(note, InputWarning, stacklevel=1)
+            warn(note)
         rows = [
             Row(line, [fields[n] for n in kept] if len(fields) == len(first) else fields)
             for line, fields in rows
