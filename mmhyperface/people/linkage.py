@@ -15,10 +15,12 @@ from torch.nn.functional import normalize
 
 from mmhyperface.errors import optional
 from mmhyperface.people.centers import group_sums
+from mmhyperface.progress import tracked
 
 _NEIGHBOURS = 12
 _EXACT_UP_TO = 120_000
 _NUMBERS_AT_ONCE = 1 << 22
+_TILE, _RUN = 2048, 32
 # These are log likelihood ratios, chosen on validation people.
 _RELIEF, _RELIEF_AT_A_CENTER = 2.5, 1.5
 _LOWEST_BAR, _EASIER_FOR_ONE = 3.3, 1.3
@@ -64,22 +66,45 @@ def most_faces() -> int:
     return 1_000_000 if importlib.util.find_spec("faiss") else _EXACT_UP_TO
 
 
-def neighbours(vectors: Tensor, count: int = _NEIGHBOURS) -> Tensor:
-    """Pair each row with the others of the highest products, ``(2, pairs)``."""
-    (size, dim), count = vectors.shape, min(count + 1, len(vectors))
-    if size <= _EXACT_UP_TO:
-        blocks = vectors.split(max(64, _NUMBERS_AT_ONCE // size))
-        nearest = torch.cat([(block @ vectors.T).topk(count).indices for block in blocks])
-    else:
-        faiss = optional("faiss", f"Grouping over {_EXACT_UP_TO:,} faces", "faiss-cpu")
-        lists, rows = 2 * math.isqrt(size), vectors.numpy()
-        codes = "Flat" if dim % 4 else f"PQ{dim // 4}x4fs"
-        index = faiss.index_factory(dim, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
-        index.cp.niter, index.nprobe = 5, 64
-        index.train(rows[:: max(1, size // (50 * lists))])
-        index.add(rows)
-        nearest = torch.from_numpy(index.search(rows, count)[1])
-    pairs = torch.stack([torch.arange(size).repeat_interleave(count), nearest.flatten()])
+def _highest(products: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As ``topk`` of each row, but faster: those lie in the runs with the highest maxima."""
+    if products.shape[1] < _TILE:
+        return products.topk(min(count, products.shape[1]))
+    runs = products.unflatten(1, (_RUN, -1)).amax(dim=1).topk(count, sorted=False).indices
+    columns = (runs[:, :, None] + torch.arange(0, _TILE, _TILE // _RUN)).flatten(1)
+    values, places = products.gather(1, columns).topk(count, sorted=False)
+    return values, columns.gather(1, places)
+
+
+def _exact(vectors: Tensor, rows: Tensor, count: int) -> Tensor:
+    found = []
+    for block in tracked(rows.split(_TILE), "Comparing", "block"):
+        own = vectors[block]
+        tiles = [_highest(own @ tile.T, count) for tile in vectors.split(_TILE)]
+        columns = torch.hstack([places + _TILE * n for n, (_, places) in enumerate(tiles)])
+        best = torch.hstack([values for values, _ in tiles]).topk(count).indices
+        found.append(columns.gather(1, best))
+    return torch.cat(found)
+
+
+def _approximate(vectors: Tensor, rows: Tensor, count: int) -> Tensor:
+    faiss = optional("faiss", f"Grouping over {_EXACT_UP_TO:,} faces", "faiss-cpu")
+    (size, dim), lists = vectors.shape, 2 * math.isqrt(len(vectors))
+    codes = "Flat" if dim % 4 else f"PQ{dim // 4}x4fs"
+    index = faiss.index_factory(dim, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.nprobe = 5, 64
+    index.train(vectors.numpy()[:: max(1, size // (50 * lists))])
+    index.add(vectors.numpy())
+    blocks = tracked(rows.split(16 * _TILE), "Comparing", "block")
+    return torch.from_numpy(np.vstack([index.search(vectors[own].numpy(), count)[1] for own in blocks]))
+
+
+def neighbours(vectors: Tensor, count: int = _NEIGHBOURS, rows: Tensor | None = None) -> Tensor:
+    """Pair each row, or each of some, with the others of the highest products, ``(2, pairs)``."""
+    rows = torch.arange(len(vectors)) if rows is None else rows
+    search = _exact if len(rows) * len(vectors) <= _EXACT_UP_TO**2 else _approximate
+    nearest = search(vectors, rows, min(count + 1, len(vectors)))
+    pairs = torch.stack([rows.repeat_interleave(nearest.shape[1]), nearest.flatten()])
     return pairs[:, (pairs[1] >= 0) & (pairs[0] != pairs[1])]
 
 
@@ -97,8 +122,13 @@ def _best(owner: Tensor, scores: Tensor) -> Tensor:
 
 def _clash(marks: Any, first: Tensor, second: Tensor) -> Tensor:
     """Say which pairs of rows of a sparse table have a mark in common."""
-    common = marks[first.numpy()].multiply(marks[second.numpy()]).sum(axis=1)
-    return torch.from_numpy(np.asarray(common).ravel() > 0)
+    counts, table = torch.from_numpy(np.diff(marks.indptr)), marks.tocoo()
+    # One person may be in thousands of photos, so the other's marks are looked up among theirs.
+    fewer = first.where(counts[first] < counts[second], second)
+    own, other = marks[fewer.numpy()].tocoo(), (first + second - fewer).numpy()
+    keys = table.row.astype(np.int64) * marks.shape[1] + table.col
+    common = np.isin(other[own.row] * marks.shape[1] + own.col, keys, kind="sort")
+    return torch.from_numpy(np.bincount(own.row[common], minlength=len(first)) > 0)
 
 
 def _by_group(marks: Any, group: Tensor) -> Any:
@@ -118,28 +148,35 @@ def _bar(faces: int, sizes: Tensor, relief: float = _RELIEF) -> Tensor:
 
 def _merged(faces: Evidence, group: Tensor, pairs: Tensor, marks: Any) -> Tensor:
     """Merge groups that are each other's best, round by round, among some pairs of groups."""
+    means, sizes = faces.means(group), group.bincount()
+    fresh, pairs, scores = pairs, pairs[:, :0], torch.zeros(0)
     while True:
-        pairs = _distinct(pairs[:, pairs[0] != pairs[1]].sort(dim=0).values)
-        means, sizes = faces.means(group), group.bincount()
-        scores = means.ratios(pairs[0], means, pairs[1])
-        hopeful = scores > _LOWEST_BAR - _EASIER_FOR_ONE
-        pairs, scores = pairs[:, hopeful], scores[hopeful]
-        able = (scores > _bar(len(group), sizes[pairs])) & ~_clash(_by_group(marks, group), *pairs)
-        if not able.any():
-            return group
+        fresh = _distinct(fresh[:, fresh[0] != fresh[1]].sort(dim=0).values)
+        ratios = means.ratios(fresh[0], means, fresh[1])
+        hopeful = ratios > _LOWEST_BAR - _EASIER_FOR_ONE
+        hopeful[hopeful.clone()] = ~_clash(_by_group(marks, group), *fresh[:, hopeful])
+        pairs, scores = torch.hstack([pairs, fresh[:, hopeful]]), torch.cat([scores, ratios[hopeful]])
+        if not (able := scores > _bar(len(group), sizes[pairs])).any():
+            return group.unique(return_inverse=True)[1]
         ends = pairs[:, able]
         # Ties go to the earlier pair from both ends, so that some pair always merges.
         votes = (_best(ends.T.flatten(), scores[able].repeat_interleave(2)) // 2).bincount()
-        first, second = ends[:, (votes == 2).nonzero()[:, 0]]
+        first, second = ends = ends[:, (votes == 2).nonzero()[:, 0]]
+        sizes[first] += sizes[second]
+        for a, b in ends.split(_TILE, dim=1):
+            for own in means[:2]:
+                own[a] = own[a].lerp(own[b], (sizes[b] / sizes[a])[:, None])
         target = torch.arange(len(sizes)).index_put_((second,), first)
-        target = target.unique(return_inverse=True)[1]
-        group, pairs = target[group], target[pairs]
+        changed = torch.zeros(len(sizes), dtype=torch.bool).index_fill_(0, ends.flatten(), True)
+        stale = changed[pairs].any(dim=0)
+        group, fresh = target[group], target[pairs[:, stale]]
+        pairs, scores = pairs[:, ~stale], scores[~stale]
 
 
 def _joined(faces: Evidence, group: Tensor, near: Tensor, marks: Any) -> Tensor:
     """Let lone faces join the group whose centre is clearly their best, as poor faces must."""
     sizes, centers = group.bincount(), faces.means(group)
-    centers = centers._replace(vectors=normalize(centers.vectors))
+    normalize(centers.vectors, out=centers.vectors)
     face, other = _distinct(torch.stack([near[0], group[near[1]]]))
     able = (sizes[other] > 1) & (sizes[group[face]] == 1)
     face, other = face[able], other[able]
@@ -160,7 +197,7 @@ def _joined(faces: Evidence, group: Tensor, near: Tensor, marks: Any) -> Tensor:
     return joined.unique(return_inverse=True)[1]
 
 
-def link(faces: Evidence, start: Any = None, marks: Any = None) -> np.ndarray:
+def link(faces: Evidence, start: Any = None, marks: Any = None, poor: Any = None) -> np.ndarray:
     """Number each face's person, from 0. A face that is left alone has a number of its own.
 
     Args:
@@ -168,18 +205,21 @@ def link(faces: Evidence, start: Any = None, marks: Any = None) -> np.ndarray:
         start: Groups to begin with, ``(n,)``. They are never parted.
         marks: A sparse table, ``(n, marks)``. Two groups with a mark in common, such as a photo
             that both appear in, are never one person.
+        poor: Which faces may only join a finished group, ``(n,)``. They found and bridge none.
     """
     size = len(faces.vectors)
     group = (
         torch.arange(size) if start is None else torch.tensor(start).unique(return_inverse=True)[1]
     )
     marks = scipy.sparse.csr_array((size, 1) if marks is None else marks, dtype=bool)
+    sound = torch.ones(size, dtype=torch.bool) if poor is None else ~torch.tensor(poor)
     near = neighbours(faces.vectors)
-    pairs, count = group[near], size + 1
-    # All the neighbours of a burst's frames are its own, so the groups look for theirs in turn.
+    pairs, sizes = group[near], torch.ones(size)
     while True:
-        group = _merged(faces, group, pairs, marks)
-        count, before = int(group.max()) + 1, count
-        if before <= size and count > 0.99 * before:
+        able = group.bincount(sound.float()) > 0
+        group = _merged(faces, group, pairs[:, able[pairs].all(dim=0)], marks)
+        before, sizes = sizes, group.bincount()[group]
+        if not len(grown := group[sizes > before].unique()):
             return _joined(faces, group, near, marks).numpy()
-        pairs = neighbours(faces.means(group).vectors)
+        # All the neighbours of a burst's frames are its own, so groups look for theirs in turn.
+        pairs = neighbours(faces.means(group).vectors, rows=grown)
