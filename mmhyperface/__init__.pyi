@@ -9,6 +9,7 @@ from .apis.distilling import distil as distil
 from .apis.embedding import embed as embed, embed_to_file as embed_to_file
 from .apis.ensembling import ensemble as ensemble
 from .apis.exporting import export_onnx as export_onnx, publish as publish
+from .apis.grouping import group as group
 from .apis.kappa_fitting import fit_kappa as fit_kappa
 from .apis.models import get_model as get_model, load_scorer as load_scorer
 from .apis.pairing import draw_pairs as draw_pairs

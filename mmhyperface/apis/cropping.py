@@ -11,7 +11,8 @@ from typing import Any
 from filelock import FileLock
 from PIL import Image, PngImagePlugin
 
-from mmhyperface.datasets.sources.face_set import spread
+from mmhyperface.datasets.sources.every_face import EveryFace
+from mmhyperface.datasets.sources.face_set import FaceSet, spread
 from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.datasets.sources.photos import Photos, is_set
@@ -34,14 +35,16 @@ def _check_sheet(sheet: Path, source: Path, out: Path) -> None:
         )
 
 
-def _targets(photos: Photos, out: Path) -> list[Path]:
-    """Name each photo's crop."""
-    targets, own = dict[Path, str](), {path.resolve() for path in photos.stored_in()}
-    for name in photos.names:
+def _targets(faces: FaceSet, out: Path) -> list[Path]:
+    """Name each crop. The faces of a group photo lie loose, as a folder would name their person."""
+    targets, own = dict[Path, str](), {path.resolve() for path in faces.stored_in()}
+    for index, name in enumerate(faces.names):
         # A list may lead outside its folder; the crops never do.
-        parts = Path(name).parts[0 if is_set(photos.source) else -1 :]
-        inside = "/".join(part for part in parts if part not in ("..", Path(name).anchor))
-        if (target := out / f"{stem(inside)}.png") in targets:
+        parts = Path(name).parts[0 if is_set(faces.source) else -1 :]
+        inside = stem("/".join(part for part in parts if part not in ("..", Path(name).anchor)))
+        if isinstance(faces, EveryFace) and faces.counts[index] > 1:
+            inside = f"{inside.replace('/', '~')}.face{faces.places[index] + 1}"
+        if (target := out / f"{inside}.png") in targets:
             raise InputError(f"{targets[target]} and {name} would share {target}. Rename one.")
         if target.resolve() in own:
             raise InputError(f"A crop would replace the photo {target}. Name another --out.")
@@ -85,6 +88,7 @@ def crop(
     landmarks: Any = None,
     detector: str | Path | None = None,
     sheet: str | Path | None = None,
+    all_faces: bool = False,
 ) -> dict[str, Any]:
     """Write aligned crops of photos as PNG files in the folder ``out``.
 
@@ -92,6 +96,8 @@ def crop(
     and names the photos that gave none: they ``failed``, or showed ``several_faces``. Earlier crops
     of those, and of photos that are gone, are removed. ``sheet`` is a ``.png`` to write, with up to
     96 evenly spread crops: landmarks of the wrong photos show only to the eye.
+
+    With ``all_faces``, the faces of ``Ada/party.jpg`` become ``Ada~party.face1.png`` and so on.
     """
     if landmarks is None and not detector:
         raise InputError("To align photos, give their --landmarks or a --detector.")
@@ -99,12 +105,12 @@ def crop(
     check_folder(out, photos.source)
     if sheet:
         _check_sheet(Path(sheet), photos.source, out)
-    faces = open_faces(photos, None, False, landmarks, detector=detector)
-    paths = _targets(photos, out)
+    faces = open_faces(photos, None, False, landmarks, detector=detector, all_faces=all_faces)
+    paths = _targets(faces, out)
     # Each crop carries this, by which a later run knows what it may remove.
     mark = hashlib.sha256(os.fsencode(photos.source.resolve())).hexdigest()[:32]
-    failed, several, tiles = {}, {}, list[Tile]()
-    shown = set(spread(len(photos), _ROWS * _CROPS_A_ROW))
+    crops, failed, several, tiles = 0, {}, {}, list[Tile]()
+    shown = set(spread(len(faces), _ROWS * _CROPS_A_ROW))
     out.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(lock := out / ".cropping", mode=0o600):  # Two runs take turns.
         for path in _outdated(out, set(paths), mark) if is_set(photos.source) else ():
@@ -119,12 +125,12 @@ def crop(
                 _remove(paths[index], out)
                 continue
             _write(paths[index], image, mark)
+            crops += 1
             if index in shown or not tiles:
                 tiles.append(Tile([image], [faces.name(index)]))
         lock.unlink(missing_ok=True)
     if not tiles:
         raise InputError(f"No photo of {photos.source} gave a crop. {reason}")
-    crops = len(photos) - len(failed) - len(several)
     found = dict(out=str(out), crops=crops, failed=failed, several_faces=several)
     if not sheet:
         return found

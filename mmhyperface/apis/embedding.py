@@ -37,6 +37,7 @@ def embed(
     Returns:
         ``names`` and ``people`` ``(n,)``, unit ``mu`` ``(n, d)`` and ``norm`` ``(n,)``. From a
         model with a κ, also ``kappa``, which is ready for MLS, and ``kappa_raw``, before tempering.
+        From ``open_faces(..., all_faces=True)``, also each face's ``box``.
 
     Example:
         >>> faces = embed(load_model("student.pth"), "my_faces")

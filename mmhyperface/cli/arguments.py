@@ -118,6 +118,7 @@ MODEL = flag("model", "a checkpoint or .onnx")
 MODELS = flag("model", "a checkpoint or .onnx, or several to fuse", nargs="+")
 AMP = flag("--amp", "mixed precision (bfloat16 on a CPU)", False)
 NO_FLIP = flag("--no-flip", "do not average with the mirror image", False)
+ALL_FACES = flag("--all-faces", "with a --detector, keep every face of a photo", False)
 FUSION = flag("--fusion", "a registered rule to fuse the models by", metavar="NAME")
 SIMILARITY = flag(
     "--similarity",

@@ -33,7 +33,7 @@ def pack(args: Args) -> Result:
     "crop",
     "photos --detector yunet --out crops",
     a.faces("photos", "an image, or a folder, list or pack of them"),
-    a.out("the folder for the crops, as PNG files"),
+    a.out("the folder for the crops, as PNG files") | a.ALL_FACES,
     flag("--sheet", "also draw some crops here, to check by eye", metavar="PNG"),
 )
 def crop(args: Args) -> Result:

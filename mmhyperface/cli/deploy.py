@@ -116,3 +116,22 @@ def publish(args: Args) -> Result:
     """Strip a checkpoint of its classifier, its training state and its local paths."""
     done = apis.publish(args.model, args.out)
     return done, "Wrote {out}: {bytes:,} bytes, from {bytes_before:,}".format(**done)
+
+
+@command(
+    "group",
+    "model.pth photos --detector yunet --out people.csv",
+    a.MODEL | a.faces("photos", "images, or folders, lists or packs; or one .npz", nargs="+"),
+    a.out("the table to write or to bring up to date; a page goes beside it"),
+    flag("--list", "also write a list to train on or to enrol", dest="list_file", metavar="FILE"),
+)
+def group(args: Args) -> Result:
+    """Sort faces by person, without labels. Names and corrections in the table last."""
+    stored = any(name.lower().endswith(".npz") for name in args.photos)
+    done = call(apis.group, args, photos=args.photos if stored else a.open_photos(args))
+    text = "Sorted {faces:,} faces into {people:,} people, and left {alone:,} alone."
+    text += " Kept {corrected:,} corrections." * bool(done["corrected"])
+    text += " Skipped {skipped:,} images without a usable face." * bool(done["skipped"])
+    text += " Kept {absent:,} rows whose photos were not given." * bool(done["absent"])
+    text += "\nTable: {out}\nPage: {page}" + "\nList: {list}" * bool(done["list"])
+    return done, text.format(**done)

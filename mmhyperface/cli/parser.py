@@ -10,7 +10,7 @@ from mmhyperface.cli.arguments import COMMANDS
 JOBS = {
     "Start here": "quickstart",
     "Improve a finished model": "convert fit-kappa ensemble distil align",
-    "Use a model on photos": "detect embed quality calibrate verify gallery",
+    "Use a model on photos": "detect embed quality calibrate verify gallery group",
     "Prepare data": "inspect crop pack pairs audit",
     "Train from a config": "configs train test pipeline cache",
     "Measure": "score report uncertainty compare",

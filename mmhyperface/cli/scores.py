@@ -34,6 +34,7 @@ def _benchmark_flags() -> Flags:
     "embed",
     "student.pth my_faces --out faces.npz",
     a.MODELS | a.faces() | a.out("the .npz file to write") | a.NO_FLIP | a.LAUNCHER,
+    a.ALL_FACES,
     flag("--keep-raw", "also keep image and mirror apart, for score --mirror", False),
     flag("--batch-size", "default: by the device", type=a.positive),
 )

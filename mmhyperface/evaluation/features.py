@@ -90,6 +90,7 @@ class Features:
     """
 
     def __init__(self, embeddings: Embeddings, settings: Settings) -> None:
+        embeddings.require_one_face_a_photo()
         scorer, has_kappa = scorer_of(embeddings, settings.similarity), "kappa" in embeddings
         mirror, pooling = settings.mirror, settings.pooling
         pooling = pooling or ("fusion" if has_kappa and scorer.name != "cosine" else "mean")

@@ -2,7 +2,7 @@
 
 import sys
 import timeit
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,10 +14,15 @@ from torch.utils.data import DataLoader, Dataset
 from mmhyperface.compat.devices import on_cpu, usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.errors import InputError
+from mmhyperface.errors import InputError, warn
+from mmhyperface.io.calibration import check_space
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.models.base import FaceModel, evaluating
+from mmhyperface.models.losses import likeliest_kappa
+from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.progress import progress_bar
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.structures.embedding import FaceEmbedding
 
 
 class Read(NamedTuple):
@@ -116,6 +121,8 @@ def embed_faces(
     for read, images in image_batches(faces, indices, "Embedding", batch_size, model):
         with evaluating(model):
             arrays = model.embed_arrays(images.to(model.device), flip, keep_raw)
+        if faces.boxes is not None:
+            arrays["box"] = faces.boxes[read].astype(np.float32)
         names, people = [*map(faces.name, read)], [faces.person(index) or "" for index in read]
         yield dict(names=np.array(names), people=np.array(people), **arrays, index=np.array(read))
 
@@ -134,3 +141,24 @@ def as_embeddings(model: FaceModel, faces: FaceSet, arrays: dict[str, Any]) -> E
     """Make a model's mirrored arrays ready to be scored, as its file would be."""
     said = dict(space_id=model.space_id, flip=True, scorer=model.scorer.text)
     return Embeddings(faces.source, dict(arrays, **{k: np.array(v) for k, v in said.items()}))
+
+
+def stored_faces(stored: Embeddings, model: Mapping[str, Any], scorer: Scorer) -> FaceEmbedding:
+    """Return a file's unit μ and raw κ, if it has the ``dim`` and the ``space_id`` of a model."""
+    if stored.dim != model["dim"]:
+        raise InputError(
+            f"{stored.source} has {stored.dim} dimensions and the model {model['dim']}. Use a "
+            "model in the space of the one that made them: see 'mmhyperface distil --space'."
+        )
+    if "space_id" in stored:
+        check_space(str(stored.get("space_id")), model, stored.source, "Embed the photos again.")
+    else:
+        warn(f"{stored.source} does not name its space, and is taken to be in the model's.")
+    if "kappa_raw" in stored:
+        kappa = stored.numbers("kappa_raw")
+    elif "kappa" in stored:
+        kappa = scorer.tempering.raw(stored.numbers("kappa"))
+    else:
+        kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
+    units = [block / np.linalg.norm(block, axis=1)[:, None] for block in stored.vectors("mu")]
+    return FaceEmbedding(np.concatenate(units), kappa)

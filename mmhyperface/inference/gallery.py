@@ -14,14 +14,13 @@ from filelock import FileLock
 
 from mmhyperface.datasets.sources.photos import Photos, person_name
 from mmhyperface.errors import InputError, InputWarning
+from mmhyperface.inference.embedding import stored_faces
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
 from mmhyperface.inference.search import rank, unknown_threshold
 from mmhyperface.io.calibration import check_model, check_space
-from mmhyperface.io.embeddings import Embeddings, read_embeddings
+from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.people import Level, check_apart
-from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import stored_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
@@ -197,33 +196,11 @@ class Gallery:
         if person is None:
             check_apart(zip(paths, people, strict=True))
         for stored, own in zip(files, people, strict=True):
-            mu, kappa = self._vectors(stored)
+            mu, kappa = stored_faces(stored, self._file.header, self._scorer)[:2]
             if person is None:
                 self._check_numbering(stored.source, own, map(_digest, mu))
             added += self.enrol_embeddings(own, mu, kappa)
         return added
-
-    def _vectors(self, stored: Embeddings) -> tuple[np.ndarray, np.ndarray]:
-        """Return a file's unit μ and raw κ, if it is of this space."""
-        embeddings, header = stored.source, self._file.header
-        if stored.dim != header["dim"]:
-            raise InputError(
-                f"{embeddings} has {stored.dim} dimensions and the model {header['dim']}. Use a "
-                "model in the space of the one that made them: see 'mmhyperface distil --space'."
-            )
-        if "space_id" in stored:
-            check_space(str(stored.get("space_id")), header, embeddings, "Embed the photos again.")
-        else:
-            message = f"{embeddings} does not name its space, and is taken to be in the model's."
-            warnings.warn(message, InputWarning, stacklevel=1)
-        if "kappa_raw" in stored:
-            kappa = stored.numbers("kappa_raw")
-        elif "kappa" in stored:
-            kappa = self._scorer.tempering.raw(stored.numbers("kappa"))
-        else:
-            kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
-        mu = np.concatenate(list(stored.vectors("mu")))
-        return mu / np.linalg.norm(mu, axis=1)[:, None], kappa
 
     def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
         """Copy the saved templates for another model of their space. It has no threshold yet."""

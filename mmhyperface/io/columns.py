@@ -28,7 +28,7 @@ from mmhyperface.io.tables import (
 
 NO_GROUP = "(no group)"
 _IMAGE_HEADING = re.compile(r"(?i)^(image|img|photo|picture|file|path|name)[ _]?(name|path|id)?$")
-_GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
+GUARD = re.compile(r"^'(?= *[=+@-])")  # What ``write_csv`` puts before a name like a formula.
 
 
 def _number_columns(fields: list[str], words: Collection[int]) -> tuple[int, list[int]]:
@@ -109,7 +109,7 @@ def read_image_table(
         if gapped and min(gapped) < most:  # The later numbers would move up a column.
             raise InputError(f"{path}, line {gapped[min(gapped)]}: a cell is empty. Fill it.")
         values = np.array([*numbers, *[np.nan] * (max(widths) - len(numbers))])
-        name, place = _GUARD.sub("", row.fields[at]), f"{path}, line {row.line}"
+        name, place = GUARD.sub("", row.fields[at]), f"{path}, line {row.line}"
         if table is None:
             table = np.full((len(names), len(values)), np.nan)
         if (index := find.get(name, place)) is None:
@@ -240,10 +240,12 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+def write_csv(
+    path: str | Path, header: Sequence[str], rows: Iterable[Iterable[Any]], private: bool = False
+) -> None:
     """Write a table in which text stays text. NaN and ``None`` are left empty."""
     with (
-        atomic_path(path) as partial,
+        atomic_path(path, private=private) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)

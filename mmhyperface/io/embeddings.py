@@ -1,6 +1,7 @@
 """Stored embeddings: a NumPy ``.npz`` that opens without pickle."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -62,13 +63,14 @@ class Embeddings:
             and mu[0] > 0
             and mu[1] > 1
             and shapes.get("names") == shapes.get("people", mu[:1]) == mu[:1]
+            and shapes.get("box", (mu[0], 4)) == (mu[0], 4)
             and all(shapes.get(key, mu) == mu for key in _VECTORS)
             and all(np.prod(shapes.get(key, mu[0])) == mu[0] for key in _NUMBERS)
             and all(arrays[key].dtype.kind in "fi" for key in _VECTORS + _NUMBERS if key in arrays)
         ):
             raise InputError(
                 f"{source} has {shapes}. It needs names (n,) and mu (n, d), and may have kappa and "
-                "people (n,)."
+                "people (n,), and box (n, 4)."
             )
         self.dim: int = mu[1]
         self.names = self._texts("names")
@@ -100,8 +102,17 @@ class Embeddings:
         """Each row's person as its source had it, or "" if the file does not say."""
         return self._texts("people") if "people" in self else [""] * len(self)
 
+    def require_one_face_a_photo(self) -> None:
+        """Stop where a name would have to stand for one face, and stands for several."""
+        if "box" in self and (most := Counter(self.names).most_common(1)[0])[1] > 1:
+            raise InputError(
+                f"{self.source} holds {most[1]} faces of {most[0]}, and does not say who is who. "
+                "Embed without --all-faces, or sort them with 'mmhyperface group'."
+            )
+
     def people(self, level: Level = None, person: str | None = None) -> list[str]:
         """Return each row's label, or else its folder; or ``person``, if they are all alike."""
+        self.require_one_face_a_photo()
         people, names = self.labels, [*map(clean_name, self.names)]
         if level is not None or not any(people):
             # We name a pack's images by numbers. Only in another tool's file is a word a person.

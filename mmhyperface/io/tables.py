@@ -35,6 +35,10 @@ _PLAIN_LINE = re.compile(r"[\w./@-]+(?: [-+.0-9eE]+)*")
 _SPREADSHEET_ERROR = r"#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)"
 _COMMENT = re.compile(f"(?!{_SPREADSHEET_ERROR})#")
 FAILED_WORD = re.compile(rf"^(?i:nan|-?inf|n/?a|null|none|{_SPREADSHEET_ERROR})$")
+# What spreadsheets and data frames leave of an empty cell, or of a long number. Many may share it.
+NO_NAME = re.compile(
+    r"NaN|nan|NA|[Nn]/[Aa]|NULL|null|None|#[A-Z/0]+[!?]|#N/A|[-?]+|-\d+|[\d.,]+[eE]\+\d+"
+)
 _FAILED_NUMBER = re.compile(rf"\d|{FAILED_WORD.pattern}")
 _STARTS_WITH_A_NUMBER = re.compile(rb"(?:\xef\xbb\xbf|[\s\"',;|])*[-+]?[0-9]")
 # Python hands on the bytes of a name that is not UTF-8 as surrogates, which nothing can write.
@@ -232,6 +236,12 @@ def whole_number(field: str) -> int | None:
         return int(float(field))
     found = re.fullmatch(r"([+-]?[0-9]{1,18})(?:[.,]0+)?", field)
     return int(found[1]) if found and not re.search(r"[.,]000$", field) else None
+
+
+def as_typed_label(label: str) -> str:
+    """Only a spreadsheet's or NumPy's spelling of a number, such as ``7.0``, is undone."""
+    number = whole_number(label) if "." in label or "," in label else None
+    return unicodedata.normalize("NFC", label) if number is None else str(number)
 
 
 def real_number(field: str) -> float | None:

@@ -96,13 +96,16 @@ def _approximate(vectors: Tensor, rows: Tensor, count: int) -> Tensor:
     index.train(vectors.numpy()[:: max(1, size // (50 * lists))])
     index.add(vectors.numpy())
     blocks = tracked(rows.split(16 * _TILE), "Comparing", "block")
-    return torch.from_numpy(np.vstack([index.search(vectors[own].numpy(), count)[1] for own in blocks]))
+    return torch.from_numpy(
+        np.vstack([index.search(vectors[own].numpy(), count)[1] for own in blocks])
+    )
 
 
 def neighbours(vectors: Tensor, count: int = _NEIGHBOURS, rows: Tensor | None = None) -> Tensor:
     """Pair each row, or each of some, with the others of the highest products, ``(2, pairs)``."""
     rows = torch.arange(len(vectors)) if rows is None else rows
-    search = _exact if len(rows) * len(vectors) <= _EXACT_UP_TO**2 else _approximate
+    # For a few rows, building an index would take longer than it saves.
+    search = _exact if len(vectors) <= _EXACT_UP_TO or len(rows) <= 2 * _TILE else _approximate
     nearest = search(vectors, rows, min(count + 1, len(vectors)))
     pairs = torch.stack([rows.repeat_interleave(nearest.shape[1]), nearest.flatten()])
     return pairs[:, (pairs[1] >= 0) & (pairs[0] != pairs[1])]
@@ -155,7 +158,10 @@ def _merged(faces: Evidence, group: Tensor, pairs: Tensor, marks: Any) -> Tensor
         ratios = means.ratios(fresh[0], means, fresh[1])
         hopeful = ratios > _LOWEST_BAR - _EASIER_FOR_ONE
         hopeful[hopeful.clone()] = ~_clash(_by_group(marks, group), *fresh[:, hopeful])
-        pairs, scores = torch.hstack([pairs, fresh[:, hopeful]]), torch.cat([scores, ratios[hopeful]])
+        pairs, scores = (
+            torch.hstack([pairs, fresh[:, hopeful]]),
+            torch.cat([scores, ratios[hopeful]]),
+        )
         if not (able := scores > _bar(len(group), sizes[pairs])).any():
             return group.unique(return_inverse=True)[1]
         ends = pairs[:, able]

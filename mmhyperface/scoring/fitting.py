@@ -43,6 +43,7 @@ _SURE_LINE = 50, 0.4
 """A slope, and the cosine of even odds, by which faces above about 0.5 are one person."""
 _TEMPERING_POWER = 0.3
 _MOST_ADAPTED_ON = 20_000
+_SURER_A_PERSON, _SUREST = 0.04, 8
 
 
 def _weights(labels: np.ndarray) -> Tensor:
@@ -182,16 +183,23 @@ def adapted(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray | None = No
     return replace(scorer, ratio=ratio.stored())
 
 
+def _evidence(scorer: Any, faces: FaceEmbedding) -> Evidence:
+    ratio = scorer.numbers
+    vectors, shares = torch.empty(faces.mu.shape), torch.empty(len(faces.mu), len(ratio.knots))
+    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
+        rows = slice(start, start + _MOST_ADAPTED_ON)
+        vectors[rows], shares[rows] = scorer._side(faces.select(rows))
+    return Evidence(vectors, shares, ratio.slope.float(), ratio.offset.float())
+
+
 def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
     """Prepare a collection for grouping: by the model's ratio, adapted to it, or by the cosine."""
     if not scorer.ratio:
         return plain_evidence(unit_rows(faces.mu, np.float32))
-    own: Any = adapted(chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON)))
-    vectors, shares = (
-        torch.empty(faces.mu.shape),
-        torch.empty(len(faces.mu), len(own.numbers.knots)),
-    )
-    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
-        rows = slice(start, start + _MOST_ADAPTED_ON)
-        vectors[rows], shares[rows] = own._side(faces.select(rows))
-    return Evidence(vectors, shares, own.numbers.slope.float(), own.numbers.offset.float())
+    scorer, sample = chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON))
+    # What most photos of one family share is the family, so adapting must count each person once.
+    # Among many people, a group may also be lookalikes, who should count fully: it must be surer.
+    rough = _evidence(scorer, sample)
+    surer = min(int((np.bincount(link(rough)) > 1).sum()) * _SURER_A_PERSON, _SUREST)
+    people = link(rough._replace(offset=rough.offset - surer))
+    return _evidence(adapted(scorer, sample, people), faces)

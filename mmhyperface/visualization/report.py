@@ -68,6 +68,15 @@ def report_findings(results: Mapping[str, Any], others: Mapping[str, float]) -> 
     return found
 
 
+def filled(template: str, **content: Any) -> bytes:
+    """Render one of this folder's pages. All text is escaped."""
+    templates = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return templates.get_template(template).render(content).encode(errors="backslashreplace")
+
+
 def render_page(faces: FaceSet, kappa: Mapping[int, float], **content: Any) -> bytes:
     """Fill ``report.html`` with the ``content`` that it names, and with faces by falling κ."""
     order = sorted(kappa, key=lambda index: -kappa[index])
@@ -75,9 +84,4 @@ def render_page(faces: FaceSet, kappa: Mapping[int, float], **content: Any) -> b
         dict(name=faces.name(i), kappa=float(kappa[i]), jpeg=encode_image(faces.read(i), ".jpg"))
         for i in (order[place] for place in spread(len(order), _MOST_FACES))
     ]
-    templates = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
-    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    page = templates.get_template("report.html").render(content, tiles=tiles, ranked=len(order))
-    return page.encode(errors="backslashreplace")
+    return filled("report.html", **content, tiles=tiles, ranked=len(order))

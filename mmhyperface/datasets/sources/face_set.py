@@ -52,11 +52,14 @@ class FaceSet(ABC):
         question: What must be answered before anyone can be told apart, if anything.
         skip_damaged: Whoever reads the whole set leaves out the images that cannot be read.
         aligned: Images of another size are crops too, and are scaled and padded.
+        boxes: In a set of every face of some photos, where each one is: left, top, right and
+            bottom, ``(n, 4)``. An image that is its own face has NaN.
     """
 
     source: Path
     labels: np.ndarray
     question: str | None = None
+    boxes: np.ndarray | None = None
     decoder = staticmethod(decode_image)
     skip_damaged = aligned = False
 

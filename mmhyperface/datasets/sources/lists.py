@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 import tempfile
 import unicodedata
 import weakref
@@ -23,6 +22,8 @@ from mmhyperface.io.images import SUFFIXES
 from mmhyperface.io.limits import LONGEST_LINE
 from mmhyperface.io.list_columns import Columns, list_columns
 from mmhyperface.io.tables import (
+    NO_NAME,
+    as_typed_label,
     clean_name,
     delimiter_of,
     fields_of,
@@ -37,10 +38,6 @@ _MOST_DIGITS = 9
 _UNREAD = -2  # While a list is read, people with names get the numbers below this.
 # The last four bytes of each suffix, as a little-endian number.
 _ENDINGS = [int.from_bytes(suffix[-4:].encode(), "little") for suffix in SUFFIXES]
-# What spreadsheets and data frames leave of an empty cell, or of a long number. Many may share it.
-_NO_NAME = re.compile(
-    r"NaN|nan|NA|[Nn]/[Aa]|NULL|null|None|#[A-Z/0]+[!?]|#N/A|[-?]+|-\d+|[\d.,]+[eE]\+\d+"
-)
 _PUNCTUATION = b' \t,;|"/\\\n'  # What changes when a list is saved in another way.
 
 
@@ -81,12 +78,6 @@ def _spelt_twice(labels: np.ndarray, padding: np.ndarray) -> bool:
         return False
     spellings = np.sort(labels.astype(np.int64) << 8 | padding)
     return bool(((np.diff(spellings) > 0) & (np.diff(spellings >> 8) == 0)).any())
-
-
-def _as_typed(label: str) -> str:
-    """Only a spreadsheet's or NumPy's spelling of a number, such as ``7.0``, is undone."""
-    number = whole_number(label) if "." in label or "," in label else None
-    return unicodedata.normalize("NFC", label) if number is None else str(number)
 
 
 class _Lines:
@@ -205,7 +196,7 @@ class FaceList(ImageFiles):
 
     def _code(self, typed: str, offset: int) -> int:
         """Give a name the number that stands for it while the list is read."""
-        if (name := _as_typed(typed)) not in self._people and _NO_NAME.fullmatch(name):
+        if (name := as_typed_label(typed)) not in self._people and NO_NAME.fullmatch(name):
             raise InputError(
                 f"{self._text.place(offset)}: the label {name!r} names nobody. Write the person's "
                 "name, or their whole number of 0 or more; or remove the line."
@@ -260,7 +251,7 @@ class FaceList(ImageFiles):
 
     def person(self, index: int) -> str | None:
         fields = self._fields(self._offsets[index])
-        return _as_typed(fields[1]) if len(fields) > 1 else None
+        return as_typed_label(fields[1]) if len(fields) > 1 else None
 
     def path(self, index: int) -> Path:
         name = self._listed(index)

@@ -8,6 +8,7 @@ from typing import Any
 from mmhyperface.datasets.sources.aligned import AlignedFaces
 from mmhyperface.datasets.sources.bins import FaceBin, is_bin
 from mmhyperface.datasets.sources.detection import Detector
+from mmhyperface.datasets.sources.every_face import EveryFace
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.folders import FaceFolder
 from mmhyperface.datasets.sources.lists import FaceList
@@ -33,6 +34,7 @@ def open_faces(
     skip_damaged: bool = False,
     person_level: Level = None,
     aligned: bool = False,
+    all_faces: bool = False,
 ) -> FaceSet:
     """Open a folder of images, a list file, a ``.bin``, or a pack by its ``.rec`` or its folder.
 
@@ -50,7 +52,11 @@ def open_faces(
         skip_damaged: Leave out the images that cannot be read.
         person_level: In nested folders, which is the person: 1, 2, ``"1-2"``, or 0 for none.
         aligned: Take images that are not 112×112 for aligned crops, and scale and pad them.
+        all_faces: Keep every face that the ``detector`` finds, each under its photo's name. The
+            faces of a photo that shows several have no person.
     """
+    if all_faces and (landmarks is not None or not detector):
+        raise InputError("To keep every face of a photo, give a --detector and no --landmarks.")
     check = check and not skip_damaged
     reading = root, check, columns, person_level
     faces = source if isinstance(source, FaceSet) else _open(source, *reading)
@@ -60,6 +66,8 @@ def open_faces(
         faces.aligned |= aligned
     if detector and not isinstance(detector, Detector):
         detector = Detector(detector)
+    if all_faces:
+        return EveryFace(faces, detector, check)  # type: ignore[arg-type]
     if landmarks is None and not detector:
         return faces
     return AlignedFaces(faces, landmarks, detector or None, check)  # type: ignore[arg-type]
