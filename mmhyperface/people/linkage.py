@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
     @classmethod
     def by_cosine(cls, mu: Tensor, slope: float, even: float) -> "Evidence":
         """For faces without a fitted ratio: one line, which passes 0 at the cosine ``even``."""
-        line = (torch.tensor([[value]]) for value in (slope, -slope * even))
+        line = (torch.tensor([[float(value)]]) for value in (slope, -slope * even))
         return cls(mu.float(), torch.ones(len(mu), 1), *line)
 
     def means(self, group: Tensor) -> "Evidence":

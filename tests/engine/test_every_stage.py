@@ -77,6 +77,7 @@ def single_commands(folder, data, trained, crowd):
         ("calibrate", model, others, "--far", 0.1, "--out", folder / "c.pth"),
         ("verify", *members, *photos[:2]),
         ("quality", folder / "c.pth", *photos),
+        ("group", model, test, "--out", folder / "people.csv"),
         ("audit", model, test, "--out", folder / "audit"),
         ("gallery", "enrol", model, gallery, test),
         ("gallery", "calibrate", model, gallery, others, "--fpir", 0.1),

@@ -253,6 +253,14 @@ def galleries(data, trained):
     assert people[0] == people[1] and len(people[0]) == 5
 
 
+def libraries(data, trained):
+    write_scrfd("det_10g.onnx", [(0, 0, 600)])
+    shutil.copytree(data / "test", "photos")
+    yield
+    assert len(Path("people.csv").read_text().splitlines()) == 26 and Path("people.html").is_file()
+    assert result("gallery", "list", "family.gallery")["people"]
+
+
 def extending(data, trained):
     for _ in range(4):
         code = yield
@@ -282,6 +290,7 @@ SCRIPTS = {
             confidence,
             deploying,
             galleries,
+            libraries,
             exporting,
             mathematics,
         )
