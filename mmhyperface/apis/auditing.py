@@ -20,7 +20,7 @@ from mmhyperface.models.base import FaceModel
 from mmhyperface.models.teacher import Models, load_model
 from mmhyperface.people.centers import label_evidence
 from mmhyperface.people.cleaning import DROPPED, Cleaning, Reason
-from mmhyperface.scoring.fitting import judge_of
+from mmhyperface.scoring.evidence import evidence_by_labels
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.visualization.audit_sheets import changes_sheet, ranking_sheet
 from mmhyperface.visualization.drawing import render
@@ -71,7 +71,7 @@ class _Findings:
         self.doubted = int((self.disagreement > 0).sum())
         self._typical = np.lexsort((-np.nan_to_num(self.own), self.person))
         self._starts = np.unique(self.person[self._typical], return_index=True)[1]
-        judge = judge_of(model.scorer, embedded, self.person)
+        judge = evidence_by_labels(model.scorer, embedded, self.person)
         rivals = np.where(self.disagreement > 0, self.nearest, -1)
         self.cleaning = Cleaning(
             self.person, kappa, lambda rows: judge(embedded.select(rows)), self.faces.read, rivals

@@ -22,7 +22,8 @@ from mmhyperface.people.grouping import find_people
 from mmhyperface.people.pairs import MAX_IMAGES_FOR_ALL_PAIRS, has_mate
 from mmhyperface.people.splitting import People, hold_out, sample_people, sample_runs
 from mmhyperface.scoring.decisions import fit_decision
-from mmhyperface.scoring.fitting import adapted, evidence_of, fit_scoring
+from mmhyperface.scoring.evidence import evidence_of
+from mmhyperface.scoring.fitting import adapted, fit_scoring
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import Choice
 from mmhyperface.structures.embedding import FaceEmbedding

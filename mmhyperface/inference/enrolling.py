@@ -2,21 +2,17 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mmhyperface.datasets.sources.photos import person_name
-from mmhyperface.errors import InputError, warn
+from mmhyperface.errors import InputError
 from mmhyperface.fusion.pooling import pooled
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
 from mmhyperface.inference.sameness import judge_of, one_person, same_among
-from mmhyperface.io.calibration import check_space
-from mmhyperface.io.embeddings import Embeddings
-from mmhyperface.models.losses import likeliest_kappa
-from mmhyperface.people.centers import USUAL_COSINE
 from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
@@ -35,29 +31,6 @@ def valid_name(person: Any) -> str:
 
 def row_digest(mu: np.ndarray) -> str:
     return hashlib.sha256(mu.astype("<f4").tobytes()).hexdigest()[:32]
-
-
-def stored_vectors(
-    stored: Embeddings, header: Mapping[str, Any], scorer: Scorer
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a file's unit μ and raw κ, if it is of a gallery's space."""
-    if stored.dim != header["dim"]:
-        raise InputError(
-            f"{stored.source} has {stored.dim} dimensions and the model {header['dim']}. Use a "
-            "model in the space of the one that made them: see 'mmhyperface distil --space'."
-        )
-    if "space_id" in stored:
-        check_space(str(stored.get("space_id")), header, stored.source, "Embed the photos again.")
-    else:
-        warn(f"{stored.source} does not name its space, and is taken to be in the model's.")
-    if "kappa_raw" in stored:
-        kappa = stored.numbers("kappa_raw")
-    elif "kappa" in stored:
-        kappa = scorer.tempering.raw(stored.numbers("kappa"))
-    else:
-        kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
-    mu = np.concatenate(list(stored.vectors("mu")))
-    return mu / np.linalg.norm(mu, axis=1)[:, None], kappa
 
 
 def check_numbering(

@@ -14,13 +14,8 @@ from filelock import FileLock
 
 from mmhyperface.datasets.sources.photos import Photos, person_name
 from mmhyperface.errors import InputError, warn
-from mmhyperface.inference.enrolling import (
-    check_numbering,
-    objections,
-    row_digest,
-    stored_vectors,
-    valid_name,
-)
+from mmhyperface.inference.embedding import stored_faces
+from mmhyperface.inference.enrolling import check_numbering, objections, row_digest, valid_name
 from mmhyperface.inference.gallery_file import GalleryFile
 from mmhyperface.inference.inferencer import FaceInferencer
 from mmhyperface.inference.sameness import LIKE, judge_of, name_strangers, same_among
@@ -199,7 +194,7 @@ class Gallery:
         if person is None:
             check_apart(zip(paths, people, strict=True))
         for stored, own in zip(files, people, strict=True):
-            mu, kappa = stored_vectors(stored, self._file.header, self._scorer)
+            mu, kappa = stored_faces(stored, self._file.header, self._scorer)[:2]
             if person is None:
                 check_numbering(self._file, stored.source, own, map(row_digest, mu))
             rows, own = np.ones(len(mu), dtype=bool), [*map(valid_name, own)]
@@ -392,7 +387,7 @@ class Gallery:
         index: Any = None,
         candidates: int = 100,
     ) -> list[dict[str, Any]]:
-        """Say whom each photo shows or, given a detector, each face of a photo that has several.
+        """Say whom each photo shows or, given a detector, each face of each photo.
 
         Args:
             inputs: As for ``FaceInferencer``.
@@ -404,7 +399,7 @@ class Gallery:
         Returns:
             The ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"`` or
             ``"unsure"``, and its ``reason``; the ``person``, if known; and the best ``matches``.
-            A face that was one of several has its ``box``.
+            A face that the detector found has its ``box``.
         """
         faces: list[Any] = self._model.each_face(inputs, landmarks)
         read = [face for face in faces if not face["error"]]

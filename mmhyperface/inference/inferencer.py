@@ -1,7 +1,6 @@
 """Photos in; embeddings and decisions out."""
 
 import hashlib
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +14,11 @@ from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.compat.memory import keep_freed_memory
 from mmhyperface.datasets.sources.aligned import every_face
 from mmhyperface.datasets.sources.detection import Detector
+from mmhyperface.datasets.sources.every_face import EveryFace
 from mmhyperface.datasets.sources.face_set import FaceSet
-from mmhyperface.datasets.sources.joined import Subset
 from mmhyperface.datasets.sources.opening import open_faces
 from mmhyperface.datasets.sources.photos import Photos
-from mmhyperface.errors import InputError, InputWarning, warn
+from mmhyperface.errors import InputError, warn
 from mmhyperface.inference.deciding import calibration_of, deciding_scorer
 from mmhyperface.inference.embedding import read_batches
 from mmhyperface.inference.sets import Gathered, gather
@@ -111,6 +110,8 @@ class FaceInferencer:
     @staticmethod
     def _face(photos: FaceSet, index: int, **fields: Any) -> Any:
         known = dict(name=photos.name(index), person=photos.person(index))
+        if isinstance(photos, EveryFace) and not np.isnan(photos.boxes[index, 0]):
+            fields["box"] = photos.boxes[index]
         return dict.fromkeys(Face.__annotations__) | known | fields
 
     def __call__(
@@ -139,6 +140,11 @@ class FaceInferencer:
             raise InputError(f"batch_size must be 1 or more, not {batch_size}.")
         given = open_faces(Photos(inputs, self.channel_order), aligned=self._aligned)
         photos = open_faces(given, check=False, landmarks=landmarks, detector=self._detector)
+        return self._each(photos, batch_size, progress)
+
+    def _each(
+        self, photos: FaceSet, batch_size: int | None = None, progress: bool = True
+    ) -> list[Face]:
         every, delay, faces = range(len(photos)), 1 if progress else np.inf, {}
         for images, found, errors in read_batches(photos, every, "Embedding", batch_size, delay):
             for index, fields in zip(found, self._embed(images) if found else (), strict=True):
@@ -192,21 +198,11 @@ class FaceInferencer:
         return [self._face(photos, index, **empty | fields) for index, fields in found]
 
     def each_face(self, inputs: Any, landmarks: Any = None) -> list[Face]:
-        """As calling it, but a photo of several faces gives each of them, as ``detect`` does."""
+        """As calling it, but with a detector a photo gives each of its faces, with its ``box``."""
         photos = Photos(inputs, self.channel_order)
         if self._detector is None or landmarks is not None:
             return self(photos, landmarks=landmarks)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r".* shows \d+ faces", InputWarning)
-            faces = self(photos)
-        places = {photos.name(index): index for index in range(len(photos))}
-        found: list[Face] = []
-        for face in faces:
-            several = (face["faces"] or 0) > 1
-            found += (
-                self.detect(Subset(photos, np.array([places[face["name"]]]))) if several else [face]
-            )
-        return found
+        return self._each(EveryFace(photos, self._detector, check=False))
 
     def doubt(self, face: Face) -> str | None:
         """Say why no decision should rest on an embedded face, if there is a reason."""

@@ -4,7 +4,6 @@ The settings were chosen on validation people, under kinds of damage that the fi
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,16 +13,15 @@ import torch
 from torch import Tensor
 
 from mmhyperface import vmf
-from mmhyperface.datasets.sources.face_set import spread
 from mmhyperface.people.centers import group_sums
-from mmhyperface.people.grouping import plain_evidence, stranger_cosines
+from mmhyperface.people.grouping import stranger_cosines
 from mmhyperface.people.linkage import Evidence, link
 from mmhyperface.people.pairs import Pairs, has_mate, mixed_pairs
 from mmhyperface.scoring.cosines import pair_cosines, unit_rows
 from mmhyperface.scoring.logistic import fit_logistic
 from mmhyperface.scoring.ratio import Ratio
 from mmhyperface.scoring.scorer import Scorer, Tempering
-from mmhyperface.scoring.scorers import LikelihoodRatio, chosen
+from mmhyperface.scoring.scorers import LikelihoodRatio
 from mmhyperface.structures.embedding import FaceEmbedding
 
 _KNOTS = 6
@@ -44,7 +42,6 @@ _MATES_SPREAD = 1.6
 _SURE_LINE = 50.0, 0.4
 """A slope, and the cosine of even odds, by which faces above about 0.5 are one person."""
 _TEMPERING_POWER = 0.3
-_MOST_ADAPTED_ON, _MOST_A_PERSON = 20_000, 20
 
 
 def _weights(labels: np.ndarray) -> Tensor:
@@ -199,36 +196,3 @@ def adapted(scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray | None = No
     before = torch.eye(mu.shape[1]) - own.directions.T @ own.directions
     ratio = ratio._replace(means=means, directions=_directions(before @ shrinking))
     return replace(scorer, ratio=ratio.stored())
-
-
-def judge_of(
-    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray
-) -> Callable[[FaceEmbedding], Evidence]:
-    """Return ``evidence_of`` for any part of a labelled set, which need not fit in memory."""
-    order = np.argsort(labels, kind="stable")
-    place = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    rows = order[place < _MOST_A_PERSON]
-    rows = rows[spread(len(rows), _MOST_ADAPTED_ON)]
-    if not scorer.ratio:
-        line = plain_evidence(unit_rows(faces.mu[rows], np.float32), labels[rows])[2:]
-        return lambda own: Evidence(
-            unit_rows(own.mu, np.float32), torch.ones(len(own.mu), 1), *line
-        )
-    ratio: Any = adapted(chosen(scorer, "llr"), faces.select(rows), labels[rows])
-    line = ratio.numbers.slope.float(), ratio.numbers.offset.float()
-    return lambda own: Evidence(*ratio._side(own), *line)
-
-
-def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
-    """Prepare a collection for grouping: by the model's ratio, adapted to it, or by the cosine."""
-    if not scorer.ratio:
-        return plain_evidence(unit_rows(faces.mu, np.float32))
-    own: Any = adapted(chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON)))
-    vectors, shares = (
-        torch.empty(faces.mu.shape),
-        torch.empty(len(faces.mu), len(own.numbers.knots)),
-    )
-    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
-        rows = slice(start, start + _MOST_ADAPTED_ON)
-        vectors[rows], shares[rows] = own._side(faces.select(rows))
-    return Evidence(vectors, shares, own.numbers.slope.float(), own.numbers.offset.float())

@@ -22,7 +22,7 @@ from mmhyperface.io.files import claimed
 from mmhyperface.people import cleaning
 from mmhyperface.people.centers import label_evidence
 from mmhyperface.people.copies import find_copies
-from mmhyperface.scoring.fitting import judge_of
+from mmhyperface.scoring.evidence import evidence_by_labels
 from mmhyperface.scoring.scorers import build_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
@@ -42,7 +42,9 @@ def cleaned(text, test=""):
     faces = embedded(people.lower(), 1)
     photo = np.cumsum([letter.islower() for letter in people]) - 1
     faces = faces.select(np.flatnonzero([letter.islower() for letter in people])[photo])
-    judge = judge_of(build_scorer("mls"), embedded("ABCDEFGHIJKLMNOPQRST", 2), np.arange(20))
+    judge = evidence_by_labels(
+        build_scorer("mls"), embedded("ABCDEFGHIJKLMNOPQRST", 2), np.arange(20)
+    )
     own, other, nearest = label_evidence(faces.mu, faces.kappa.astype("f4"), labels, "cpu")
     done = cleaning.Cleaning(
         labels,
@@ -87,7 +89,7 @@ def test_a_test_sets_person_goes_from_under_every_label():
 
 def test_two_labels_are_enough_to_learn_what_strangers_look_like():
     faces = embedded("a" * 200 + "bb", 0)
-    both = judge_of(build_scorer("mls"), faces, np.arange(202) // 200)(faces)
+    both = evidence_by_labels(build_scorer("mls"), faces, np.arange(202) // 200)(faces)
     mate, stranger = both.ratios(torch.tensor([0, 0]), both, torch.tensor([1, 201]))
     assert mate > 0 > stranger
 

@@ -1,0 +1,58 @@
+"""Preparing a collection of faces for grouping, by a model's ratio or else by the cosine."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmhyperface.datasets.sources.face_set import spread
+from mmhyperface.people.grouping import plain_evidence
+from mmhyperface.people.linkage import Evidence, link
+from mmhyperface.scoring.cosines import unit_rows
+from mmhyperface.scoring.fitting import adapted
+from mmhyperface.scoring.scorer import Scorer
+from mmhyperface.scoring.scorers import chosen
+from mmhyperface.structures.embedding import FaceEmbedding
+
+_MOST_ADAPTED_ON, _MOST_A_PERSON = 20_000, 20
+_SURER_A_PERSON, _SUREST = 0.04, 8
+
+
+def _evidence(scorer: Any, faces: FaceEmbedding) -> Evidence:
+    ratio = scorer.numbers
+    vectors, shares = torch.empty(faces.mu.shape), torch.empty(len(faces.mu), len(ratio.knots))
+    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
+        rows = slice(start, start + _MOST_ADAPTED_ON)
+        vectors[rows], shares[rows] = scorer._side(faces.select(rows))
+    return Evidence(vectors, shares, ratio.slope.float(), ratio.offset.float())
+
+
+def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
+    """Prepare a collection for grouping: by the model's ratio, adapted to it, or by the cosine."""
+    if not scorer.ratio:
+        return plain_evidence(unit_rows(faces.mu, np.float32))
+    scorer, sample = chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON))
+    # What most photos of one family share is the family, so adapting must count each person once.
+    # Among many people, a group may also be lookalikes, who should count fully: it must be surer.
+    rough = _evidence(scorer, sample)
+    surer = min(int((np.bincount(link(rough)) > 1).sum()) * _SURER_A_PERSON, _SUREST)
+    people = link(rough._replace(offset=rough.offset - surer))
+    return _evidence(adapted(scorer, sample, people), faces)
+
+
+def evidence_by_labels(
+    scorer: Scorer, faces: FaceEmbedding, labels: np.ndarray
+) -> Callable[[FaceEmbedding], Evidence]:
+    """Return ``evidence_of`` for any part of a labelled set, which need not fit in memory."""
+    order = np.argsort(labels, kind="stable")
+    place = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    rows = order[place < _MOST_A_PERSON]
+    rows = rows[spread(len(rows), _MOST_ADAPTED_ON)]
+    if not scorer.ratio:
+        line = plain_evidence(unit_rows(faces.mu[rows], np.float32), labels[rows])[2:]
+        return lambda own: Evidence(
+            unit_rows(own.mu, np.float32), torch.ones(len(own.mu), 1), *line
+        )
+    return partial(_evidence, adapted(chosen(scorer, "llr"), faces.select(rows), labels[rows]))
