@@ -124,6 +124,9 @@ def test_found_faces_are_input_and_a_broken_file_loses_none(calibrated, squares,
     gallery.enrol_embeddings(["Ada"], [large["mu"]], [large["kappa_raw"]])
     cosines = [own["matches"][0]["cosine"] for own in gallery.search([large, small])]
     assert cosines[0] > 0.999 > cosines[1]
+    answers = gallery.search(tmp_path / "photos/Ada/party.png")
+    assert np.allclose([own["box"] for own in answers], [large["box"], small["box"]])
+    assert [own["matches"][0]["cosine"] for own in answers] == pytest.approx(cosines, abs=1e-4)
     with pytest.raises(InputError, match="is damaged"):
         model.detect(broken)
     listed = result("detect", calibrated.model, tmp_path / "photos", "--detector", squares)["faces"]

@@ -256,6 +256,8 @@ def galleries(data, trained):
 def libraries(data, trained):
     write_scrfd("det_10g.onnx", [(0, 0, 600)])
     shutil.copytree(data / "test", "photos")
+    for number in (1, 2):
+        shutil.copytree(data / f"test/p2{number}", f"burst_{number}")
     yield
     assert len(Path("people.csv").read_text().splitlines()) == 26 and Path("people.html").is_file()
     assert result("gallery", "list", "family.gallery")["people"]
