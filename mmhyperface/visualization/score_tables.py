@@ -135,10 +135,10 @@ def calibration_text(calibration: Result) -> str:
     asked = dict(far=calibration["far"], rejected=rule["kappa_floor"] and calibration["reject"])
     titles = dict(
         far="Two people, called same",
-        **{f"far_{key}": f"  {title}" for key, title in _QUALITIES.items()},
+        **{f"far_{key}": f"… {title}" for key, title in _QUALITIES.items()},
         unsure_of_different="Two people, unsure",
         tar="One person, called same",
-        **{f"tar_{key}": f"  {title}" for key, title in _QUALITIES.items()},
+        **{f"tar_{key}": f"… {title}" for key, title in _QUALITIES.items()},
         unsure_of_same="One person, unsure",
         rejected="Faces under the κ floor",
         calibration_error="Calibration error",
