@@ -75,7 +75,7 @@ def plant(people: list[list[Any]], folder: Path, seed: int = 0) -> Any:
         planted["wrong_label"].append({image})
     for n, row in enumerate(rng.choice(len(images), _COPIES, replace=False)):
         own, image = images[row]
-        copy = _CHANGES[n % len(_CHANGES)](cv2.imread(str(image)), rng)
+        copy = _CHANGES[n % len(_CHANGES)](np.asarray(cv2.imread(str(image))), rng)
         own.append(folder / f"{n}.jpg")
         cv2.imwrite(str(own[-1]), copy, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(30, 90))])
         planted["copy"].append({image, own[-1]})

@@ -98,7 +98,7 @@ class _Findings:
 
     def changes(self) -> Iterator[list[Any]]:
         faces, done = self.faces, self.cleaning
-        for n in np.flatnonzero(done.reasons):
+        for n in np.flatnonzero(done.reasons).tolist():
             reason, dropped = Reason(done.reasons[n]), done.labels[n] == DROPPED
             named = self.tests.place if reason == Reason.in_test_set else faces.name
             yield [

@@ -109,7 +109,7 @@ def crop(
     paths = _targets(faces, out)
     # Each crop carries this, by which a later run knows what it may remove.
     mark = hashlib.sha256(os.fsencode(photos.source.resolve())).hexdigest()[:32]
-    crops, failed, several, tiles = 0, {}, {}, list[Tile]()
+    crops, failed, several, tiles = 0, dict[str, Any](), dict[str, Any](), list[Tile]()
     shown = set(spread(len(faces), _ROWS * _CROPS_A_ROW))
     out.mkdir(0o700, parents=True, exist_ok=True)
     with FileLock(lock := out / ".cropping", mode=0o600):  # Two runs take turns.

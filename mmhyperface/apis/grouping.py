@@ -189,7 +189,9 @@ def group(
             images, skipped = Subset(images, indices[[*found]]), len(images) - len(stored)
         table = PeopleTable.read(out)
         table.write(written := _sort(table, rows, faces, scorer))
-        write_bytes(page, people_page(rows, out.name, images and images.read), private=True)
+        write_bytes(
+            page, people_page(rows, out.name, images.read if images else None), private=True
+        )
         if listed:
             _write_list(listed, rows, images, crops)
     return dict(

@@ -134,7 +134,7 @@ class Gallery:
             photos.require_labels()
         photos.require_one_person()
         faces = self._model(photos, landmarks=landmarks)
-        people = [face["person"] if person is None else person for face in faces]
+        people: list[Any] = [face["person"] if person is None else person for face in faces]
         if person is None:
             check_numbering(self._file, photos.source, people, (face["digest"] for face in faces))
         done = [

@@ -212,7 +212,7 @@ class PeopleTable:
             last = self.last_number if row is rows[0] else None
             # The user's own cells go back as they came, formulas included.
             notes = map(UserString, row.notes or [""] * len(self.headings))
-            box = row.box or [None] * len(sides)
+            box: Any = row.box or [None] * len(sides)
             return [row.name, row.person, *box, row.kappa, suggested, row.photo, last, *notes]
 
         heading = [key for key in _COLUMNS if sides or key not in _SIDES]

@@ -36,7 +36,7 @@ def _is_copy(first: np.ndarray, second: np.ndarray) -> bool:
     start = np.array([[1, 0, _MARGIN], [0, 1, _MARGIN]], np.float32)
     until = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 1e-3
     try:
-        fit = cv2.findTransformECC(inner, other, start, cv2.MOTION_AFFINE, until, None, 1)
+        fit = cv2.findTransformECC(inner, other, start, cv2.MOTION_AFFINE, until, None, 1)  # type: ignore[call-overload]
     except cv2.error:  # They are too unlike to be fitted.
         return False
     return fit[0] > _COPY_ONCE_FITTED

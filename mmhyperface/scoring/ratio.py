@@ -58,7 +58,9 @@ class Ratio(NamedTuple):
         """As plain data. The ``means`` and the ``directions`` are rows of float16, in Base64."""
         vectors = torch.cat([self.means, self.directions]).numpy().astype("<f2")
         tables = {key: getattr(self, key).tolist() for key in ("knots", "slope", "offset")}
-        return dict(tables, dim=vectors.shape[1], vectors=base64.b64encode(vectors).decode())
+        return dict(
+            tables, dim=vectors.shape[1], vectors=base64.b64encode(vectors.tobytes()).decode()
+        )
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Ratio":

@@ -38,8 +38,10 @@ class EveryFace(Subset):
                 if check and not photos.skip_damaged:
                     raise
                 photo = None
-            whole = photo is None or photo.shape[:2] == (CROP_SIZE, CROP_SIZE)
-            counts.append(len((own := _WHOLE if whole else detector.find(photo)).boxes))
+            own = _WHOLE
+            if photo is not None and photo.shape[:2] != (CROP_SIZE, CROP_SIZE):
+                own = detector.find(photo)
+            counts.append(len(own.boxes))
             found.append(own if counts[-1] else _WHOLE)
         super().__init__(photos, rows := np.arange(len(photos)).repeat(np.maximum(counts, 1)))
         self.boxes, self._points, _ = map(np.concatenate, zip(*found, strict=True))

@@ -112,7 +112,7 @@ class _Search:
         best = best[best[:, 14] >= self._network.likely]
         # The networks underrate a tilt, so a face that still leans gets another look.
         tilt = np.abs((_leaning(best) - _leaning(find) + np.pi / 4) % (np.pi / 2) - np.pi / 4)
-        again = self._look(best[0], tries - 1) if tries > 1 and (tilt > _MOST_TILT).any() else ()
+        again = self._look(best[0], tries - 1) if tries > 1 and (tilt > _MOST_TILT).any() else best
         return again if len(again) else best
 
     def faces(self, step: complex) -> np.ndarray:
