@@ -80,8 +80,10 @@ def _shrinking(scatter: Tensor, faces: float, deviation: float, power: float) ->
 
 def _directions(matrix: Tensor) -> Tensor:
     """Return the ``Ratio.directions`` that leave the same cosines as multiplying by a matrix."""
-    axes, kept, _ = torch.linalg.svd(matrix)
-    return (axes * (1 - kept).clamp(min=0).sqrt()).T[kept < 0.99].flip(0)[: 2 * _MOST_DIRECTIONS]
+    # Most singular values are 1, and an SVD can fail to converge on so many equal ones.
+    squares, axes = (own.float() for own in torch.linalg.eigh((matrix @ matrix.T).double()))
+    kept = squares.clamp(min=0).sqrt()
+    return (axes * (1 - kept).clamp(min=0).sqrt()).T[kept < 0.99][: 2 * _MOST_DIRECTIONS]
 
 
 def _terms(a: Tensor, b: Tensor) -> Tensor:
