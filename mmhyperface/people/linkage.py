@@ -23,7 +23,7 @@ _NUMBERS_AT_ONCE = 1 << 22
 _TILE, _RUN = 2048, 32
 # These are log likelihood ratios, chosen on validation people.
 _RELIEF, _RELIEF_AT_A_CENTER = 2.5, 1.5
-_LOWEST_BAR, _EASIER_FOR_ONE = 3.3, 1.3
+_FLOOR_FOR_ONE, _FLOORS, _FLOOR_RELIEF = 2.0, (3.3, 5.5), 1.1
 _CLEAR_LEAD = 1.0
 
 
@@ -139,14 +139,15 @@ def _by_group(marks: Any, group: Tensor) -> Any:
     return scipy.sparse.csr_array(members) @ marks
 
 
-def _bar(faces: int, sizes: Tensor, relief: float = _RELIEF) -> Tensor:
+def _bar(group: Tensor, sizes: Tensor, relief: float = _RELIEF) -> Tensor:
     """Return the log ratio above which two groups are one person, by their sizes, ``(2, pairs)``.
 
     It follows the odds against a face being the larger one's. Relatives are alike however many
-    photos show them, so it has a floor, which is highest for two large groups.
+    photos show them, so it has a floor, which is highest for two large groups among many.
     """
-    odds = (faces / sizes.amax(dim=0)).log()
-    return torch.maximum(odds - relief, _LOWEST_BAR - _EASIER_FOR_ONE / sizes.amin(dim=0))
+    odds = (len(group) / sizes.amax(dim=0)).log()
+    floor = float(np.clip(math.log(group.bincount().count_nonzero()) - _FLOOR_RELIEF, *_FLOORS))
+    return torch.maximum(odds - relief, floor - (floor - _FLOOR_FOR_ONE) / sizes.amin(dim=0))
 
 
 def _merged(faces: Evidence, group: Tensor, pairs: Tensor, marks: Any) -> Tensor:
@@ -156,13 +157,13 @@ def _merged(faces: Evidence, group: Tensor, pairs: Tensor, marks: Any) -> Tensor
     while True:
         fresh = _distinct(fresh[:, fresh[0] != fresh[1]].sort(dim=0).values)
         ratios = means.ratios(fresh[0], means, fresh[1])
-        hopeful = ratios > _LOWEST_BAR - _EASIER_FOR_ONE
+        hopeful = ratios > _FLOOR_FOR_ONE
         hopeful[hopeful.clone()] = ~_clash(_by_group(marks, group), *fresh[:, hopeful])
         pairs, scores = (
             torch.hstack([pairs, fresh[:, hopeful]]),
             torch.cat([scores, ratios[hopeful]]),
         )
-        if not (able := scores > _bar(len(group), sizes[pairs])).any():
+        if not (able := scores > _bar(group, sizes[pairs])).any():
             return group.unique(return_inverse=True)[1]
         ends = pairs[:, able]
         # Ties go to the earlier pair from both ends, so that some pair always merges.
@@ -189,9 +190,7 @@ def _joined(faces: Evidence, group: Tensor, near: Tensor, marks: Any) -> Tensor:
     scores = faces.ratios(face, centers, other)
     best = _best(face, scores)
     rivals = scores.index_fill(0, best, -math.inf)
-    bar = _bar(
-        len(group), sizes[torch.stack([group[face[best]], other[best]])], _RELIEF_AT_A_CENTER
-    )
+    bar = _bar(group, sizes[torch.stack([group[face[best]], other[best]])], _RELIEF_AT_A_CENTER)
     best = best[scores[best] > torch.maximum(bar, rivals[_best(face, rivals)] + _CLEAR_LEAD)]
     best = best[scores[best].argsort(descending=True)]
     joined, taken = group.clone(), _by_group(marks, group).tolil()
