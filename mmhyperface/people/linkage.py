@@ -62,7 +62,7 @@ class Evidence(NamedTuple):
 
 
 def most_faces() -> int:
-    """How many faces can be grouped together, in a few GB and a few minutes."""
+    """How many faces can be grouped together, in at most about 9 GB and ten minutes."""
     return 1_000_000 if importlib.util.find_spec("faiss") else _EXACT_UP_TO
 
 
