@@ -55,10 +55,10 @@ def people_in(table: Path) -> np.ndarray:
 
 def accuracy(path: str, data: Path, folder: Path) -> dict[str, str]:
     model = load_model(path)
-    own, test = (embed(model, data / f"fiw/{name}.txt", flip=False) for name in ("own", "test"))
+    own, test = (embed(model, data / f"fiw/{name}.txt") for name in ("own", "test"))
     hidden = {key: test[key] for key in ("mu", "kappa_raw")}
     names = np.arange(len(test["mu"])).astype(str)
-    np.savez(folder / "faces.npz", names=names, space_id=model.space_id, flip=False, **hidden)
+    np.savez(folder / "faces.npz", names=names, space_id=model.space_id, **hidden)  # type: ignore[arg-type]
     group(path, folder / "faces.npz", folder / "people.csv")
     found = dict(group=people_in(folder / "people.csv"))
     apart = [(1 - faces["mu"] @ faces["mu"].T).clip(0).astype(float) for faces in (own, test)]

@@ -63,7 +63,7 @@ class Evidence(NamedTuple):
 
 def most_faces() -> int:
     """How many faces can be grouped together, in at most about 9 GB and ten minutes."""
-    return 1_000_000 if importlib.util.find_spec("faiss") else _EXACT_UP_TO
+    return 500_000 if importlib.util.find_spec("faiss") else _EXACT_UP_TO
 
 
 def _highest(products: Tensor, count: int) -> tuple[Tensor, Tensor]:
