@@ -112,7 +112,7 @@ def test_fit_kappa_embed_and_pipeline_run_on_two_processes(trained, data, tmp_pa
         np.load(tmp_path / "e.npz"),
         embed(load_model(tmp_path / "2.pth"), data / "test"),
     )
-    assert np.array_equal(stored["names"], wanted.pop("names"))
+    assert all(np.array_equal(stored[key], wanted.pop(key)) for key in ("names", "people"))
     assert all(
         np.allclose(stored[key], value, rtol=1e-4, atol=1e-5) for key, value in wanted.items()
     )

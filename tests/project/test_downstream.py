@@ -65,4 +65,4 @@ def test_a_project_swaps_four_parts_and_trains_and_tests_on_two_processes(starte
     tested = "my_student.py", last["checkpoint"], 2, *flags
     figures = json.loads(forked_script(tools / "dist_test.sh", *tested, cwd=project))
     scores = {re.sub("/.*", "", key) for key in figures}
-    assert scores == {"cosine", "mls", "TimidCosine"} and figures["TimidCosine/eer"] < 0.45
+    assert scores == {"cosine", "mls", "llr", "TimidCosine"} and figures["TimidCosine/eer"] < 0.45

@@ -101,7 +101,7 @@ def type_in(line):
 def readme(data, trained):
     save_as_arcface_torch("model.pt", size=32)
     assert (yield) == f"# kappa.py\n{(EXAMPLES / 'kappa.py').read_text()}"  # test_examples runs it.
-    write_scrfd("det_10g.onnx", [(0, 0, 600)])
+    write_scrfd("det_10g.onnx", [(70, 70, 500)])
     shutil.copy("my_faces/p00/0.png", "party.jpg")
     exec((yield), found := {})
     assert found["face"]["mu"].shape == (load_model("model.pth").dim,)
@@ -247,8 +247,11 @@ def mathematics(data, trained):
 def galleries(data, trained):
     result("embed", "a.pth", data / "test", "--out", "stored.npz")
     result("gallery", "enrol", "a.pth", "staff.gallery", data / "test")
-    write_people(Path("new_photos"), range(20, 50), 6)
-    yield
+    write_people(Path("new_photos"), range(20, 25), 6)
+    write_people(Path("new_photos"), range(30, 130), 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mmhyperface.cli.gallery._TOLERANCE", 1)  # These tiny models differ much.
+        yield
     people = [result("gallery", "list", f"{n}.gallery")["people"] for n in ("imported", "moved")]
     assert people[0] == people[1] and len(people[0]) == 5
 

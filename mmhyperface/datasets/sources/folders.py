@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class FaceFolder(ImageFiles):
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
         try:
-            people = people_by_folder([*map(clean_name, self._files)], level)
+            people = people_by_folder([normalize("NFC", name) for name in self._files], level)
         except TwoReadingsError as error:
             people, self.question = [""] * len(self._files), f"{source}: {error}"
         self._people = sorted(set(people) - {""})
