@@ -253,8 +253,11 @@ def real_number(field: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def as_text(name: str) -> str:
+    """Spell a file's name one way: accents composed, and all of it text."""
+    return unicodedata.normalize("NFC", name if name.isascii() else name.translate(_STRAY_BYTES))
+
+
 def clean_name(name: str) -> str:
-    """Spell a path one way: forward slashes, no ``./``, accents composed, and all of it text."""
-    text = name.replace("\\", "/")
-    text = text if text.isascii() else text.translate(_STRAY_BYTES)
-    return posixpath.normpath(unicodedata.normalize("NFC", text))
+    """Spell a path one way: as text, with forward slashes and no ``./``."""
+    return posixpath.normpath(as_text(name.replace("\\", "/")))

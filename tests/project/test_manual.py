@@ -38,12 +38,13 @@ from layouts import (
     write_scrfd,
 )
 from processes import forked_script, on_ranks
-from references import some_faces
+from references import POINTS, some_faces
 from stock import BASES, EXAMPLES, lay_out, tool
 
 from mmhyperface.apis import load_model
 from mmhyperface.cli.main import build_parser
 from mmhyperface.datasets.dataset import FaceDataset
+from mmhyperface.datasets.sources.detection import Detector, Found
 from mmhyperface.engine.configs import datasets_in, load_config
 from mmhyperface.engine.pipeline import Pipeline
 
@@ -101,9 +102,12 @@ def type_in(line):
 def readme(data, trained):
     save_as_arcface_torch("model.pt", size=32)
     assert (yield) == f"# kappa.py\n{(EXAMPLES / 'kappa.py').read_text()}"  # test_examples runs it.
-    write_scrfd("det_10g.onnx", [(70, 70, 500)])
+    write_scrfd("det_10g.onnx", [])
     shutil.copy("my_faces/p00/0.png", "party.jpg")
-    exec((yield), found := {})
+    whole = Found(np.array([[0, 0, 112, 112]]), POINTS[None], np.ones(1))
+    with pytest.MonkeyPatch.context() as patch:  # test_detect has the search itself.
+        patch.setattr(Detector, "find", lambda self, photo: whole)
+        exec((yield), found := {})
     assert found["face"]["mu"].shape == (load_model("model.pth").dim,)
     yield
     assert load_model("model_kappa.pth").has_kappa

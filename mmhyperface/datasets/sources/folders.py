@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from mmhyperface.datasets.sources.face_set import UNLABELLED, ImageFiles
 from mmhyperface.errors import InputError
 from mmhyperface.io.images import is_image_name
 from mmhyperface.io.people import Level, TwoReadingsError, people_by_folder
-from mmhyperface.io.tables import clean_name
+from mmhyperface.io.tables import as_text, clean_name
 from mmhyperface.progress import tracked
 
 # Hidden files, and the thumbnails, snapshots and deleted files that systems keep beside photos.
@@ -52,7 +51,7 @@ class FaceFolder(ImageFiles):
         if not self._files:
             raise InputError(f"{source} holds no images. Put each person's in a folder in it.")
         try:
-            people = people_by_folder([normalize("NFC", name) for name in self._files], level)
+            people = people_by_folder([*map(as_text, self._files)], level)
         except TwoReadingsError as error:
             people, self.question = [""] * len(self._files), f"{source}: {error}"
         self._people = sorted(set(people) - {""})
