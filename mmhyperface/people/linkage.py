@@ -22,9 +22,9 @@ _EXACT_UP_TO = 120_000
 _NUMBERS_AT_ONCE = 1 << 22
 _TILE, _RUN = 2048, 32
 # These are log likelihood ratios, chosen on validation people.
-_RELIEF, _RELIEF_AT_A_CENTER = 2.2, 1.2
+_RELIEF, _RELIEF_AT_A_CENTER = 1.8, 0.5
 _FLOOR_FOR_ONE, _FLOORS, _FLOOR_RELIEF = 2.6, (3.8, 5.6), 0.8
-_CLEAR_LEAD = 1.0
+_CLEAR_LEAD = 2.5
 
 
 class Evidence(NamedTuple):
