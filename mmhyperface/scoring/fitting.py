@@ -28,6 +28,7 @@ _KNOTS = 6
 # The knots run from this quantile of the damaged faces' κ to that one of the clean faces'.
 _POOREST, _BEST = 0.015, 0.3
 _MOST_DIRECTIONS = 32
+_AMPLE_DIMENSIONS = 64
 _DOUBTED_PEOPLE = 20
 """With this many people, an estimate is believed by about a half."""
 _TRUST = 0.8
@@ -73,7 +74,9 @@ def _shrinking(scatter: Tensor, faces: float, deviation: float, power: float) ->
     sizes, axes = torch.linalg.eigh(scatter / deviation**2)
     usual = sizes[-_MOST_DIRECTIONS - 1 :][0].clamp(min=1)
     excess = (sizes / usual - 1).clamp(min=0) * faces / (faces + 2 / deviation**2)
-    return axes * (1 + excess) ** -power @ axes.T
+    # A weak model tells people apart in few dimensions, and can spare less of any.
+    spared = min(1, 1 / deviation**2 / _AMPLE_DIMENSIONS)
+    return axes * (1 + excess) ** (-power * spared) @ axes.T
 
 
 def _directions(matrix: Tensor) -> Tensor:
