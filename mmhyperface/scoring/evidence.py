@@ -21,12 +21,8 @@ _SURER_A_PERSON, _SUREST = 0.04, 8
 
 
 def _evidence(scorer: Any, faces: FaceEmbedding) -> Evidence:
-    ratio = scorer.numbers
-    vectors, shares = torch.empty(faces.mu.shape), torch.empty(len(faces.mu), len(ratio.knots))
-    for start in range(0, len(vectors), _MOST_ADAPTED_ON):
-        rows = slice(start, start + _MOST_ADAPTED_ON)
-        vectors[rows], shares[rows] = scorer._side(faces.select(rows))
-    return Evidence(vectors, shares, ratio.slope.float(), ratio.offset.float())
+    ratio, (vectors, shares) = scorer.numbers, scorer._side(faces)
+    return Evidence(*(own.float() for own in (vectors, shares, ratio.slope, ratio.offset)))
 
 
 def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:

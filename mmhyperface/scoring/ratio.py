@@ -47,7 +47,7 @@ class Ratio(NamedTuple):
         """Take from unit vectors, ``(..., d)``, what is owed to their quality and their look."""
         own = self.like(mu)
         centred = mu - self.shares(kappa.to(mu)) @ own.means
-        return normalize(centred - centred @ own.directions.T @ own.directions, dim=-1)
+        return normalize(centred - (centred @ own.directions.T) @ own.directions, dim=-1)
 
     def rotated(self, rotation: Tensor) -> "Ratio":
         """Follow a model into another space."""

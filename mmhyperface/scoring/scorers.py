@@ -22,6 +22,7 @@ Choice = str | Mapping[str, Any]
 """A scorer or a fusion rule, by its name or by its config."""
 _SCORES_AT_ONCE = 1 << 15
 _QUERIES_AT_ONCE = 256
+_CORRECTED_AT_ONCE = 512  # They stay in the processor's cache through all the steps.
 
 
 class Cosine(Scorer):
@@ -106,9 +107,13 @@ class LikelihoodRatio(Scorer):
 
     def _side(self, faces: FaceEmbedding, device: Any = "cpu") -> tuple[Tensor, Tensor]:
         """Corrected vectors and shares of the knots, in float32 unless the faces are finer."""
-        mu = unit_rows(faces.mu, np.promote_types(faces.mu.dtype, np.float32)).to(device)
-        kappa = torch.tensor(self._spread(faces)).to(mu)
-        return self.numbers.corrected(mu, kappa), self.numbers.shares(kappa)
+        kind = np.promote_types(faces.mu.dtype, np.float32)
+        kappa = torch.from_numpy(np.array(self._spread(faces), kind)).to(device)
+        own, vectors = self.numbers.like(kappa), kappa.new_empty(faces.mu.shape)
+        for start in range(0, len(kappa), _CORRECTED_AT_ONCE):
+            rows = slice(start, start + _CORRECTED_AT_ONCE)
+            vectors[rows] = own.corrected(unit_rows(faces.mu[rows], kind).to(device), kappa[rows])
+        return vectors, own.shares(kappa)
 
     def _table(self, mu_a: Tensor, shares_a: Tensor, mu_b: Tensor, shares_b: Tensor) -> Tensor:
         own, mu_a, shares_a = self.numbers.like(mu_b), mu_a.to(mu_b), shares_a.to(mu_b)
@@ -129,8 +134,8 @@ class LikelihoodRatio(Scorer):
         for start in range(0, len(scores), _SCORES_AT_ONCE):
             part = slice(start, start + _SCORES_AT_ONCE)
             first, second = pairs.first[part], pairs.second[part]
-            cell = first * (knots - 1) + lower[second]
-            line = starts[cell] + steps[cell] * beyond[second]
+            cell = first * (knots - 1) + lower.take(second)
+            line = starts.take(cell) + steps.take(cell) * beyond.take(second)
             scores[part] = line.real * scores[part] + line.imag
         return scores
 
