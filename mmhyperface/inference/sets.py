@@ -12,7 +12,7 @@ from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.results import Face
 
-_POOLED_SHARE = 0.7
+_POOLED_SHARE = 0.6
 """Strangers' pooled faces pass a threshold more often than single ones, and their mean score less
 often. This mixture of the two keeps the rate, on validation people."""
 
@@ -26,24 +26,27 @@ def embedding_of(faces: Sequence[Any]) -> FaceEmbedding:
 
 @dataclass
 class Frames:
-    """Faces of one person, and each one's weight: its raw κ, shared out among its near-copies."""
+    """Faces of one person, with each one's raw κ and its ``novelty`` among them."""
 
     faces: FaceEmbedding
-    weights: np.ndarray
+    sure: np.ndarray
+    novelty: np.ndarray
 
     @classmethod
     def of(cls, faces: FaceEmbedding) -> "Frames":
         sure = faces.kappa if np.ndim(faces.kappa) == 1 else 1
-        return cls(faces, sure * novelty(faces.mu))
+        return cls(faces, np.asarray(sure), novelty(faces.mu))
 
     @cached_property
     def shares(self) -> np.ndarray:
-        return self.weights / self.weights.sum()
+        """By the root of κ: on validation people, κ itself left too little to poorer frames."""
+        weights = self.sure**0.5 * self.novelty
+        return weights / weights.sum()
 
     @property
     def total_kappa(self) -> float:
         """What the frames are worth together, for the κ floor."""
-        return float(np.linalg.norm(self.weights @ self.faces.mu))
+        return float(np.linalg.norm((self.sure * self.novelty) @ self.faces.mu))
 
     @cached_property
     def pooled(self) -> FaceEmbedding:
@@ -55,7 +58,7 @@ class Frames:
         """Score it against other sets. Two single faces get their usual score."""
         faces = FaceEmbedding.join([own.faces for own in others])
         each = self.shares @ scorer.matrix(*self.faces[:2], *faces[:2])
-        starts = np.cumsum([0, *(len(own.weights) for own in others[:-1])])
+        starts = np.cumsum([0, *(len(own.shares) for own in others[:-1])])
         mean = np.add.reduceat(each * np.concatenate([own.shares for own in others]), starts)
         pooled = FaceEmbedding.join([own.pooled for own in others])
         whole = scorer.matrix(*self.pooled[:2], *pooled[:2])[0]
