@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ class StoredArray:
         try:
             with self._archive.open(self._member) as file:
                 yield file
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"Cannot read {self._archive.filename}: {error}. {self._remedy}"
             ) from None

@@ -152,10 +152,9 @@ class Cleaning:
 
     def _are_one(self, ratios: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Judge pairs of groups. Relatives are much less like each other than like themselves."""
-        within = np.nan_to_num(
-            np.minimum(*(self._own[self._typical[own]] for own in (first, second)))
-        )
-        return ratios > np.maximum(self._bar, within / 2)
+        # The mean of both groups, since a relative's photo in one of them lowers its own figure.
+        within = (self._own[self._typical[first]] + self._own[self._typical[second]]) / 2
+        return ratios > np.fmax(self._bar, within / 2)
 
     def _choose_keepers(self, claims: np.ndarray) -> np.ndarray:
         """Give each label the first of its claiming groups who has no label yet, or else -1."""

@@ -79,7 +79,7 @@ def test_ijb_c_from_photos_equals_a_plain_loop(real, trained, tmp_path, monkeypa
         wanted.setdefault(score, found)
 
     options = "test_evaluator.analysis.rejection=True", "test_evaluator.resamples=0"
-    figures = result("test", *benchmark("ijbc", trained.student, tmp_path, *options))
+    figures = result("test", *benchmark("ijbc", tmp_path / "raw.pth", tmp_path, *options))
     for score, found in wanted.items():
         assert figures[f"ijbc/{score}/tar@far=1e-01"] == found["tar_at_far"]["1e-01"]
         assert figures[f"ijbc/{score}/rank1"] == found["identification"]["rank"]["1"]
