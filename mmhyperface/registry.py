@@ -15,7 +15,7 @@ def _child(parent: Registry, *modules: str) -> Registry:
     return Registry(parent.name, parent=parent, scope="mmhyperface", locations=locations)
 
 
-MODELS = _child(root.MODELS, "models", "distillation.finished", "distillation.ranking", "baselines")
+MODELS = _child(root.MODELS, "models", "distillation.distiller", "distillation.finished", "baselines")
 DATASETS = _child(root.DATASETS, "datasets.dataset")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets.sampler")
 TRANSFORMS = _child(root.TRANSFORMS, "datasets.transforms", "datasets.degradations")

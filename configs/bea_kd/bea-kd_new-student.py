@@ -11,8 +11,7 @@ model = dict(
         kappa_head=dict(type="RvMFHead", channels=32, use_norm=True),
     ),
     teacher=dict(type="BEATeacher", members=["a.onnx", "b.onnx"], weights="auto"),
-    loss=dict(type="DirectionLoss"),
-    cache=dict(path="work_dirs/teacher_cache", clean=True, pull=0.8),
+    cache=dict(path="work_dirs/teacher_cache", clean=True),
 )
 train_dataloader = dict(
     batch_size=128,
@@ -25,7 +24,7 @@ train_dataloader = dict(
             dict(type="RandomMirror"),
             dict(type="RandomWarp", degrees=4.0, scale=0.04, shift=2.0),
             dict(type="RandomLighting", prob=0.5),
-            dict(type="RandomDegrade", prob=0.4),
+            dict(type="RandomDegrade", prob=0.4, kinds="fitted"),
         ],
     ),
     sampler=dict(type="UnsureSampler"),

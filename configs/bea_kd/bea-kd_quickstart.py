@@ -2,8 +2,7 @@ _base_ = "../cosface/cosface_plainnet_quickstart.py"
 
 model = dict(
     _delete_=True,
-    # Thirty people are too few for κ to learn from the teachers alone that blur is bad.
-    type="mmhyperface.BlurRankingDistiller",
+    type="mmhyperface.BEADistiller",
     student=dict(
         type="FaceRecognizer",
         preprocess=_base_.model.preprocess,

@@ -5,26 +5,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import get_world_size, is_main_process
 
 from mmhyperface.compat.devices import on_cpu
-from mmhyperface.compat.distributed import claims_out, meet
+from mmhyperface.compat.distributed import agreed, claims_out, meet
 from mmhyperface.datasets.sources.detection import Detector
-from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.opening import Data, open_faces
-from mmhyperface.distillation.caching import fill_cache
+from mmhyperface.distillation.caching import Known, fill_cache
 from mmhyperface.distillation.comparison import judge_student
-from mmhyperface.distillation.ensembling import check_members, saved_ensemble, work_name
+from mmhyperface.distillation.distiller import BEADistiller
+from mmhyperface.distillation.ensembling import Seen, check_members, saved_ensemble, work_name
 from mmhyperface.distillation.finished import finished_recognizer
+from mmhyperface.distillation.teaching import find_centers
 from mmhyperface.engine import jobs
 from mmhyperface.engine.configs import add_imports, load_config, with_amp
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, warn
+from mmhyperface.fusion.pooling import averaged
 from mmhyperface.fusion.rotation import check_points
 from mmhyperface.fusion.rules import fusion_config
+from mmhyperface.inference.views import CLEAN
 from mmhyperface.io.files import check_folder, check_target, write_bytes
 from mmhyperface.io.hub import on_hub
 from mmhyperface.io.list_columns import Columns
@@ -35,17 +37,10 @@ from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import load_recognizer, save_recognizer
 from mmhyperface.models.teacher import BEATeacher, Models, model_paths
 from mmhyperface.parts import build_part
-from mmhyperface.people.linkage import most_faces
-from mmhyperface.people.splitting import (
-    MOST_JUDGED,
-    People,
-    found_people,
-    hold_out,
-    labelled_people,
-    sample_runs,
-)
+from mmhyperface.people.splitting import MOST_JUDGED, People, hold_out, labelled_people
 from mmhyperface.progress import say
 from mmhyperface.scoring.scorers import Choice
+from mmhyperface.structures.embedding import FaceEmbedding
 
 ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = dict(
     mobilefacenet=(dict(type="MobileFaceNet"), "GDCNeck"),
@@ -96,24 +91,37 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
     return "mmhyperface::bea_kd/bea-kd_new-student.py", {"model.student": parts}
 
 
-def _hold_out(cache: TeacherCache, images: int) -> People:
-    """Choose whole people, as far as the teachers can tell them."""
-    indices = sample_runs(images, most_faces())
-    mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
-    people = found_people(mu, kappa, 3 * _FEWEST_HELD_OUT)
-    most = min(_HELD_OUT_SHARE * images, MOST_JUDGED)
-    held = people.select(hold_out(people.labels, 1, most, _FEWEST_HELD_OUT))
-    return held._replace(rows=indices[held.rows])
+def _hold_out(people: np.ndarray) -> People:
+    """Choose whole people, as far as the teachers can tell them; or else single images."""
+    rows = np.arange(len(people))
+    enough = people.max() + 1 >= 3 * _FEWEST_HELD_OUT
+    found = People("clusters", rows, people).with_mates() if enough else People("views", rows, rows)
+    most = min(_HELD_OUT_SHARE * len(people), MOST_JUDGED)
+    return found.select(hold_out(found.labels, 1, most, _FEWEST_HELD_OUT))
 
 
-def _train(cfg: Config, faces: FaceSet, held_out: Path | None) -> tuple[str, Any]:
+def _known(model: BEADistiller, seen: Seen | None) -> Known:
+    """Give the clean cache its targets for the faces that the teachers were joined on."""
+    usual = type(model) is BEADistiller and type(model.teacher) is BEATeacher
+    if seen is None or not (usual and model.cache and model.cache.clean):
+        return {}
+    teacher: Any = model.teacher
+    mu, kappa, _ = seen.faces.map(lambda own: own[:, :CLEAN])
+    fused = FaceEmbedding(*teacher.apply_rule(mu, kappa * teacher.weights.cpu()))
+    mu, kappa, _ = averaged([fused.select(np.s_[:, side]) for side in range(CLEAN)]).map(np.asarray)
+    return {index: (mu[row], kappa[row]) for row, index in enumerate(seen.indices.tolist())}
+
+
+def _train(cfg: Config, seen: Seen | None, held_out: Path | None) -> tuple[str, Any]:
     """Run a config to its end, from wherever it has got to."""
     if latest := jobs.latest_checkpoint(cfg.work_dir):
         say(f"Going on from {latest}.")
     run = Config({**cfg, "quiet": True, "load_from": None, "resume": False})
     with jobs.continued(run, "Distilling") as runner:
-        fill_cache(model := unwrap(runner.model), runner.train_dataloader)
-        if people := _hold_out(model.cache, len(faces)) if held_out else None:
+        model, loader = unwrap(runner.model), runner.train_dataloader
+        fill_cache(model, loader, agreed(_known(model, seen)))
+        model.centers = find_centers(model, loader.dataset)
+        if people := _hold_out(model.centers.row.cpu().numpy()) if held_out else None:
             write_bytes(held_out, "".join(f"{row}\n" for row in people.rows).encode())  # type: ignore[arg-type]
         runner.train()
     meet()
@@ -194,7 +202,7 @@ def distil(
     origin = teacher.origin()["members"] if ready and not fusion else teacher.origin()
     cache = folder / f"cache_{work_name(origin, faces)}"
     if not cache.exists():
-        TeacherCache(cache).check_room(teacher.dim, 2 * len(faces))
+        TeacherCache(cache).check_room(teacher.dim, len(faces))
     check_members(teacher, faces, len(faces))
 
     source, is_list = faces.source.absolute(), faces.source.is_file()
@@ -219,8 +227,10 @@ def distil(
     cfg.merge_from_dict(options)
     if fusion:
         cfg.model.teacher.fusion = fusion_config(fusion)
+    seen = None
     if not ready:
-        cfg.model.teacher.members = [str(saved_ensemble(teacher, faces, folder))]
+        joined, seen = saved_ensemble(teacher, faces, folder)
+        cfg.model.teacher.members = [str(joined)]
     stamp = Stamper()(dict(cfg, held_out=not val))
     cfg.work_dir = str(folder / f"run_{stamp}")
     held_out = None if val else cache / "held_out.txt"
@@ -229,7 +239,7 @@ def distil(
         text = Config({key: value for key, value in cfg.items() if key != "launcher"}).pretty_text
         write_bytes(folder / "config.py", text.encode())
 
-    checkpoint, people = _train(cfg, faces, held_out)
+    checkpoint, people = _train(cfg, seen, held_out)
     if not is_main_process():
         return {}
     teachers = build_part(cfg.model.teacher).to(get_device())
@@ -238,7 +248,7 @@ def distil(
     trained, before = load_recognizer(checkpoint), start and load_recognizer(student)
     if isinstance(trained, FaceRecognizer):
         trained.absorb_rotation()
-    found, fault = judge_student(trained, before, teachers, faces, people)
+    found, fault = judge_student(trained, before, teachers, faces, people, None if val else seen)
     if fault:
         save_recognizer(kept := folder / "rejected.pth", trained)
         raise InputError(

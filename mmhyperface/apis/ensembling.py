@@ -48,4 +48,4 @@ def ensemble(
     if len(paths) < 2:
         raise InputError("An ensemble needs two models or more. To give one a κ, run 'fit-kappa'.")
     teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion)
-    return fit_ensemble(teacher.to(get_device()), faces, Path(out), max_images)
+    return fit_ensemble(teacher.to(get_device()), faces, Path(out), max_images)[0]

@@ -16,13 +16,15 @@ from mmhyperface.datasets.sources.opening import Data, open_faces
 from mmhyperface.engine.pipeline import Pipeline
 from mmhyperface.errors import InputError
 from mmhyperface.inference.embedding import image_batches
+from mmhyperface.inference.views import embed_shown
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.files import write_bytes, write_json
 from mmhyperface.io.images import encode_image
 from mmhyperface.io.logs import read_losses
 from mmhyperface.io.shipped import SHIPPED
+from mmhyperface.models.storage import load_recognizer
 from mmhyperface.people.pairs import FOLDS, has_mate
-from mmhyperface.people.splitting import hold_out
+from mmhyperface.people.splitting import People, hold_out
 from mmhyperface.progress import say
 from mmhyperface.visualization.report import quickstart_findings
 from mmhyperface.visualization.tables import results_tables
@@ -105,6 +107,9 @@ def quickstart(
     options = {"data_root": str(work_dir / "data"), **(options or {})}
     pipeline = Pipeline(f"{SHIPPED}bea_kd/pipeline_quickstart.py", work_dir, options)
     results = dict(pipeline.run(), data=dict(source=source, **split))
+    student = load_recognizer(pipeline.checkpoint("student"))
+    kappa = embed_shown(student, faces, People("labels", test, faces.labels[test]), "Rating").kappa
+    results["kappa_falls"] = float((kappa[:, 1] < kappa[:, 0]).float().mean())
     results["findings"] = quickstart_findings(results)
     write_json(work_dir / "results.json", results)
     _write_report(pipeline, results, Subset(faces, test))

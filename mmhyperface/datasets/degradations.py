@@ -152,7 +152,8 @@ class RandomDegrade(RandomTransform):
         kinds: By default ``low_resolution``, ``blur``, ``occlusion``, ``noise`` and ``jpeg``. There
             are also ``shadow``, ``exposure``, ``haze``, ``tint``, ``misalignment`` and
             ``bad_camera``. Nothing is fitted on ``motion``, ``darkness``, ``glare``, ``speckle``
-            or ``pixelation``, so those test κ on damage that is new to it.
+            or ``pixelation``, so those test κ on damage that is new to it. ``"fitted"`` names the
+            eleven others.
         severity: The range to draw from, within 0 to 1.
     """
 
@@ -163,6 +164,7 @@ class RandomDegrade(RandomTransform):
         severity: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__(prob)
+        kinds = FITTED_KINDS if kinds == "fitted" else kinds
         if not kinds or not set(kinds) <= set(KINDS):
             raise InputError(f"kinds must be a list from {list(KINDS)}, not {kinds!r}.")
         if len(severity) != 2 or not 0 <= severity[0] <= severity[1] <= 1:

@@ -1,14 +1,12 @@
 """Filling and checking a distiller's teacher cache."""
 
-import copy
 import json
 from typing import Any
 
 import numpy as np
-import torch
 from mmengine.dist import get_dist_info, is_main_process
-from torch.nn.functional import adaptive_avg_pool2d, normalize
-from torch.utils.data import DataLoader
+from torch.nn.functional import adaptive_avg_pool2d
+from torch.utils.data import BatchSampler, DataLoader
 
 from mmhyperface.compat.distributed import agreed, meet
 from mmhyperface.datasets.access import probe
@@ -20,15 +18,14 @@ from mmhyperface.errors import InputError
 from mmhyperface.fusion.rules import USUAL_FUSION
 from mmhyperface.io.checkpoints import digest_weights
 from mmhyperface.io.teacher_cache import TeacherCache
-from mmhyperface.people import linkage
-from mmhyperface.people.centers import group_sums
-from mmhyperface.people.splitting import found_people
-from mmhyperface.progress import progress_bar, tracked
+from mmhyperface.progress import progress_bar
 
 _REPLAYED_IMAGES = 32
 # In grey levels. OpenCV rounds a few pixels differently from one processor to the next.
 _REPLAY_TOLERANCE = 0.5
 _RULE_TOLERANCE = 1e-4
+Known = dict[int, tuple[np.ndarray, float]]
+"""The μ and κ of some images, by their indices."""
 
 
 class OutdatedCacheError(InputError):
@@ -97,8 +94,11 @@ def _check(cache: TeacherCache, origin: dict[str, Any], dataset: FaceDataset) ->
     raise error
 
 
-def fill_cache(model: Distiller, loader: DataLoader) -> int:
-    """Check the cache and write what it lacks, sharing the work; return the new shards."""
+def fill_cache(model: Distiller, loader: DataLoader, known: Known | None = None) -> int:
+    """Check the cache and write what it lacks, sharing the work; return the new shards.
+
+    The teachers are not run again on images whose targets are ``known``.
+    """
     cache, dataset = model.cache, loader.dataset
     assert cache is not None
     if not isinstance(dataset, FaceDataset) or not isinstance(dataset[0, 0]["data_samples"], dict):
@@ -118,62 +118,35 @@ def fill_cache(model: Distiller, loader: DataLoader) -> int:
     missing = agreed(list(cache.missing()))
     rank, world_size = get_dist_info()
     if shards := missing[rank::world_size]:
-        _write_shards(model, dataset, loader, shards)
+        _write_shards(model, dataset, loader, shards, known or {})
     meet()
     return len(missing)
 
 
 def _write_shards(
-    model: Distiller, dataset: FaceDataset, loader: DataLoader, shards: list[tuple[int, range]]
+    model: Distiller,
+    dataset: FaceDataset,
+    loader: DataLoader,
+    shards: list[tuple[int, range]],
+    known: Known,
 ) -> None:
     assert model.cache is not None
     size = loader.batch_size or 128
     keys: Any = (
-        [(index, view) for index in images[start : start + size]]
+        run
         for view, images in shards
-        for start in range(0, len(images), size)
+        for run in BatchSampler([(n, view) for n in images if n not in known], size, False)
     )
     options: Any = dict(num_workers=loader.num_workers, collate_fn=collate_faces)
-    batches = iter(DataLoader(dataset, batch_sampler=keys, **options))
+    batches = DataLoader(dataset, batch_sampler=keys, **options)
+    targets = (model.stored_target(batch["inputs"].to(model.device)) for batch in batches)
+    new = (
+        row for mu, kappa in targets for row in zip(mu.cpu().numpy(), kappa.tolist(), strict=True)
+    )
     with progress_bar("Caching the teachers", sum(len(images) for _, images in shards)) as bar:
         for view, images in shards:
-            parts = []
-            for _ in range(0, len(images), size):
-                parts.append(model.stored_target(next(batches)["inputs"].to(model.device)))
-                bar.update(len(parts[-1][0]))
-            mu, kappa = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
-            model.cache.write(view, images.start, mu, kappa)
-
-
-def _towards_centers(cache: TeacherCache, indices: np.ndarray) -> np.ndarray:
-    mu, kappa = (torch.from_numpy(cache.rows(indices, field)) for field in ("mu", "kappa"))
-    _, rows, labels = found_people(mu, kappa)
-    person = torch.from_numpy(labels).unique(return_inverse=True)[1]
-    centers = normalize(group_sums(mu[rows] * kappa[rows, None], person)[0])
-    mu[rows] = mu[rows].lerp(centers[person], cache.pull)
-    return normalize(mu).numpy()
-
-
-def pulled(cache: TeacherCache) -> TeacherCache:
-    """Return the cache to train from: a whole one or, with a ``pull``, one that is made from it.
-
-    People are looked for in the whole set or, if that is too large, in its longest possible runs.
-    """
-    if not cache.pull:
-        return cache
-    other, size = copy.copy(cache), cache.manifest["shard_size"]
-    other.path = cache.path / f"pull_{cache.pull:g}"
-    other.check_space()
-    most = linkage.most_faces()
-    step, count = max(1, most // size) * size, cache.manifest["images"]
-    starts = agreed(sorted({images.start // step * step for _, images in other.missing()}))
-    rank, world_size = get_dist_info()
-    for start in tracked(starts[rank::world_size], "Finding people", "run"):
-        indices = np.arange(start, min(start + step, count))
-        runs = np.array_split(indices, -(-len(indices) // most))
-        mu = np.concatenate([_towards_centers(cache, run) for run in runs])
-        for first in range(0, len(indices), size):
-            own = slice(first, first + size)
-            other.write(0, start + first, mu[own], cache.rows(indices[own], "kappa"))
-    meet()
-    return other
+            rows = []
+            for index in images:
+                rows.append(known[index] if index in known else next(new))
+                bar.update()
+            model.cache.write(view, images.start, *map(np.array, zip(*rows, strict=True)))

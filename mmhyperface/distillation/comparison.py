@@ -8,10 +8,11 @@ import torch
 
 from mmhyperface.compat.devices import usual_batch_size
 from mmhyperface.datasets.sources.face_set import FaceSet
+from mmhyperface.distillation.ensembling import Seen
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.rotation import degrees_between
 from mmhyperface.inference.embedding import faces_a_second
-from mmhyperface.inference.views import embed_shown
+from mmhyperface.inference.views import CLEAN, embed_shown, shown
 from mmhyperface.kappa.fitting import check_spread
 from mmhyperface.models.base import FaceModel, evaluating
 from mmhyperface.models.complexity import complexity
@@ -66,9 +67,13 @@ def judge_student(
     teacher: BEATeacher,
     faces: FaceSet,
     people: People,
+    seen: Seen | None = None,
 ) -> tuple[dict[str, Any], str | None]:
     """Measure every model, and name any fault for which the student should not be used."""
-    own = [embed_shown(member, faces, people, "Measuring a teacher") for member in teacher.members]
+    if seen is not None and np.isin(people.rows, seen.indices).all():
+        own = seen.members(shown(CLEAN + 1), np.searchsorted(seen.indices, people.rows))
+    else:
+        own = [embed_shown(m, faces, people, "Measuring a teacher") for m in teacher.members]
     models = [
         _row(Path(path).name, member, people, embedded)
         for path, member, embedded in zip(teacher.names, teacher.members, own, strict=True)
@@ -88,7 +93,7 @@ def judge_student(
         after.kappa.numpy(), "Run 'mmhyperface fit-kappa' on the student, which keeps its μ."
     )
     models.append(_row("Student", student, people, after))
-    degrees = float(degrees_between(after.mu[:, 0], taught.mu[:, 0]).mean())
+    degrees = 0 if start else float(degrees_between(after.mu[:, 0], taught.mu[:, 0]).mean())
     found = dict(judged_by=people.kind, people=len(np.unique(people.labels)), models=models)
     found["tempering"] = student.scorer.tempering._asdict()
-    return found, _fault(models[-1]["eer"], before, best, 0 if start else degrees)
+    return found, _fault(models[-1]["eer"], before, best, degrees)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mmhyperface.distillation.centers import Centers
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.pooling import averaged
 from mmhyperface.fusion.rules import USUAL_FUSION
@@ -34,7 +35,7 @@ class Distiller(FaceModel):
 
     Attributes:
         origin: What identifies the teacher, whether it is in memory or only cached.
-        student_unaligned: It is a finished model that comes from another space.
+        student_unaligned: It is a finished model that has to be rotated into the teacher's space.
     """
 
     student: Recognizer
@@ -46,6 +47,7 @@ class Distiller(FaceModel):
         teacher: dict[str, Any],
         cache: dict[str, Any] | None,
         data_preprocessor: dict[str, Any] | None,
+        own_space: bool = False,
     ) -> None:
         super().__init__()
         keys = set(cache) if isinstance(cache, dict) else set()
@@ -54,7 +56,7 @@ class Distiller(FaceModel):
                 f"cache must be dict(path=FOLDER, views=K) or dict(path=FOLDER, clean=True), not "
                 f"{cache!r}."
             )
-        self.cache = TeacherCache(**cache) if cache else None
+        self.cache = TeacherCache(**{k: cache[k] for k in keys - {"pull"}}) if cache else None
         self.member_files = [str(member) for member in teacher.get("members") or ()]
         present = [Path(file).expanduser().exists() for file in self.member_files]
         gone = present and not any(present)
@@ -78,13 +80,17 @@ class Distiller(FaceModel):
             head.freeze()
         elif head is not None:  # Its centres are its own, and would pull μ out of that space.
             self.student.shield_from_classifier()
-        finished = self.student.source is not None
-        self.student_unaligned = finished and self.student.space_id != self.origin["space_id"]
+        finished, self.own_space = self.student.source is not None, own_space
+        if own_space and not (finished and self.cache):
+            raise InputError("own_space needs a FinishedRecognizer as the student, and a cache.")
+        abroad = finished and self.student.space_id != self.origin["space_id"]
+        self.student_unaligned = abroad and not own_space
         if self.student_unaligned:  # This has the right shape, until ``RecognizerHook`` aligns it.
             self.student.rotate(torch.eye(self.student.dim, self.origin["dim"]), "")
-        elif self.student.dim != self.origin["dim"]:
+        elif self.student.dim != self.origin["dim"] and not own_space:
             self.student.resize_embedding(self.origin["dim"])
-        self.student.join_space(self.origin["space_id"], taught=True)
+        # Nothing holds a student exactly where it began, so its weights name its space anew.
+        self.student.join_space("" if own_space else self.origin["space_id"], taught=True)
         self.flip_test, self.dim = self.student.flip_test, self.student.dim
         self.data_preprocessor = self.student.data_preprocessor
 
@@ -101,7 +107,7 @@ class Distiller(FaceModel):
     @property
     def target_size(self) -> int:
         """The length of a target's vector."""
-        return self.student.dim
+        return self.origin["dim"]
 
     def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
         """Return a vector and a number for each image, as a cache keeps them."""
@@ -157,15 +163,19 @@ class BEADistiller(Distiller):
         teacher: A ``BEATeacher``. If no member has a κ, the target's is the embedding's size,
             and the student's κ learns how well it can follow the teacher on each face.
         loss: Called with the student's μ and κ, then the teacher's, and the labels if it has
-            ``takes_labels`` and ``num_classes``; ``VMFKLLoss`` by default. It returns one number,
-            or a dictionary of terms, of which those with "loss" in their name are added up.
+            ``takes_labels`` and ``num_classes``; ``DirectionLoss`` by default. It returns one
+            number, or a dictionary of terms, of which those with "loss" in their name are added up.
         cache: ``dict(path=FOLDER, views=K)``. The teachers are run once on K views of each
             image, before the first step, and then leave memory. Once the cache is whole, their
             files may be deleted. With ``clean=True`` in place of ``views``, every view's target
             is the image as it is, fused with its mirror, and the student gets ever new views.
-            Then ``pull``, from 0 to 1, moves each target that far to its person's centre. People
-            are found by clustering the targets.
+            A ``pull`` may also be given here.
         data_preprocessor: An mmpretrain config's, which the Runner passes; it is the student's.
+        pull: From 0 to 1, how far each target is moved to its person's centre. People are the
+            labels if the teacher agrees with those, and are otherwise found by grouping its
+            embeddings. Without a cache, that takes the teachers one more pass over the data.
+        own_space: A finished student takes from the teacher only who is who, and κ. The targets
+            are its own first embeddings, pulled to their centres.
     """
 
     def __init__(
@@ -175,11 +185,17 @@ class BEADistiller(Distiller):
         loss: dict[str, Any] | None = None,
         cache: dict[str, Any] | None = None,
         data_preprocessor: dict[str, Any] | None = None,
+        pull: float = 0.8,
+        own_space: bool = False,
     ) -> None:
-        super().__init__(student, teacher, cache, data_preprocessor)
+        super().__init__(student, teacher, cache, data_preprocessor, own_space)
+        self.pull = (cache or {}).get("pull", pull)
+        self.centers: Centers | None = None
+        if not 0 <= self.pull <= 1:
+            raise InputError(f"pull must be from 0 to 1, not {self.pull}.")
         if not self.student.has_kappa:
             raise InputError("The student has no κ to learn. Give it an RvMFHead as kappa_head.")
-        self.distill_loss = build_part(loss or dict(type="VMFKLLoss"), dim=self.dim)
+        self.distill_loss = build_part(loss or dict(type="DirectionLoss"), dim=self.dim)
         arguments = ["mu", "kappa", "target_mu", "target_kappa", *["labels"] * self.takes_labels]
         require_forward(self.distill_loss, "distillation loss", *arguments)
         if self.takes_labels and not hasattr(self.distill_loss, "num_classes"):
@@ -195,9 +211,14 @@ class BEADistiller(Distiller):
     def target(self, images: Tensor, samples: Samples) -> tuple[Tensor, Tensor]:
         """Return the teacher's μ and κ, from the batch if it came through the cache."""
         if self.teacher is None:
-            return normalize(samples["teacher_mu"].float(), dim=-1), samples["teacher_kappa"]
-        mu, kappa, norm = self.teacher.embed_batch(images, samples)
-        return mu, torch.full_like(norm, mu.shape[-1]) if kappa is None else kappa
+            mu, kappa = normalize(samples["teacher_mu"].float(), dim=-1), samples["teacher_kappa"]
+        else:
+            mu, kappa, norm = self.teacher.embed_batch(images, samples)
+            kappa = torch.full_like(norm, mu.shape[-1]) if kappa is None else kappa
+        if self.centers is None:
+            return mu, kappa
+        # For the same spread of directions, κ grows with the number of dimensions.
+        return self.centers.pulled(mu, samples, self.pull), kappa * (self.dim / mu.shape[-1])
 
     def loss(self, images: Tensor, samples: Samples) -> dict[str, Tensor]:
         target_mu, target_kappa = self.target(images, samples)

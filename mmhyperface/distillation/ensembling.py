@@ -3,7 +3,7 @@
 import warnings
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +40,23 @@ _DUPLICATE = 0.99
 """The correlation of two models' cosines. Four published ones reach 0.7, an int8 copy 0.995."""
 
 
+class Seen(NamedTuple):
+    """What the members made of some faces while they were joined, which saves running them again.
+
+    Attributes:
+        indices: The images, rising.
+        faces: ``(images, views, members, …)``: each image, its mirror and a damaged copy.
+    """
+
+    indices: np.ndarray
+    faces: FaceEmbedding
+
+    def members(self, views: Any, rows: Any = slice(None)) -> list[FaceEmbedding]:
+        """Return each member's embeddings of one view, or of a list of views."""
+        chosen = self.faces.map(lambda own: own[:, views][rows].movedim(np.ndim(views) + 1, 0))
+        return [chosen.select(number) for number in range(len(chosen.mu))]
+
+
 def check_members(teacher: BEATeacher, faces: FaceSet, count: int) -> None:
     """Stop in seconds if ``count`` faces cannot align them, or one is collapsed or a duplicate."""
     members = teacher.members
@@ -71,18 +88,19 @@ def check_members(teacher: BEATeacher, faces: FaceSet, count: int) -> None:
 
 
 def _viewed(member: Recognizer, dim: int, faces: FaceSet, indices: Any, scratch: Path) -> Any:
-    """Fit a κ for a space of ``dim`` if there is none. Return μ and κ of each view."""
+    """Fit a κ for a space of ``dim`` if there is none. Return the views, and their indices."""
     if new := not member.has_kappa:
         add_head(member, dict(type="PooledRvMFHead", dim=dim))
     kept = member.kappa_head.statistics if new else None
     with stored_views(member, faces, indices, scratch, kept) as views:
         if not is_main_process():
             return None
-        if not new:
-            return views.gather(lambda block: block.mu), views.gather(lambda block: block.features)
-        fit_head(member, views, find_targets("clusters", views, member, faces))
-        kappa = heads.predict(member.kappa_head, views, np.arange(len(views)))
-        return views.gather(lambda block: block.mu), kappa
+        if new:
+            fit_head(member, views, find_targets("clusters", views, member, faces))
+            kappa = heads.predict(member.kappa_head, views, np.arange(len(views)))
+        else:
+            kappa = views.gather(lambda block: block.features)
+        return views.gather(lambda block: block.mu), kappa, views.indices
 
 
 def _weigh(
@@ -119,7 +137,7 @@ def fit_ensemble(
     out: Path,
     max_images: int = MOST_IMAGES,
     measure: bool = True,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Seen | None]:
     """Join a teacher's members, and save them. Processes share the work; the first gets figures."""
     indices = sample_runs(len(faces), max_images)
     check_members(teacher, faces, len(indices))
@@ -130,8 +148,8 @@ def fit_ensemble(
         scratch = out.with_name(f".{out.name}.views{len(viewed)}")
         viewed.append(_viewed(member, teacher.dim, faces, indices, scratch))
     if not is_main_process():
-        return {}
-    mus, kappas = map(list, zip(*viewed, strict=True))
+        return {}, None
+    mus, kappas, read = map(list, zip(*viewed, strict=True))
     home = mus[teacher.kept]
     for number in teacher.unaligned:
         rotation = procrustes(*(mu[:, :CLEAN].flatten(0, 1) for mu in (mus[number], home)))
@@ -140,11 +158,11 @@ def fit_ensemble(
     names = [Path(path).name for path in teacher.names]
     ensemble = FaceEnsemble(members, names, teacher.parts.get("fusion")).to(teacher.device)
     ensemble.join_space(teacher.space_id)
-    mu, kappa = (torch.stack([own[:, shown(CLEAN + 1)] for own in c], dim=2) for c in (mus, kappas))
+    views = FaceEmbedding(*(torch.stack([v[:, : CLEAN + 1] for v in c], 2) for c in (mus, kappas)))
+    mu, kappa, _ = views.map(lambda own: own[:, shown(CLEAN + 1)])
     found = _weigh(ensemble, mu, kappa, teacher.val, measure)
     save_recognizer(out, ensemble)
-    return dict(
-        found,
+    found.update(
         out=str(out),
         members=ensemble.names,
         had_kappa=given,
@@ -154,6 +172,7 @@ def fit_ensemble(
         images=len(home),
         skipped=len(indices) - len(home),
     )
+    return found, Seen(read[0], views)
 
 
 def work_name(origin: Any, faces: FaceSet) -> str:
@@ -161,10 +180,9 @@ def work_name(origin: Any, faces: FaceSet) -> str:
     return digest_weights({}, [origin, faces.digest])
 
 
-def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path) -> Path:
+def saved_ensemble(teacher: BEATeacher, faces: FaceSet, folder: Path) -> tuple[Path, Seen | None]:
     """Return the file in ``folder`` that holds a teacher fitted on these faces, making it once."""
     path = folder / f"ensemble_{work_name(teacher.origin(), faces)}.pth"
-    if not agreed(path.is_file()):
-        fit_ensemble(teacher, faces, path, measure=False)
+    seen = None if agreed(path.is_file()) else fit_ensemble(teacher, faces, path, measure=False)[1]
     meet()
-    return path
+    return path, seen

@@ -44,19 +44,14 @@ class TeacherCache:
 
     Attributes:
         clean: Its one view is the image as it is, which stands for every other.
-        pull: How far the targets are to be moved to their people's centres, in a second cache.
         manifest: What the cache was made from, or ``None`` before it is started.
     """
 
-    def __init__(
-        self, path: str | Path, views: int = 4, clean: bool = False, pull: float = 0.0
-    ) -> None:
+    def __init__(self, path: str | Path, views: int = 4, clean: bool = False) -> None:
         if not isinstance(views, int) or views < 1:
             raise InputError(f"A teacher cache needs 1 view or more, not {views!r}.")
         self.path, self.views, self.clean = Path(path).expanduser(), 1 if clean else views, clean
-        if not 0 <= pull <= clean:
-            raise InputError(f"A cache's pull needs clean=True and lies from 0 to 1, not {pull}.")
-        self.pull, self._files = pull, dict[Path, OpenFile]()
+        self._files = dict[Path, OpenFile]()
         self.manifest: Any = None
         if (self.path / _MANIFEST).is_file():
             try:
@@ -154,9 +149,7 @@ class TeacherCache:
         """Read one row."""
         (path, images), dtype = self._shard(view, index), self.dtype
         if path not in self._files:
-            if (
-                len(self._files) >= os.sysconf("SC_OPEN_MAX") // 2
-            ):  # Half of what a process may open.
+            if len(self._files) >= os.sysconf("SC_OPEN_MAX") // 2:
                 self._files.popitem()
             self._files[path] = OpenFile(path)
         file, size = self._files[path], dtype.itemsize

@@ -122,7 +122,8 @@ class FaceRecognizer(Recognizer):
     def absorb_rotation(self) -> None:
         """Move a square rotation into a neck that ends in a linear layer, where it is free."""
         turn = self.rotation
-        if turn is not None and len(turn) == self.dim and isinstance(self.neck, PooledNeck):
+        linear = isinstance(self.neck, PooledNeck) and isinstance(self.neck.last, nn.Identity)
+        if turn is not None and len(turn) == self.dim and linear:
             self.neck.fc.weight.copy_(turn.T @ self.neck.fc.weight)
             self.neck.fc.bias.copy_(self.neck.fc.bias @ turn)
             self.rotation = None

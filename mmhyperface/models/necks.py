@@ -71,14 +71,22 @@ class GDCNeck(nn.Sequential):
 
 @MODELS.register_module()
 class PooledNeck(nn.Module):
-    """EdgeFace's ending: the mean over the map, LayerNorm and a linear layer."""
+    """EdgeFace's ending: the mean over the map, LayerNorm and a linear layer.
 
-    def __init__(self, in_shape: Sequence[int], out_channels: int = 512) -> None:
+    Args:
+        batch_norm: Also standardise the output, which adds no weights. Without that, ArcFace's
+            margin drives all the embeddings of a new network to one point.
+    """
+
+    def __init__(
+        self, in_shape: Sequence[int], out_channels: int = 512, batch_norm: bool = False
+    ) -> None:
         super().__init__()
         self.norm, self.fc = nn.LayerNorm(in_shape[0], 1e-6), nn.Linear(in_shape[0], out_channels)
+        self.last = nn.BatchNorm1d(out_channels, affine=False) if batch_norm else nn.Identity()
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.fc(self.norm(features.mean(dim=(2, 3))))
+        return self.last(self.fc(self.norm(features.mean(dim=(2, 3)))))
 
 
 @MODELS.register_module()

@@ -20,7 +20,6 @@ _LOSSES = {
     "loss_margin": "Telling people apart",
     "loss_kl_dirac": "Learning κ",
     "distill.loss_kl": "Following the ensemble",
-    "distill.loss_rank": "Ranking blurred copies",
 }
 _DET_TICKS = np.array([1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 0.5, 0.8, 0.95])
 

@@ -14,18 +14,22 @@ _MOST_FACES = 120
 _STUDENT = "Distilled student (BEA-KD)"
 _TIE = 0.05
 """A change by this share of an error rate, or less, is worded as none."""
+_FEWEST_JUDGED = 100
 
 
-def _change(what: str, before: float | None, after: float | None, against: str) -> str:
+def _change(
+    what: str, before: float | None, after: float | None, against: str, judge: bool = True
+) -> str:
     if before is None or after is None:
         return f"{what} could not be judged on so few pairs."
     verb = "lowered the error" if after < before else "raised the error"
     verb = "made no real difference" if abs(after - before) <= _TIE * before else verb
-    return f"{what} {verb}: {after:.1%}, against {before:.1%} {against}."
+    said = f"{what} {verb}:" if judge else f"{what} gave"
+    return f"{said} {after:.1%}, against {before:.1%} {against}."
 
 
 def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
-    """Say what each step of the method gained on the faces of mixed quality, or did not."""
+    """Give each step's error on the faces of mixed quality; and a verdict, if people are many."""
 
     def error(model: str, key: str = "cosine/eer") -> float | None:
         return results["models"][model]["figures"]["mixed"].get(key)
@@ -34,13 +38,19 @@ def quickstart_findings(results: Mapping[str, Any]) -> list[str]:
     sizes = [results["models"][model]["weights"] for model in ("Ensemble (BEA)", _STUDENT)]
     small = f"Distilling it into a student with {sizes[1] / sizes[0]:.0%} of its weights"
     rejected = error(_STUDENT, "cosine/eer@reject=0.3")
+    rejecting = "Rejecting the 30% of photos with the lowest κ"
+    steps = [
+        ("The ensemble", error("One member"), error("Ensemble (BEA)"), "for one member"),
+        (small, error("Student alone"), student, "for that student trained alone"),
+        (rejecting, student, rejected, "with all"),
+        ("Scoring by LLR", student, error(_STUDENT, "llr/eer"), "by the cosine"),
+    ]
+    judge = people >= _FEWEST_JUDGED
     return [
-        f"On {people} unseen people, with half of their photos damaged, by the equal error rate:",
-        _change("The ensemble", error("One member"), error("Ensemble (BEA)"), "for one member"),
-        _change(small, error("Student alone"), student, "for that student trained alone"),
-        _change("Rejecting the 30% of photos with the lowest κ", student, rejected, "with all"),
-        _change("Scoring by LLR", student, error(_STUDENT, "llr/eer"), "by the cosine"),
-        *["With so few people, a difference of a point or two may be chance."] * (people < 100),
+        f"The equal error rate on {people} unseen people, with half of their photos damaged:",
+        *(_change(*step, judge) for step in steps),
+        *["So few people cannot tell a gain from chance, so none is claimed."] * (not judge),
+        f"Damage lowered the student's κ for {results['kappa_falls']:.0%} of their photos.",
     ]
 
 

@@ -1,15 +1,12 @@
 import copy
 import math
 
-import cv2
-import numpy as np
 import pytest
 import torch
-from helpers import KAPPA, draw_face, random_images, tiny_distiller, tiny_model, train
+from helpers import KAPPA, random_images, tiny_distiller, tiny_model
 from torch.nn.functional import normalize
 
 from mmhyperface import vmf
-from mmhyperface.distillation.ranking import _blurred
 from mmhyperface.errors import InputError
 from mmhyperface.models import BEATeacher, KLDiracLoss, MarginHead
 from mmhyperface.models.losses import likeliest_kappa
@@ -108,8 +105,9 @@ def test_the_mirror_is_fused_by_the_mean(trained):
     torch.testing.assert_close((mu, kappa), (normalize(total), total.norm(dim=-1) / 2))
 
 
-def test_the_distillation_loss_is_the_kl_over_d_and_needs_no_labels(trained):
-    model, images = MODELS.build(tiny_distiller(trained.members)), random_images(6)
+def test_the_papers_distillation_loss_is_the_kl_over_d_and_needs_no_labels(trained):
+    model = MODELS.build(dict(tiny_distiller(trained.members), loss=dict(type="VMFKLLoss")))
+    images = random_images(6)
     p, q = (vmf.VonMisesFisher(*part(images)[:2]) for part in (model.teacher, model.student))
     wanted = torch.distributions.kl_divergence(p, q).mean() / 16
     torch.testing.assert_close(model(images, {}, mode="loss")["distill.loss_kl"], wanted)
@@ -130,18 +128,3 @@ def test_the_distillation_loss_is_the_kl_over_d_and_needs_no_labels(trained):
 def test_bad_settings_are_refused_at_construction(parts, message):
     with pytest.raises(InputError, match=message):
         MODELS.build(tiny_model(**parts))
-
-
-def test_the_ranking_blurs_as_opencv_does():
-    images = random_images(3).float()
-    for image, found in zip(images.numpy(), _blurred(images).numpy(), strict=True):
-        tried = (cv2.GaussianBlur(image[1], (25, 25), s) for s in np.arange(2, 6.005, 0.005))
-        assert min(np.abs(own - found[1]).max() for own in tried) < 0.1
-
-
-def test_a_ranked_student_gives_blurred_strangers_a_lower_kappa(data, trained, tmp_path):
-    model = dict(tiny_distiller(trained.members), type="BlurRankingDistiller", ranking_weight=10.0)
-    settings = {"train_cfg.max_epochs": 15, "default_hooks.checkpoint.interval": 15}
-    student = load_recognizer(train(tmp_path / "c.py", data, model, **settings))
-    faces = torch.tensor(np.stack([draw_face(p, 0) for p in range(50, 90)])).permute(0, 3, 1, 2)
-    assert (student(_blurred(faces.float())).kappa < student(faces).kappa).float().mean() > 0.9

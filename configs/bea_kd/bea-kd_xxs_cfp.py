@@ -1,0 +1,11 @@
+# EdgeFace XXS from nothing, in half an hour of one CPU core. arcface_xxs_cfp.py is its rival.
+_base_ = "./bea-kd_new-student.py"
+
+model = dict(
+    student=dict(
+        backbone=dict(type="FaceEdgeNeXt", size="xx_small"),
+        neck=dict(type="PooledNeck", batch_norm=True),
+    )
+)
+train_dataloader = dict(batch_size=64, num_workers=0)
+train_cfg = dict(max_epochs=24)
