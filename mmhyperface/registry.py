@@ -16,7 +16,7 @@ def _child(parent: Registry, *modules: str) -> Registry:
 
 
 MODELS = _child(root.MODELS, "models", "distillation.finished", "distillation.ranking", "baselines")
-DATASETS = _child(root.DATASETS, "datasets.dataset")
+DATASETS = _child(root.DATASETS, "datasets.dataset", "engine.tuning")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "datasets.sampler")
 TRANSFORMS = _child(root.TRANSFORMS, "datasets.transforms", "datasets.degradations")
 METRICS = _child(root.METRICS, "evaluation.metrics")
@@ -25,6 +25,7 @@ RUNNERS = _child(root.RUNNERS, "engine")
 HOOKS = _child(root.HOOKS, "engine", "visualization.hook")
 LOOPS = _child(root.LOOPS, "engine")
 OPTIM_WRAPPERS = _child(root.OPTIM_WRAPPERS, "engine")
+PARAM_SCHEDULERS = _child(root.PARAM_SCHEDULERS, "engine.schedules")
 
 # Empty, for users' parts. MMEngine warns about every registry that a scope lacks.
 EVALUATOR = _child(root.EVALUATOR)
@@ -33,7 +34,6 @@ LOG_PROCESSORS = _child(root.LOG_PROCESSORS)
 MODEL_WRAPPERS = _child(root.MODEL_WRAPPERS)
 OPTIMIZERS = _child(root.OPTIMIZERS)
 OPTIM_WRAPPER_CONSTRUCTORS = _child(root.OPTIM_WRAPPER_CONSTRUCTORS)
-PARAM_SCHEDULERS = _child(root.PARAM_SCHEDULERS)
 RUNNER_CONSTRUCTORS = _child(root.RUNNER_CONSTRUCTORS)
 STRATEGIES = _child(root.STRATEGIES)
 TASK_UTILS = _child(root.TASK_UTILS)

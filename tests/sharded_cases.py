@@ -9,7 +9,7 @@ from mmengine.optim import OptimWrapper
 from torch import nn
 from torch.nn.functional import normalize
 
-from mmhyperface.compat.amp import CpuAmpOptimWrapper
+from mmhyperface.compat.amp import AnyAmpOptimWrapper
 from mmhyperface.compat.distributed import CpuDistributedDataParallel, leave_group
 from mmhyperface.engine import sharding
 from mmhyperface.models import MarginHead, PartialFCHead
@@ -59,7 +59,7 @@ def train(sharded, optimizer, settings):
     net = model = Net(PartialFCHead if sharded else MarginHead, settings.get("margin"))
     if world_size > 1:
         model = CpuDistributedDataParallel(net)
-    plain, scaled = OptimWrapper, CpuAmpOptimWrapper
+    plain, scaled = OptimWrapper, AnyAmpOptimWrapper
     if sharded:
         plain, scaled = sharding.ShardedOptimWrapper, sharding.sharded(scaled)
     settings = {k: dict(v) if isinstance(v, dict) else v for k, v in settings.items()}

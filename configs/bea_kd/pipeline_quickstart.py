@@ -2,6 +2,7 @@
 _base_ = "./pipeline_lfw.py"
 
 work_dir = "work_dirs/quickstart"
+data_root = "work_dirs/quickstart/data"
 
 shorter = {
     _base_.recognizer: "mmhyperface::cosface/cosface_plainnet_quickstart.py",

@@ -5,6 +5,7 @@ Import:
   - configs/baselines/metafile.yml
   - configs/bea_kd/metafile.yml
   - configs/cosface/metafile.yml
+  - configs/finetune/metafile.yml
   - configs/hypersface/metafile.yml
   - configs/magface/metafile.yml
   - configs/sphereface/metafile.yml

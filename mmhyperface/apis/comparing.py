@@ -74,7 +74,7 @@ class Comparison(Pipeline):
                 f"{self.path} needs tests, rows with a list of models each, and one of those rows "
                 "as its reference. See configs/baselines/pipeline_comparison.py."
             )
-        return self._with_roots(tests)
+        return tests
 
     def _result_path(self, members: list[str], test: Mapping[str, Any]) -> Path:
         settings = dict(test_dataloader=test, model=members, fars=self.plan.get("fars"))

@@ -20,7 +20,7 @@ from mmhyperface.distillation.comparison import judge_student
 from mmhyperface.distillation.ensembling import check_members, saved_ensemble, work_name
 from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import add_imports, load_config, with_amp
+from mmhyperface.engine.configs import add_imports, load_config, override, with_amp
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, warn
 from mmhyperface.fusion.rotation import check_points
@@ -216,7 +216,7 @@ def distil(
         **({"train_cfg.max_epochs": epochs} if epochs else {}),
     }
     cfg = load_config(recipe, with_amp(settings, amp))
-    cfg.merge_from_dict(options)
+    override(cfg, options)
     if fusion:
         cfg.model.teacher.fusion = fusion_config(fusion)
     if not ready:

@@ -4,7 +4,8 @@ Each function takes the ``config``'s file or shipped name, a ``work_dir`` that r
 and ``options`` such as ``{"train_cfg.max_epochs": 2}`` or ``{"launcher": "pytorch"}``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from mmengine.dist import is_main_process
 from mmhyperface.distillation.caching import fill_cache
 from mmhyperface.distillation.teaching import join_teachers
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import load_config, with_amp
+from mmhyperface.engine.configs import load_config, override, with_amp
 from mmhyperface.engine.hooks.ensemble import EnsembleHook
+from mmhyperface.engine.overrides import naming_keys
 from mmhyperface.errors import InputError
 from mmhyperface.io.files import check_target, write_json
 from mmhyperface.models.base import unwrap
@@ -31,6 +33,12 @@ def _config(config: str | Path, work_dir: str | Path | None, options: Options) -
     return load_config(config, {**(options or {}), **folder})
 
 
+@contextmanager
+def _running(cfg: Config) -> Iterator[None]:
+    with jobs.process_group(cfg.get("launcher", "none"), cfg), naming_keys(cfg):
+        yield
+
+
 def train(
     config: str | Path,
     work_dir: str | Path | None = None,
@@ -40,7 +48,7 @@ def train(
     validate: bool = True,
     auto_scale_lr: bool = False,
 ) -> str | None:
-    """Train the model of a config, and return its last checkpoint.
+    """Train the model of a config, and return its last checkpoint, or the fine-tuned model.
 
     ``resume`` is a checkpoint, or ``True`` for the work folder's latest, if there is one.
     """
@@ -54,11 +62,11 @@ def train(
     if auto_scale_lr:
         if "base_batch_size" not in (cfg.get("auto_scale_lr") or {}):
             raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config.")
-        cfg.auto_scale_lr.enable = True
-    with jobs.process_group():
+        override(cfg, {"auto_scale_lr.enable": True})
+    with _running(cfg):
         runner = jobs.build_trainer(cfg)
         runner.train()
-    return jobs.latest_checkpoint(runner.work_dir)
+    return getattr(runner, "tuned_model", None) or jobs.latest_checkpoint(runner.work_dir)
 
 
 def evaluate(
@@ -76,8 +84,8 @@ def evaluate(
     """
     if out:
         check_target(out, "JSON")
-    with jobs.process_group():
-        cfg, paths = _config(config, work_dir, options), model_paths(model)
+    cfg, paths = _config(config, work_dir, options), model_paths(model)
+    with _running(cfg):
         # mmpretrain's metrics read the classifier's predictions.
         alone = len(paths) == 1 and not fusion and cfg.get("default_scope") == "mmpretrain"
         fusion = fusion or (jobs.fusion_of(cfg) if len(paths) > 1 else None)
@@ -102,7 +110,7 @@ def cache_teachers(
     jobs.require(cfg, "model")
     if not cfg.model.get("cache"):
         raise InputError(f"{cfg.filename} has no model.cache. Set it, or pass --out FOLDER.")
-    with jobs.process_group():
+    with _running(cfg):
         runner = jobs.build_trainer(cfg)
         model, loader = unwrap(runner.model), runner.train_dataloader
         join_teachers(runner, model)

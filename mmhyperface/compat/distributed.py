@@ -26,29 +26,35 @@ Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 
 
+def _slurm_as_torchrun(port: int | None) -> None:
+    for ours, theirs in dict(RANK="PROCID", LOCAL_RANK="LOCALID", WORLD_SIZE="NTASKS").items():
+        os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
+    os.environ["MASTER_PORT"] = str(port or os.getenv("MASTER_PORT", "29500"))
+    if "MASTER_ADDR" not in os.environ:
+        command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
+        os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
+
+
 def start_group(launcher: str, **dist_cfg: Any) -> None:
-    """Join the processes, over gloo if need be: MMEngine's launchers all select a CUDA device."""
+    """Join the processes, each on its own GPU, or over gloo where there is none."""
+    if launcher == "slurm":
+        _slurm_as_torchrun(dist_cfg.pop("port", None))
+        launcher = "pytorch"
     if torch.cuda.is_available():
-        count, own = torch.cuda.device_count(), os.getenv("LOCAL_RANK", "0")
+        count = torch.cuda.device_count()
         if (wanted := int(os.getenv("LOCAL_WORLD_SIZE", "1"))) > count:
             raise InputError(
                 f"{wanted} processes need a GPU each, and there are {count}. Start fewer."
             )
-        own = os.getenv("SLURM_LOCALID", own) if launcher == "slurm" else own
-        torch.cuda.set_device(int(own) % count)
+        # Slurm may show each task only its own GPU. MMEngine takes this variable for the device.
+        os.environ["LOCAL_RANK"] = str(own := int(os.getenv("LOCAL_RANK", "0")) % count)
+        torch.cuda.set_device(own)
     if fault := cuda_fault():
         raise InputError(fault)
+    if launcher == "pytorch":
+        _launcher_variable("RANK", "dist")
     if not on_cpu():
         return init_dist(launcher, **dist_cfg)
-    if launcher == "slurm":
-        for ours, theirs in dict(RANK="PROCID", LOCAL_RANK="LOCALID", WORLD_SIZE="NTASKS").items():
-            os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
-        os.environ["MASTER_PORT"] = str(dist_cfg.get("port") or os.getenv("MASTER_PORT", "29500"))
-        if "MASTER_ADDR" not in os.environ:
-            command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
-            os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-    else:
-        _launcher_variable("RANK", "dist")
     timeout = timedelta(seconds=dist_cfg["timeout"]) if "timeout" in dist_cfg else None
     torch.distributed.init_process_group("gloo", timeout=timeout)
 

@@ -15,9 +15,11 @@ from mmengine.runner import BaseLoop, Runner
 
 from mmhyperface.compat import mend_retrieval_metrics
 from mmhyperface.compat.configs import formatted_once
+from mmhyperface.compat.devices import cuda_fault, on_cpu
 from mmhyperface.compat.distributed import leave_group, meet, start_group
 from mmhyperface.engine.configs import recognizer_in
 from mmhyperface.engine.hooks.progress import ProgressHook
+from mmhyperface.engine.overrides import naming_keys
 from mmhyperface.errors import InputError
 from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.stock_recognizer import StockRecognizer
@@ -53,13 +55,15 @@ def complete(cfg: Config) -> Config:
 
 @contextmanager
 def process_group(launcher: str = "none", cfg: Mapping[str, Any] | None = None) -> Iterator[None]:
-    """Join the other processes, or let a runner do so; on success, wait for them and leave.
+    """Check the GPU and join any other processes; on success, wait for them and leave.
 
     The group follows the ``env_cfg.dist_cfg`` of ``cfg``.
     """
     opened_before = is_distributed()
     if launcher != "none" and not opened_before:
         start_group(launcher, **(cfg or {}).get("env_cfg", {}).get("dist_cfg", {}))
+    elif not on_cpu() and (fault := cuda_fault()):
+        raise InputError(fault)
     yield
     if is_distributed() and not opened_before:
         leave_group()
@@ -115,7 +119,7 @@ def continued(cfg: Config, title: str) -> Iterator[Runner]:
     """Build a runner that goes on from its work folder's latest checkpoint, with a progress bar."""
     if latest := latest_checkpoint(cfg.work_dir):
         cfg.load_from, cfg.resume = latest, True
-    with released(build_trainer(cfg)) as runner:
+    with naming_keys(cfg), released(build_trainer(cfg)) as runner:
         runner.register_hook(ProgressHook(title))
         yield runner
 
@@ -140,5 +144,6 @@ def run_test(cfg: Config, model: Recognizer) -> dict[str, Any]:
         mend_retrieval_metrics()
     settings = {key: cfg[key] for key in _TESTING_SETTINGS if key in cfg}
     kind = RUNNERS.get(cfg.get("runner_type", "FaceRunner"))
-    with released(kind(model, test_cfg=cfg.get("test_cfg") or {}, cfg=cfg, **settings)) as runner:
+    settings.update(test_cfg=cfg.get("test_cfg") or {}, cfg=cfg)
+    with naming_keys(cfg), released(kind(model, **settings)) as runner:
         return runner.test()

@@ -20,7 +20,16 @@ from mmengine.dist import is_main_process
 from mmhyperface.compat.distributed import meet, sole_run
 from mmhyperface.distillation.caching import OutdatedCacheError
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import find_config, load_config, moved, recognizer_in, with_amp
+from mmhyperface.engine.configs import (
+    ROOTS,
+    find_config,
+    load_config,
+    override,
+    recognizer_in,
+    uses_root,
+    with_amp,
+)
+from mmhyperface.engine.overrides import TOP_KEYS, did_you_mean
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, located, warn
 from mmhyperface.io.checkpoints import RECORD, read_checkpoint, write_checkpoint
@@ -50,7 +59,8 @@ class Pipeline:
 
     Args:
         config: A config with ``stages``, and optionally ``work_dir``, ``options``,
-            ``evaluation`` and ``tempering``, a dataset on which every scorer is fitted.
+            ``data_root``, ``test_root``, ``evaluation`` and ``tempering``, a dataset on which
+            every scorer is fitted.
         work_dir: Replaces the config's.
         options: Applied to every stage and to the evaluation, like ``--cfg-options``. A key
             that starts with a stage's name and a dot applies to that stage alone.
@@ -63,33 +73,35 @@ class Pipeline:
         options: Mapping[str, Any] | None = None,
     ) -> None:
         self.path = find_config(config)
-        self.plan = load_config(self.path).to_dict()
-        default = Path("work_dirs") / self.path.stem
-        self.work_dir = Path(work_dir or self.plan.get("work_dir") or default)
         self.options = dict(options or {})
         self._raw = not self.options.get("tempering", True)
-        if "tempering" in self.options:
-            self.plan["tempering"] = self.options.pop("tempering")
+        roots = {root: self.options[root] for root in ROOTS if root in self.options}
+        plan = override(load_config(self.path), roots, ROOTS)
+        own = [key for key in self.options if key.partition(".")[0] in ("tempering", "work_dir")]
+        if "tempering" in own:
+            plan.pop("tempering", None)
+        plan.merge_from_dict({key: self.options.pop(key) for key in own})
+        self.plan = plan.to_dict()
+        default = Path("work_dirs") / self.path.stem
+        self.work_dir = Path(work_dir or self.plan.get("work_dir") or default)
         self.stages: dict[str, dict[str, Any]] = self.plan.get("stages") or {}
         if not isinstance(self.stages, dict) or not {"stages", "rows", "evaluation"} & {*self.plan}:
             raise InputError(
                 f"{self.path} has no stages. Give it stages = dict(NAME=dict(config=...)), or, "
                 "if it is one run's config, use 'mmhyperface train'."
             )
+        for first, _, rest in (key.partition(".") for key in self.options):
+            if first not in {*self.stages, *TOP_KEYS} and rest.partition(".")[0] in TOP_KEYS:
+                advice = did_you_mean(first, self.stages) or f" It has {[*self.stages]}."
+                raise InputError(f"{self.path} has no stage {first}.{advice}")
         self._stamp, self._explained = Stamper(), False
-
-    def _with_roots(self, settings: Any) -> Any:
-        """Apply ``--cfg-options data_root=…`` to a part of the plan itself."""
-        for root in {"data_root", "test_root"} & self.options.keys():
-            settings = moved(settings, self.plan.get(root), str(self.options[root]))
-        return settings
 
     @cached_property
     def _tempering(self) -> dict[str, Any]:
         """What joins the stamp of a tempered model; nothing if the plan tempers none."""
         if not self.plan.get("tempering"):
             return {}
-        dataset = dict(self._with_roots(self.plan["tempering"]))
+        dataset = dict(self.plan["tempering"])
         optional = dataset.pop("optional", False)
         try:
             with located(f"{self.path}, tempering"):
@@ -127,7 +139,18 @@ class Pipeline:
         """Return each stage's config, and each evaluated model's checkpoints and test sets."""
         names = list(self.stages)
         configs = {n: self._config(self.stages[n], names[:i], n) for i, n in enumerate(names)}
-        return configs, list(self._rows())
+        rows = list(self._rows())
+        readers = [self.plan, *configs.values(), *(rows[0][2].values() if rows else ())]
+        for root in (root for root in ROOTS if self.plan.get(root)):
+            if not any(uses_root(cfg, root) for cfg in readers):
+                message = (
+                    f"{root} moves no data of {self.path}. Give a stage's config a top-level "
+                    f"{root} that its datasets lie in, or set train_dataloader.dataset.data_root."
+                )
+                if root in self.options:
+                    raise InputError(message)
+                warn(message)
+        return configs, rows
 
     def joined(self) -> AbstractContextManager[None]:
         """Be one of the launcher's processes, by the first stage's ``env_cfg`` and the plan's."""
@@ -170,15 +193,17 @@ class Pipeline:
     def _config(self, step: Mapping[str, Any], known: list[str], name: str = "") -> Config:
         if "config" not in step:
             raise InputError(f"{self.path}: {name or 'evaluation'} has no config. Name one.")
-        options = {**self.plan.get("options", {}), **step.get("options", {})}
+        roots = {root: self.plan[root] for root in ROOTS if self.plan.get(root)}
+        options = {**roots, **self.plan.get("options", {}), **step.get("options", {})}
         for key, value in self.options.items():
             stage, dot, rest = key.partition(".")
             if not dot or stage not in self.stages:
                 options[key] = value
             elif stage == name:
                 options[rest] = value
-        path = find_config(step["config"], self.path.parent)
-        return load_config(path, {"quiet": True, **self._resolve(options, known)})
+        cfg = load_config(find_config(step["config"], self.path.parent))
+        shared = [root for root in ROOTS if f"{name}.{root}" not in self.options]
+        return override(cfg, {"quiet": True, **self._resolve(options, known)}, shared)
 
     def _rows(self) -> Iterator[tuple[str, list[str], dict[str, Config]]]:
         if not (evaluation := self.plan.get("evaluation")):

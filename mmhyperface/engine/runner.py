@@ -13,8 +13,7 @@ from mmengine.optim import AmpOptimWrapper, OptimWrapper
 from mmengine.runner import Runner, load_state_dict
 from torch import nn
 
-from mmhyperface.compat.amp import CpuAmpOptimWrapper, GpuAmpOptimWrapper
-from mmhyperface.compat.devices import on_cpu
+from mmhyperface.compat.amp import AnyAmpOptimWrapper, GpuAmpOptimWrapper
 from mmhyperface.compat.distributed import meet, sole_run
 from mmhyperface.datasets.access import count_people
 from mmhyperface.datasets.dataset import collate_faces
@@ -29,12 +28,13 @@ from mmhyperface.models.base import FaceModel, unwrap
 from mmhyperface.registry import DATASETS, OPTIM_WRAPPERS, RUNNERS
 
 OPTIM_WRAPPERS.register_module(module=GpuAmpOptimWrapper)
-_KNOWN_WRAPPERS = OptimWrapper, AmpOptimWrapper, CpuAmpOptimWrapper, GpuAmpOptimWrapper
+_KNOWN_WRAPPERS = OptimWrapper, AnyAmpOptimWrapper, GpuAmpOptimWrapper
 
 
 def _is_about_the_run(record: logging.LogRecord) -> bool:
-    """Filter out MMEngine's warnings of its own deprecated classes, and of each frozen weight."""
-    noise = '"FileClient" will be', '"HardDiskBackend" is the', "since its requires_grad=False"
+    """Filter out MMEngine's warnings of its own deprecated classes, and of finished weights."""
+    noise = ['"FileClient" will be', '"HardDiskBackend" is the', "since its requires_grad=False"]
+    noise.append("init_weights of FaceRecognizer has been called")
     return not any(words in str(record.msg) for words in noise)
 
 
@@ -107,13 +107,20 @@ class FaceRunner(Runner):
         if isinstance(optim_wrapper, dict) and "optimizer" in optim_wrapper:
             kind = optim_wrapper.get("type", OptimWrapper)
             kind = (OPTIM_WRAPPERS.get(kind) or kind) if isinstance(kind, str) else kind
-            if kind is AmpOptimWrapper and on_cpu():
-                kind = CpuAmpOptimWrapper
+            kind = AnyAmpOptimWrapper if kind is AmpOptimWrapper else kind
             head = sharded_head(self.model)
             if head is not None and not head.frozen and kind in _KNOWN_WRAPPERS:
                 kind = sharded(kind)
             optim_wrapper = dict(optim_wrapper, type=kind)
         return super().build_optim_wrapper(optim_wrapper)
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
+        """MMEngine leaves out the base rate of a ``paramwise_cfg``, which sharded rows follow."""
+        super().scale_lr(optim_wrapper, auto_scale_lr)
+        base = getattr(optim_wrapper, "base_param_settings", None)
+        if base and auto_scale_lr and auto_scale_lr.get("enable"):
+            images = self.world_size * self.train_dataloader.batch_size
+            base["lr"] *= images / auto_scale_lr["base_batch_size"]
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         super().register_hooks(default_hooks, custom_hooks)

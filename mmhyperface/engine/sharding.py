@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 from mmengine.dist import all_gather, get_dist_info, is_main_process
-from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.optim import OptimWrapper
 from torch import Tensor, nn
 
+from mmhyperface.compat.amp import AnyAmpOptimWrapper
 from mmhyperface.datasets.sources.face_set import shard_rows
 from mmhyperface.errors import InputError
 from mmhyperface.models.heads.partial_fc import PartialFCHead
@@ -82,7 +83,11 @@ class ShardedOptimWrapper(OptimWrapper):
         # The last group has the scheduled settings, without any paramwise multiplier.
         settings = {key: value for key, value in self.param_groups[-1].items() if key != "params"}
         updater = type(optimizer)([dict(settings, params=[nn.Parameter(head.weight[:1].clone())])])
-        before = dict(head.row_state)
+        # Where torch keeps the count of steps. A checkpoint's may have been loaded elsewhere.
+        counted = (
+            head.weight.device if settings.get("fused") or settings.get("capturable") else "cpu"
+        )
+        before = {k: v if v.ndim else v.to(counted) for k, v in head.row_state.items()}
         limit = (self.clip_grad_kwargs or {}).get("clip_value") if self.clips_rows else None
 
         def own(rows: Tensor) -> Tensor:
@@ -116,8 +121,8 @@ class ShardedOptimWrapper(OptimWrapper):
 
 
 @OPTIM_WRAPPERS.register_module()
-class ShardedAmpOptimWrapper(ShardedOptimWrapper, AmpOptimWrapper):
-    """``ShardedOptimWrapper`` with mixed precision on a GPU."""
+class ShardedAmpOptimWrapper(ShardedOptimWrapper, AnyAmpOptimWrapper):
+    """``ShardedOptimWrapper`` with mixed precision."""
 
 
 def sharded(kind: type[OptimWrapper]) -> type[ShardedOptimWrapper]:

@@ -59,6 +59,16 @@ def _essence(value: Any) -> Any:
     return _SCOPED.get(value, value)
 
 
+def _spell_out_cycle(essence: dict[str, Any]) -> None:
+    """Stamp our cycle as MMEngine's with the same peak, so that finished stages stay finished."""
+    cycle = essence.get("param_scheduler")
+    if isinstance(cycle, dict) and cycle.get("type") == "mmhyperface.OneCycleLR":
+        cycle["type"] = "OneCycleLR"
+        cycle.setdefault("eta_max", essence["optim_wrapper"]["optimizer"].get("lr"))
+        if not (essence.get("auto_scale_lr") or {}).get("enable"):
+            essence.pop("auto_scale_lr", None)
+
+
 class Stamper:
     """Stamps settings together with their data, reading each dataset once."""
 
@@ -74,6 +84,7 @@ class Stamper:
     def __call__(self, settings: Mapping[str, Any]) -> str:
         essence = _essence({**settings, **_VERSION})
         essence.get("env_cfg", {}).get("dist_cfg", {}).pop("timeout", None)
+        _spell_out_cycle(essence)
         data = [self.digest_data(own) for own in datasets_in(settings)]
         text = json.dumps([essence, data], sort_keys=True, default=repr)
         return hashlib.sha256(text.encode()).hexdigest()[:12]

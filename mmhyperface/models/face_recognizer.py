@@ -88,6 +88,10 @@ class FaceRecognizer(Recognizer):
         return tuple(as_map(outputs).shape[1:])
 
     def project(self, features: Tensor) -> Tensor:
+        """Run the neck; in float32 under mixed precision, as arcface_torch does."""
+        if torch.is_autocast_enabled(features.device.type):
+            with torch.autocast(features.device.type, enabled=False):
+                return self.project(features.float())
         if not self._stock_neck:
             return at_least_float32(self.neck(features))
         given = features.flatten(1) if self._gives_vectors else features.contiguous()

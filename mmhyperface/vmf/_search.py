@@ -33,6 +33,14 @@ _BLOCKS_AT_ONCE = 1 << 10
 _PAIRS_AT_ONCE = 1 << 9
 
 
+def _rounds_products() -> bool:
+    """Whether torch may multiply float32 matrices in TF32 or in bfloat16."""
+    try:
+        return torch.get_float32_matmul_precision() != "highest"
+    except RuntimeError:  # It refuses to say, once a backend's fp32_precision allows that.
+        return True
+
+
 def growing_slices(size: int, seen: int = 0, first: int = _BLOCK) -> Iterator[slice]:
     """Cut ``size`` entries into runs that are never longer than all that came before.
 
@@ -128,7 +136,7 @@ class TopK:
         # Candidates come from float32 cosines, so allow for the worst that those can round, and
         # for vectors that were rounded off the sphere. Only candidates are scored in float64.
         slack = (dim + 4) * 2.0**-23 + float((lengths - 1).abs().max())
-        if torch.get_float32_matmul_precision() != "highest":
+        if _rounds_products():
             slack += 2.0**-6
         floor = self.scores[:, -1].clone()
         for rows, columns, _ in candidates(

@@ -113,7 +113,7 @@ def test_every_command_runs_on_a_device(where, data, trained, strangers, crowd, 
     result("embed", strangers[1], crowd / "val", "--out", tmp_path / "here.npz")
     found, wanted = (np.load(tmp_path / name)["mu"] for name in ("faces.npz", "here.npz"))
     assert np.allclose(found, wanted, atol=1e-3)
-    assert "loss_scaler" in torch.load(tmp_path / "mu/epoch_2.pth")["optimizer"]
+    assert torch.load(tmp_path / "mu/epoch_2.pth")["optimizer"]["loss_scaler"]
 
 
 def planted_faults(config):

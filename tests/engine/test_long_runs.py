@@ -97,28 +97,18 @@ def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(data, tmp_path,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"optim_wrapper.type": "AmpOptimWrapper", "optim_wrapper.dtype": "bfloat16"},
-        {
-            "optim_wrapper.type": "AmpOptimWrapper",
-            "optim_wrapper.dtype": "float16",
-            "optim_wrapper.loss_scale": dict(init_scale=64.0),
-        },
-        dict(compile=dict(backend="eager")),
-    ],
-    ids=["bf16", "fp16", "compile"],
-)
-def test_precision_and_compilation_are_set_by_config(data, tmp_path, settings):
-    model = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0))
-    curves, short = [], {"train_dataloader.sampler.epoch_size": 48}
-    for name, extra in dict(plain={}, other=settings).items():
-        checkpoint = torch.load(train(tmp_path / f"{name}.py", data, model, **short, **extra))
-        curves.append(checkpoint["message_hub"]["log_scalars"]["train/loss"][0])
-    # Compiling only reorders float32 sums. bfloat16 keeps 8 bits, and Adam magnifies the rest.
-    torch.testing.assert_close(*curves, rtol=1e-4 if "compile" in settings else 0.1, atol=0)
-    if "compile" in settings:
-        assert 'has been "compiled"' in next(tmp_path.glob("other/*/*.log")).read_text()
-    else:
-        assert not torch.equal(*curves)
+def test_precision_and_compilation_are_set_by_config(data, tmp_path):
+    def losses(name, *flags, **settings):
+        model = tiny_model(head=dict(type="PartialFCHead", num_classes=12, scale=16.0))
+        settings["train_dataloader.sampler.epoch_size"] = 48
+        checkpoint = torch.load(train(tmp_path / f"{name}.py", data, model, *flags, **settings))
+        return checkpoint["message_hub"]["log_scalars"]["train/loss"][0]
+
+    plain, half = losses("plain"), dict(dtype="float16", loss_scale=dict(init_scale=64.0))
+    # bfloat16 keeps 8 bits, and Adam magnifies the rest. Compiling only reorders float32 sums.
+    for mixed in (losses("bf16", "--amp"), losses("fp16", "--amp", optim_wrapper=half)):
+        torch.testing.assert_close(mixed, plain, rtol=0.1, atol=0)
+        assert not torch.equal(mixed, plain)
+    compiled = losses("compiled", compile=dict(backend="eager"))
+    torch.testing.assert_close(compiled, plain, rtol=1e-4, atol=0)
+    assert 'has been "compiled"' in next(tmp_path.glob("compiled/*/*.log")).read_text()

@@ -31,15 +31,17 @@ def run_stock(config, **options):
 
 @pytest.mark.slow
 def test_a_distiller_saves_its_average_and_resumes_it_exactly(data, trained, tmp_path):
-    model, settings = tiny_distiller(trained.members), {"train_cfg.max_epochs": 2, **EMA}
-    whole = train(tmp_path / "whole.py", data, model, **settings)
+    model, settings = tiny_distiller(trained.members), {"train_cfg.max_epochs": 2}
+    settings["param_scheduler"] = dict(type="OneCycleLR", by_epoch=False)
+    whole = train(tmp_path / "whole.py", data, model, "--resume", **settings, **EMA)
     flags = "--resume", whole.with_name("epoch_1.pth")
-    resumed = train(tmp_path / "resumed.py", data, model, *flags, **settings)
+    resumed = train(tmp_path / "resumed.py", data, model, *flags, **settings, **EMA)
+    assert not resumed.with_name("epoch_1.pth").exists()
     torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
 
     # The average, worked out from the weights after each step of a run without the hook.
     every = {"default_hooks.checkpoint": dict(by_epoch=False, max_keep_ckpts=-1)}
-    steps = train(tmp_path / "steps.py", data, model, **{"train_cfg.max_epochs": 2}, **every).parent
+    steps = train(tmp_path / "steps.py", data, model, **settings, **every).parent
     average, *rest = (weights(steps / f"iter_{n}.pth")["neck.fc.weight"] for n in range(1, 9))
     for later in rest:
         average = average.lerp(later, 0.3)

@@ -15,7 +15,6 @@ from helpers import (
     write_config,
 )
 from mmengine.config import Config, config as config_module
-from mmengine.runner import Runner
 from yapf.yapflib.yapf_api import FormatCode
 
 from mmhyperface.engine.configs import load_config
@@ -68,17 +67,6 @@ def test_distilling_leaves_the_teachers_as_they_were(trained, data, tmp_path):
     assert runner.message_hub.get_scalar("train/loss_margin").current() > 0
     report = runner.message_hub.get_info("ensemble")
     assert 1 < report["degrees"][0][1] < 75 and sum(report["kappa_shares"]) == pytest.approx(1)
-
-
-@pytest.mark.slow
-def test_a_resumed_run_ends_where_an_unbroken_one_does(trained, data, tmp_path):
-    schedule = dict(param_scheduler=dict(type="OneCycleLR", eta_max=0.01, by_epoch=False))
-    settings = {"train_cfg.max_epochs": 2, **schedule, **HOOKED}
-    whole = train(tmp_path / "a.py", data, tiny_distiller(trained.members), "--resume", **settings)
-    flags = "--resume", whole.with_name("epoch_1.pth")
-    resumed = train(tmp_path / "b.py", data, tiny_distiller(trained.members), *flags, **settings)
-    assert not resumed.with_name("epoch_1.pth").exists()
-    torch.testing.assert_close(weights(resumed), weights(whole), rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -150,15 +138,6 @@ def test_a_damaged_image_in_a_worker_gives_one_message(data, tmp_path):
     assert status == 0 and "Skipped 1 damaged images" in log
 
 
-def test_amp_trains_to_nearly_the_same_weights(data, tmp_path):
-    sgd = {"optim_wrapper.optimizer": dict(_delete_=True, type="SGD", lr=1e-3)}
-    full, mixed = (
-        weights(train(tmp_path / f"{len(flags)}.py", data, None, *flags, **sgd))["neck.fc.weight"]
-        for flags in ([], ["--amp"])
-    )
-    assert mixed.dtype == torch.float32 and 0 < (full - mixed).norm() < 0.05 * full.norm()
-
-
 def test_a_pair_list_is_scored_and_checked_before_training(trained, data, tmp_path):
     pairs = [f"p2{p}/0.png p2{q}/1.png {int(p == q)}\n" for p in range(5) for q in range(5)]
     (tmp_path / "pairs.txt").write_text("".join(pairs))
@@ -173,17 +152,6 @@ def test_a_pair_list_is_scored_and_checked_before_training(trained, data, tmp_pa
     cfg.dump(str(config))
     assert "line 1: p99/0.png is not among" in refusal("train", config)
     assert result("train", config, "--no-validate")
-
-
-def test_mmengines_own_runner_and_defaults_work_too(data, tmp_path):
-    cfg = load_config(write_config(tmp_path / "c.py", data))
-    cfg.train_dataloader.sampler = dict(type="DefaultSampler")
-    Runner.from_cfg(cfg).train()
-    cfg.resume, cfg.train_cfg.max_epochs, cfg.experiment_name = True, 2, "resumed"
-    runner = Runner.from_cfg(cfg)
-    runner.train()
-    assert len(runner.message_hub.get_scalar("train/loss").data[0]) == 8
-    assert load_recognizer(tmp_path / "c/epoch_2.pth").dim == 16
 
 
 def test_a_run_formats_its_config_once_and_again_if_it_changes(data, tmp_path, monkeypatch):

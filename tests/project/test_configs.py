@@ -22,7 +22,8 @@ NARROW = {
     "mmpretrain.ResNet": dict(stem_channels=4, base_channels=4),
     "ResNet12": dict(stem_channels=4, base_channels=4),
 }
-RUNS = [path for path in CONFIGS if path not in PIPELINES]
+# Fine-tuning needs more people than the pack has, so test_tuning runs it.
+RUNS = [path for path in CONFIGS if path not in PIPELINES and path.parent.name != "finetune"]
 
 
 @pytest.fixture(scope="module")

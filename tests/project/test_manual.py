@@ -53,6 +53,7 @@ ELSEWHERE = {
     r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
     r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
+    r"mmhyperface train configs/finetune": "test_tuning",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",
     r"(mmhyperface (compare|pipeline)|tools/dist_train.sh) configs/|python benchmarks/": "rehearse",
 }

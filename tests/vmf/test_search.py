@@ -64,3 +64,14 @@ def test_topk_has_gradients():
     assert torch.autograd.gradcheck(
         lambda a, b, c, d: vmf.topk(normalize(a), b, normalize(c), d, 2)[0], inputs, fast_mode=True
     )
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_topk_stays_exact_once_tf32_is_allowed_by_backend():
+    faces = (*draw(9, 16, 50, 0.5, torch.float32), *draw(300, 16, 50, 0.5, torch.float32))
+    wanted = vmf.topk(*faces, 5)
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        torch.testing.assert_close(vmf.topk(*faces, 5), wanted)
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"

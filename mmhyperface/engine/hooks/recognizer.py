@@ -22,7 +22,7 @@ from mmhyperface.engine import sharding
 from mmhyperface.engine.hooks.saving import SavingHook
 from mmhyperface.engine.hooks.tempering import TemperingHook
 from mmhyperface.engine.loading import fit_weights
-from mmhyperface.engine.loop import FaceTrainLoop
+from mmhyperface.engine.schedules import follow_config
 from mmhyperface.errors import InputError, located
 from mmhyperface.io.checkpoints import METHOD_STATE, RECORD, find_record, not_ours
 from mmhyperface.io.files import write_json
@@ -262,5 +262,5 @@ class RecognizerHook(Hook):
         revive(checkpoint)
         if runner._resume and isinstance(recognizer.head, PartialFCHead):
             sharding.restore_row_state(recognizer.head, checkpoint.get(sharding.ROW_STATE, {}))
-        if runner._resume and isinstance(runner.train_loop, FaceTrainLoop):
-            runner.train_loop.expect_epochs_of(checkpoint["meta"].get("steps_per_epoch"))
+        if runner._resume:
+            follow_config(runner, checkpoint)

@@ -7,6 +7,7 @@ from mmengine.dist import all_gather_object, get_world_size
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
+from mmhyperface.compat.distributed import meet
 from mmhyperface.engine import sharding
 from mmhyperface.engine.loop import diverged
 from mmhyperface.errors import InputError
@@ -44,6 +45,8 @@ class SavingHook(Hook):
             )
 
     def before_train_iter(self, runner: Runner, *_: Any, **__: Any) -> None:
+        if self._ready:
+            meet()  # The first process may still be saving.
         self._ready, self._head = False, None
 
     def _if_due(self, runner: Runner, by_epoch: bool) -> None:
