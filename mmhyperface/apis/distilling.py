@@ -20,7 +20,7 @@ from mmhyperface.distillation.ensembling import Seen, check_members, saved_ensem
 from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.distillation.teaching import find_centers
 from mmhyperface.engine import jobs
-from mmhyperface.engine.configs import add_imports, load_config, with_amp
+from mmhyperface.engine.configs import add_imports, load_config, override, with_amp
 from mmhyperface.engine.stamps import Stamper
 from mmhyperface.errors import InputError, warn
 from mmhyperface.fusion.pooling import averaged
@@ -224,7 +224,7 @@ def distil(
         **({"train_cfg.max_epochs": epochs} if epochs else {}),
     }
     cfg = load_config(recipe, with_amp(settings, amp))
-    cfg.merge_from_dict(options)
+    override(cfg, options)
     if fusion:
         cfg.model.teacher.fusion = fusion_config(fusion)
     seen = None
