@@ -9,7 +9,9 @@ model = dict(
         model_path="student.pth",
         kappa_head=_base_.model.student.kappa_head,
         frozen_share=0.02,
-    )
+    ),
+    # Chasing another network's directions would harm it on other kinds of faces.
+    own_space=True,
 )
 train_dataloader = dict(batch_size=32)
 optim_wrapper = dict(

@@ -42,13 +42,14 @@ from mmhyperface.progress import say
 from mmhyperface.scoring.scorers import Choice
 from mmhyperface.structures.embedding import FaceEmbedding
 
-ARCHITECTURES: dict[str, tuple[dict[str, Any], str]] = dict(
-    mobilefacenet=(dict(type="MobileFaceNet"), "GDCNeck"),
-    edgeface_xxs=(dict(type="FaceEdgeNeXt", size="xx_small"), "PooledNeck"),
-    edgeface_xs=(dict(type="FaceEdgeNeXt", size="x_small"), "PooledNeck"),
-    edgeface_s=(dict(type="FaceEdgeNeXt", size="small"), "PooledNeck"),
-    resnet12=(dict(type="ResNet12"), "FCNeck"),
-    **{f"iresnet{depth}": (dict(type="IResNet", depth=depth), "FCNeck") for depth in (18, 34, 50)},
+_POOLED, _FC = dict(type="PooledNeck", batch_norm=True), dict(type="FCNeck")
+ARCHITECTURES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = dict(
+    mobilefacenet=(dict(type="MobileFaceNet"), dict(type="GDCNeck")),
+    edgeface_xxs=(dict(type="FaceEdgeNeXt", size="xx_small"), _POOLED),
+    edgeface_xs=(dict(type="FaceEdgeNeXt", size="x_small"), _POOLED),
+    edgeface_s=(dict(type="FaceEdgeNeXt", size="small"), _POOLED),
+    resnet12=(dict(type="ResNet12"), _FC),
+    **{f"iresnet{depth}": (dict(type="IResNet", depth=depth), _FC) for depth in (18, 34, 50)},
 )
 _FEWEST_IMAGES, _ENOUGH_FROM_NOTHING = 64, 100_000
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT = 0.1, 4
@@ -87,7 +88,7 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
             f"{_ENOUGH_FROM_NOTHING:,} or more. Give a finished model as --student."
         )
     backbone, neck = ARCHITECTURES[student]
-    parts = dict(backbone=backbone, neck=dict(type=neck, out_channels=dim))
+    parts = dict(backbone=backbone, neck=dict(neck, out_channels=dim))
     return "mmhyperface::bea_kd/bea-kd_new-student.py", {"model.student": parts}
 
 
@@ -152,12 +153,13 @@ def distil(
 
     Args:
         models: The teachers, which are joined as by ``ensemble``; or one model, or saved ensemble.
-        data: Faces: a folder, a list file or a pack. Their labels are not used.
+        data: Faces: a folder, a list file or a pack. Labels are not needed.
         student: A finished model to start from, or an architecture's name.
         out: The checkpoint to write.
         val: Labelled faces of other people, to fit the weights on and to judge by.
             Without them, a tenth of ``data`` is held out.
-        space: As for ``ensemble``.
+        space: The teacher whose space the student takes. By default a finished student keeps a
+            space of its own, and a new one takes that of ``ensemble``.
         epochs: By default, the recipe's: few for a finished student, which would forget.
         work_dir: For the config, the cache and the checkpoints; by default, beside ``out``.
         amp: Train in mixed precision.
@@ -195,7 +197,7 @@ def distil(
     fusion = fusion or jobs.fusion_of(asked)
     teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion)
     teacher.to(get_device())
-    if start is not None and start.space_id != teacher.space_id:
+    if start is not None and space is not None and start.space_id != teacher.space_id:
         check_points(len(faces), "faces", start.dim)
     recipe, settings = _recipe(student, start, teacher.dim, len(faces))
     ready = len(paths) == 1 and teacher.has_kappa
@@ -223,6 +225,8 @@ def distil(
         **({"train_dataloader.num_workers": 0} if on_cpu() else {}),
         **({"train_cfg.max_epochs": epochs} if epochs else {}),
     }
+    if start is not None and space is not None:
+        settings["model.own_space"] = False
     cfg = load_config(recipe, with_amp(settings, amp))
     override(cfg, options)
     if fusion:

@@ -13,7 +13,11 @@ _SIDES: Any = dict(type=a.positive, nargs=2, metavar=("H", "W"))
 _JOINING = {
     **a.MODELS | a.faces("--data", required=True) | a.FUSION | a.out() | a.LAUNCHER,
     **flag("--val", "labelled faces of other people, to fit on and to judge by"),
-    **flag("--space", "the one whose space is kept (default: the first largest)", metavar="MODEL"),
+    **flag(
+        "--space",
+        "whose space to keep (default: a finished student's, or the first largest one's)",
+        metavar="MODEL",
+    ),
 }
 
 

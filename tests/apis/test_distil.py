@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -6,16 +7,19 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import random_images, refusal, result, run, tiny_model, weights
+from helpers import KAPPA, random_images, refusal, result, run, tiny_distiller, tiny_model, weights
 from processes import distributed
 from torch.nn.functional import normalize
+from torch.utils.data import DataLoader
 
 from mmhyperface.apis import embed, load_config, load_model, open_faces
 from mmhyperface.baselines.adadistill import AdaDistillLoss
-from mmhyperface.datasets import UnsureSampler
-from mmhyperface.distillation import caching, comparison
+from mmhyperface.datasets import FaceDataset, UnsureSampler
+from mmhyperface.distillation import centers, comparison, teaching
+from mmhyperface.distillation.centers import who_is_who
 from mmhyperface.engine import AnchorHook, FaceTrainLoop
 from mmhyperface.io.teacher_cache import TeacherCache
+from mmhyperface.models import FaceRecognizer
 from mmhyperface.models.losses import DirectionLoss, VMFKLLoss
 from mmhyperface.registry import MODELS
 
@@ -24,6 +28,7 @@ BOLD = "--cfg-options", "optim_wrapper.optimizer.lr=0.01"
 
 def command(joined, strangers, crowd, folder, *flags):
     given = "--data", crowd / "flat", "--student", strangers[0], "--epochs", 4
+    given += "--space", joined["out"]
     return "distil", joined["out"], *given, "--out", folder / "student.pth", *flags
 
 
@@ -96,7 +101,9 @@ def test_two_processes_train_the_config_that_was_written(distilled, tmp_path):
 def test_two_processes_go_from_separate_teachers_to_a_student(strangers, joined, crowd, tmp_path):
     flags = "--data", crowd / "val", "--student", strangers[0], "--epochs", 1
     distributed(2, "distil", *strangers[1:], *flags, "--out", tmp_path / "s.pth")
-    assert load_model(tmp_path / "s.pth").space_id == joined["space_id"]
+    student, start = load_model(tmp_path / "s.pth"), load_model(strangers[0])
+    assert student.dim == 8 and student.space_id not in (joined["space_id"], start.space_id)
+    assert (student(images := random_images(8)).mu * start(images).mu).sum(dim=1).min() > 0.9
 
 
 def test_a_kappa_that_had_no_time_to_learn_is_warned_of_and_fit_kappa_mends_it(
@@ -147,8 +154,8 @@ def test_bad_input_is_refused_before_any_work(strangers, crowd, data, tmp_path, 
     assert "Make room" in refused(strangers[0])
 
 
-def filled(folder, mu, kappa, **settings):
-    (cache := TeacherCache(folder, clean=True, **settings)).start(len(mu), True, dim=mu.shape[1])
+def filled(folder, mu, kappa):
+    (cache := TeacherCache(folder, clean=True)).start(len(mu), True, dim=mu.shape[1])
     for _, images in list(cache.missing()):
         cache.write(0, images.start, mu[images], kappa[images])
     return cache
@@ -164,23 +171,68 @@ def test_a_face_is_dealt_by_the_inverse_square_of_its_kappa(tmp_path):
     assert len(set(keys)) == len(keys)
 
 
-@pytest.mark.parametrize("at_once", [1 << 14, 80])
-def test_targets_are_pulled_to_their_peoples_centres(tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr(caching.linkage, "most_faces", lambda: at_once)
-    mu, kappa = (
-        normalize(torch.randn(64, 1, 128) + 0.4 * torch.randn(64, 4, 128), dim=-1),
-        400 + 400 * torch.rand(64, 4),
+@pytest.mark.parametrize("at_once", [1 << 14, 64])
+@pytest.mark.parametrize("labels", [np.full(256, -1), np.arange(256) // 8, np.arange(256) % 64])
+def test_targets_go_to_their_peoples_centres_if_labels_are_absent_or_no_people(
+    tmp_path, monkeypatch, at_once, labels
+):
+    monkeypatch.setattr(teaching.linkage, "most_faces", lambda: at_once)
+    mu = normalize(torch.randn(64, 1, 128) + 0.4 * torch.randn(64, 4, 128), dim=-1)
+    kappa = 400 + 400 * torch.rand(64, 4)
+    cache = filled(tmp_path, mu.flatten(0, 1).numpy(), kappa.flatten().numpy())
+    dataset = mock.MagicMock(FaceDataset, faces=SimpleNamespace(labels=labels))
+    dataset.__len__.return_value = 256
+    model = SimpleNamespace(cache=cache, own_space=False, device="cpu")
+    middles = normalize((mu * kappa[..., None]).sum(dim=1, keepdim=True), dim=-1)
+    found = teaching.find_centers(model, dataset).pulled(
+        mu.flatten(0, 1), dict(index=torch.arange(256)), 0.75
     )
-    cache = filled(tmp_path, mu.flatten(0, 1).numpy(), kappa.flatten().numpy(), pull=0.75)
-    centers = normalize((mu * kappa[..., None]).sum(dim=1, keepdim=True), dim=-1)
-    wanted = normalize(0.25 * mu + 0.75 * centers, dim=-1).flatten(0, 1)
-    assert np.allclose(caching.pulled(cache).rows(np.arange(256), "mu"), wanted, atol=2e-3)
+    assert np.allclose(
+        found, normalize(0.25 * mu + 0.75 * middles, dim=-1).flatten(0, 1), atol=2e-3
+    )
 
 
-def test_a_clean_cache_holds_each_face_fused_with_its_mirror(distilled, joined, crowd):
-    cache = TeacherCache(**load_config(distilled["config"]).model.cache)
-    wanted = embed(load_model(joined["out"]), crowd / "flat")
-    every = np.arange(len(wanted["mu"]))
+def test_labels_that_the_teacher_agrees_with_keep_a_face_that_it_would_miss():
+    mu = normalize(torch.randn(40, 1, 128) + 0.4 * torch.randn(40, 8, 128), dim=-1).flatten(0, 1)
+    mu[0], labels = normalize(torch.randn(128), dim=0), np.arange(320) // 8
+    labels[-1] = -1
+    assert (who_is_who(mu, torch.full((320,), 500.0), labels) == labels).all()
+    assert who_is_who(mu, torch.full((320,), 500.0), np.full(320, -1))[0] == -1
+
+
+@pytest.mark.parametrize("own_space", [False, True])
+def test_a_distiller_pulls_with_a_cache_or_without(strangers, crowd, tmp_path, own_space):
+    student = dict(type="FinishedRecognizer", model_path=str(strangers[0]), kappa_head=KAPPA)
+    settings = dict(student=student, own_space=True, cache=dict(path=str(tmp_path), clean=True))
+    model = MODELS.build(tiny_distiller(strangers[1:2]) | (settings if own_space else {}))
+    dataset = FaceDataset(str(crowd / "train"))
+    with mock.patch.object(centers, "_FEWEST_ACCEPTED", 0):
+        teaching.prepare(model, DataLoader(dataset, 64), resumed=False)
+    batch = model.data_preprocessor(next(dataset.batches(range(6))))
+    mu, kappa = model.target(batch["inputs"], batch["data_samples"])
+    own = load_model(strangers[0 if own_space else 1])(batch["inputs"]).mu
+    taught = load_model(strangers[1]).embed(batch["inputs"], flip=own_space).kappa
+    wanted = normalize(0.2 * own + 0.8 * normalize(taught @ own, dim=0))
+    assert np.allclose(mu, wanted, atol=2e-3) and isinstance(model.distill_loss, DirectionLoss)
+    assert np.allclose(kappa, taught * model.dim / 16, rtol=1e-3)
+
+
+def test_each_view_passes_each_teacher_once(strangers, crowd, tmp_path, monkeypatch):
+    def counting(model, images, *piped, run=FaceRecognizer.run):
+        counts[model.neck.fc.out_features] += len(images)
+        return run(model, images, *piped)
+
+    counts, teachers = Counter(), (strangers[0], strangers[1])
+    monkeypatch.setattr(FaceRecognizer, "run", counting)
+    monkeypatch.setattr(comparison, "faces_a_second", lambda *_: 1.0)
+    flags = "--data", crowd / "flat", "--student", strangers[1], "--epochs", 1
+    with lenient():
+        done = result("distil", *teachers, *flags, "--out", tmp_path / "s.pth")
+    # Five views of each of 240 faces, and three checks on about 32.
+    assert 1200 <= counts[8] <= 1200 + 110
+    settings = load_config(done["config"]).model
+    wanted = embed(load_model(settings.teacher.members), crowd / "flat")
+    cache, every = TeacherCache(**settings.cache), np.arange(240)
     assert np.allclose(cache.rows(every, "mu"), wanted["mu"], atol=2e-3)
     assert np.allclose(cache.rows(every, "kappa"), wanted["kappa_raw"], rtol=1e-3)
 
