@@ -1,9 +1,9 @@
-"""Templates, galleries and the audit, measured on real faces.
+"""A gallery's threshold and the audit's ranking, measured on real faces.
 
-    python benchmarks/real_faces.py MODEL DATA [templates] [gallery] [audit]
+    python benchmarks/real_faces.py MODEL DATA [gallery] [audit]
 
 MODEL has a κ, and was not trained on the people that are scored. DATA holds ``lfw/images``,
-``lfw/train.txt`` and ``cfp/Data/Images``, all aligned.
+aligned, and ``lfw/train.txt``.
 """
 
 import argparse

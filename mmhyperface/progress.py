@@ -14,7 +14,7 @@ PATIENCE = 2.0
 
 
 class _Bar(tqdm):
-    """tqdm's own would leave a thread behind, and fix how the program starts processes."""
+    """A bar without tqdm's monitor thread, or its lock, which sets the start method."""
 
     monitor_interval = 0
 

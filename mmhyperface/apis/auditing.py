@@ -40,7 +40,7 @@ _CHANGES = "name", "label", "action", "reason", "new_label", "compared_with", "l
 
 
 def _embedded(model: FaceModel, faces: FaceSet, scratch: Path) -> tuple[np.ndarray, FaceEmbedding]:
-    """Return the images that could be read. Their μ is mapped from a file that has no name."""
+    """Return the images that could be read. Their μ is mapped from a temporary file."""
     with tempfile.TemporaryFile(dir=scratch) as file:
         parts = []
         for arrays in embed_faces(model, faces, flip=False):
@@ -80,7 +80,7 @@ class _Findings:
             self.cleaning.drop_people_of(judge(test))
 
     def _example(self, person: int, besides: int = -1) -> int:
-        """A person's most typical image, or their next."""
+        """A person's most typical image, other than ``besides``."""
         start = self._starts[person]
         return int(self._typical[start + (self._typical[start] == besides)])
 
@@ -170,7 +170,7 @@ def audit(
         found = _Findings(network, faces, JoinedFaces(tests), out)
         if not len(kept := np.flatnonzero((labels := found.cleaning.labels) != DROPPED)):
             raise InputError(f"Everyone in {faces.source} is in a test set. Give another --test.")
-        for path in written:  # A killed run must not leave its tables beside an earlier one's set.
+        for path in written:  # Or a killed run could leave a mix of old and new files.
             path.unlink(missing_ok=True)
         write_csv(files["table"], _COLUMNS, found.table())
         write_csv(files["changes"], _CHANGES, found.changes())

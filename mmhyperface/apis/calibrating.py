@@ -111,7 +111,7 @@ def calibrate(
     if network.has_kappa:
         raw = network.scorer.tempering.raw(arrays["kappa_image"])
         views[False] = views[False]._replace(kappa=raw)
-        if network.scorer.ratio is None:  # An earlier release gave it its κ.
+        if network.scorer.ratio is None:  # Checkpoints from before the LLR have none.
             unknown = People("views", rows, np.arange(len(rows)))
             network.take_fit(
                 fit_scoring(embed_shown(network, faces, unknown, "Fitting"), unknown.labels)

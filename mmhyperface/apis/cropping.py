@@ -36,7 +36,7 @@ def _check_sheet(sheet: Path, source: Path, out: Path) -> None:
 
 
 def _targets(faces: FaceSet, out: Path) -> list[Path]:
-    """Name each crop. The faces of a group photo lie loose, as a folder would name their person."""
+    """Name each crop. A group photo's faces go into no folder, which would label them."""
     targets, own = dict[Path, str](), {path.resolve() for path in faces.stored_in()}
     for index, name in enumerate(faces.names):
         # A list may lead outside its folder; the crops never do.

@@ -19,7 +19,7 @@ from mmhyperface.io.columns import write_csv
 from mmhyperface.io.files import check_target
 from mmhyperface.models.teacher import BEATeacher, model_paths
 
-# The direction is fixed beforehand, so a measure that points the wrong way scores under 0.5.
+# Each measure's sign is fixed, so one that points the wrong way gets an AUROC under 0.5.
 _HIGHER_FOR_NON_FACES = dict(epistemic=1, pairwise_kl=1, pairwise_degrees=1, kappa=-1, norm=-1)
 
 

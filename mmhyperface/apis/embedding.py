@@ -94,7 +94,7 @@ def embed_to_file(
         for start in range(0, len(faces), size)
     }
     missing = [path for path in parts if not path.is_file()]
-    meet()  # Everyone has seen the same ones.
+    meet()  # No process may write a part until all have listed the missing ones.
     if len(missing) < len(parts):
         say(f"Going on from {len(parts) - len(missing)} finished parts of {len(parts)}.")
     embedded = partial(

@@ -177,7 +177,7 @@ class Features:
 
     @cached_property
     def _raw_kappa(self) -> np.ndarray | None:
-        """What the scorer gets. MLS always ends up with ``kappa``, whoever wrote the file."""
+        """Raw κ. For MLS it is ``kappa`` untempered, so that MLS reads the stored value."""
         if (
             self.settings.mirror != "none"
             and self.scorer.name != "mls"
@@ -193,7 +193,7 @@ class Features:
         return np.concatenate([*self.embeddings.vectors("precision")]) if there else None
 
     def confidences(self) -> dict[str, np.ndarray]:
-        """Whichever there are of κ, PFE-G's mean precision and the norm, in that order."""
+        """Return κ, PFE-G's mean precision and the norm, as far as the embeddings have them."""
         pfe = None if self.precision is None else self.precision.mean(axis=1)
         found = dict(kappa=self.kappa, pfe=pfe, norm=self.norm)
         return {name: values for name, values in found.items() if values is not None}

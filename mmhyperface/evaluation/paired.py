@@ -62,7 +62,7 @@ def resampled_figures(
 
 
 def _pooled(runs: Sequence[Run], figure: str, stream: int = 0) -> np.ndarray:
-    """The mean over seeds, and then each resample of people, over a resample of the seeds."""
+    """Return the mean over seeds, followed by its value in each resample of people and seeds."""
     table = np.array([run[figure]["draws"] for run in runs], dtype=float)
     seeds = np.random.default_rng(stream).integers(len(runs), size=table.shape)
     mean = np.mean([run[figure]["value"] for run in runs])

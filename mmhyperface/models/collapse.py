@@ -18,10 +18,12 @@ _HIGHEST, _HIGHEST_IF_POSITIVE = 0.75, 0.98
 def warn_if_collapsed(
     embed: Callable[[Tensor], Tensor], images: Tensor, source: str, settings: Mapping[str, Any]
 ) -> bool:
-    """Compare faces with their negatives, upside down; those at hand may all be one person's.
+    """Warn if faces get nearly the same embedding as their own negatives, upside down.
+
+    The faces are not compared with each other, since they may all show one person.
 
     Returns:
-        Whether the images allowed that. Blank ones do not.
+        Whether the check could be made. With blank images it cannot.
     """
     turned = 255 - (images := images[:_IMAGES]).flip(-2)
     if images.float().std() < _GREY_LEVELS:

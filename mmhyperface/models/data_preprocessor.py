@@ -64,7 +64,7 @@ class FaceDataPreprocessor(BaseDataPreprocessor):
 def samples_of(stock: list[Any]) -> Samples:
     if not all("gt_label" in sample and len(sample.gt_label) for sample in stock):
         return Samples(stock=stock)
-    # A retriever's query lists its gallery images, and the first of those tells its kind.
+    # A retriever's label lists the matching gallery images; the first stands for the person.
     return Samples(stock=stock, label=torch.stack([sample.gt_label[0] for sample in stock]))
 
 

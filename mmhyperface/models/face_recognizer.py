@@ -62,7 +62,8 @@ class FaceRecognizer(Recognizer):
     ) -> None:
         super().__init__(joint, flip_test, init_cfg)
         neck = neck or dict(type="FCNeck")
-        if head and head.get("num_classes", 0) is None:  # Nobody counted, so it cannot be trained.
+        # Only a training run fills in ``num_classes=None``, and nothing else needs the head.
+        if head and head.get("num_classes", 0) is None:
             head = None
         self.parts = copy.deepcopy(dict(backbone=backbone, neck=neck, head=head))
         stock = data_preprocessor or {}

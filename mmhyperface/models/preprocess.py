@@ -41,7 +41,7 @@ def resized(x: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
 
 
 def middle(images: Tensor, part: Sequence[int], whole: Sequence[int] = (CROP_SIZE,) * 2) -> Tensor:
-    """Cut out the middle that is to the images as ``part`` is to ``whole``."""
+    """Cut out the middle of the images, keeping the share ``part / whole`` of each side."""
     for axis, kept, of in zip((2, 3), part, whole, strict=True):
         side = int(images.shape[axis])
         length = round(side * kept / of)

@@ -56,7 +56,7 @@ def as_map(outputs: Any) -> Tensor:
 
 
 def _note_record(model: "Recognizer", state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    """Leave the record where any runner saves it."""
+    """Put the model's record into the state dict's metadata, which every runner saves."""
     with suppress(InputError):  # A part that is not registered fails when the model is saved.
         metadata[RECORD] = model.record()
 
@@ -105,7 +105,7 @@ class Recognizer(FaceModel):
         self.take_fit({})
 
     def take_fit(self, fitted: Mapping[str, Any]) -> None:
-        """Take the ``tempering`` and the ``ratio`` among some entries, or drop what they lack."""
+        """Set the scorer's ``tempering`` and ``ratio``. One that is not given is reset."""
         usual = "cosine" if not self.has_kappa else "llr" if fitted.get("ratio") else "mls"
         self.scorer = build_scorer(self.parts.get("scorer") or usual, fitted)
 
@@ -148,15 +148,15 @@ class Recognizer(FaceModel):
         return self
 
     def join_space(self, space_id: str, taught: bool = False) -> None:
-        """Live in the space of a checkpoint, of shared centres, or of an alignment's target.
+        """Take the space of a checkpoint, of shared centres, or of an alignment's target.
 
-        Or, if ``taught``, in that of a teacher, who holds the model there whatever else trains it.
+        With ``taught``, it is a teacher's space, which is kept even if a classifier trains too.
         """
         self._joined_space, self._taught = space_id, taught
 
     @property
     def _kept_space(self) -> str:
-        """Training μ against centres that move leaves the space that was joined."""
+        """The space that was joined; empty if μ trains against centres that move."""
         free = self.head is not None and self.trains_mu and not self.classifier_frozen
         return "" if free and not self._taught else self._joined_space
 
@@ -192,7 +192,7 @@ class Recognizer(FaceModel):
         return groups
 
     def make_room(self, state: State, prefix: str = "") -> None:
-        """A rotation comes from aligning a finished model, so no config asks for one."""
+        """Add a rotation if the weights to load have one. It comes from aligning, not a config."""
         if (stored := state.get(f"{prefix}rotation")) is not None and self.rotation is None:
             self.rotation = torch.eye(self.dim, stored.shape[-1], device=self.device)
             self.dim = stored.shape[-1]

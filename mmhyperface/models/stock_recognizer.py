@@ -22,7 +22,7 @@ from mmhyperface.structures.batch import Samples
 # These serve only the config's own runs, or name other files.
 _NOT_STORED = "data_preprocessor", "train_cfg", "prototype", "loss", "margins"
 _MIXING = "to_onehot", "num_classes", "batch_augments"
-# ArcFace's scale. Of 1, 16 and 64, it did best on LFW's validation people.
+# ArcFace's scale, which makes the gradient as steep as that of a softmax over cosines.
 _TAUGHT_MU_GAIN = 64
 
 
@@ -100,10 +100,10 @@ class StockRecognizer(Recognizer):
 
     def _adopt(self, model: Part) -> None:
         if "image_encoder" in model:
-            if "prototype" in model:  # The config's own run, which may validate.
+            if "prototype" in model:  # Only a config has it, and its run may validate.
                 mend_retrieval_metrics()
             model.setdefault("prototype", torch.zeros(0))
-            # That hook is not needed: the gallery is embedded again after any training.
+            # This warns of the prototype hook, which we do not need: we embed the gallery again.
             warnings.filterwarnings("ignore", "Only the `mmpretrain.models.retrievers")
         elif "backbone" not in model:
             raise InputError(

@@ -45,7 +45,7 @@ def check_fit(given: State, wanted: State, source: str | Path) -> None:
 def rebuild(
     cfg: Mapping[str, Any], stored: State, source: str | Path, classifier: bool = False
 ) -> Recognizer:
-    """Build a model for inference from a file's word, and give it that file's weights."""
+    """Build a model for inference from a file's config, and give it that file's weights."""
     settings = {key: part for key, part in cfg.items() if key not in ("head", "type")}
     check_stored(settings, source)
     kind: Any = _KINDS.get(cfg.get("type", ""), FaceRecognizer)

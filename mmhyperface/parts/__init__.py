@@ -32,7 +32,7 @@ def _find(cfg: dict[str, Any], registry: Registry) -> tuple[Any, str | None]:
 
 
 def _accepts(kind: Any, name: str) -> bool:
-    """Whether a part names an argument, or has ``**options`` that lead to no parent who refuses."""
+    """Whether a part takes an argument, by name or through ``**options`` passed to its parents."""
     classes = [own for own in getattr(kind, "__mro__", ()) if own not in (nn.Module, object)]
     makers = [own.__init__ for own in classes if "__init__" in vars(own)] if classes else [kind]
     for maker in makers:

@@ -51,7 +51,7 @@ def ranking_sheet(
 
 
 def changes_sheet(faces: FaceSet, tests: FaceSet, cleaning: Cleaning) -> Figure:
-    """Show an even sample of each kind of change. The surest ones would hide its mistakes."""
+    """Show an even sample of each kind of change. The surest alone would hide any mistakes."""
     rows = []
     for reason, title in _TITLES.items():
         changed, tiles = np.flatnonzero(cleaning.reasons == reason), []

@@ -32,7 +32,7 @@ def _title(measure: str) -> str:
 
 
 def score_name(name: str) -> str:
-    """Spell the scorers that go by their initials."""
+    """Write the names that are initials, such as MLS, in capitals."""
     return re.sub(r"\b(mls|llr|pfe)$", lambda found: found[0].upper(), name)
 
 

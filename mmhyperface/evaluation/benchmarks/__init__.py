@@ -23,7 +23,7 @@ class Benchmark(NamedTuple):
     Attributes:
         chosen_by: The option that asks for it.
         run: Takes the embeddings' ``Features``, the ``Analysis``, and by name the options that
-            are no settings. It returns the figures, through ``Features.result``.
+            are not fields of ``Settings``. It returns the figures, through ``Features.result``.
         options: What else it reads. An option that it would ignore is refused.
         has_pairs: Whether rejection, groups and plots apply.
     """

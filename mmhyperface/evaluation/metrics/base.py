@@ -41,7 +41,7 @@ def _stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
     for key, field in keys.items():
         rows = [torch.as_tensor(sample[field]) for sample in samples]
         columns[key] = torch.stack(rows).float().cpu().numpy()
-    # A retriever's query lists its gallery images, and the first of those tells its kind.
+    # A retriever's label lists the matching gallery images; the first stands for the person.
     labels = ([*sample.get("gt_label", ()), UNLABELLED][0] for sample in samples)
     columns["label"] = np.array([int(label) for label in labels])
     if "img_path" in first:
@@ -50,7 +50,7 @@ def _stack(samples: Sequence[Mapping[str, Any]]) -> Columns:
 
 
 class _Predicted(FaceSet):
-    """The images of another project's dataset, as far as their predictions tell of them."""
+    """The names and labels of another project's dataset, taken from its predictions."""
 
     def __init__(self, columns: Columns) -> None:
         self.source, self.labels = Path("the test set"), columns["label"]

@@ -19,7 +19,7 @@ class _Discarding:
         self._turn, self._wrong = np.unique(quality, return_inverse=True)[1], wrong
 
     def steps(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of pairs gone before each turn, and the error among those left."""
+        """Return the share of pairs discarded before each step, and the error of the rest."""
         pairs, errors = (
             np.bincount(self._turn, own)[::-1].cumsum()[::-1]
             for own in (weights, weights * self._wrong)
@@ -27,7 +27,7 @@ class _Discarding:
         return 1 - pairs / max(pairs[0], 1), errors / pairs.clip(min=1)
 
     def area(self, limit: float, weights: np.ndarray) -> float:
-        """Each error holds until the next turn. The area is not divided by ``limit``."""
+        """Each error holds until the next step. The area is not divided by ``limit``."""
         gone, errors = self.steps(weights)
         return float(np.diff(gone.clip(max=limit), append=limit) @ errors)
 

@@ -121,7 +121,7 @@ def rejection_curves(
     curves = {k: rejection_curve(scored, c, far, resamples) for k, c in confidences.items()}
     orders = np.random.default_rng(0).random((_RANDOM_ORDERS, len(scored.people)))
     curves["random"] = Measured(_curve(np.mean([errors(order) for order in orders], axis=0)), [])
-    # An oracle would stop before it made things worse, or ran out of pairs.
+    # The oracle keeps its lowest error so far, also once too few pairs are left.
     best = np.fmin.accumulate(errors(_oracle_confidence(scored, far)))
     curves["oracle"] = Measured(_curve(best), [])
     results = {name: curve.result() for name, curve in curves.items()}

@@ -47,9 +47,9 @@ def read_templates(path: Path, names: Sequence[str]) -> Templates:
 
 
 def _places(templates: Templates, listed: np.ndarray, path: Path) -> np.ndarray:
-    """Turn a table of templates' numbers into their places."""
+    """Turn templates' numbers into their indices in ``templates.ids``."""
     ids = templates.ids
-    if ids[0] >= 0 and ids[-1] < 1 << 24:  # A table is ten times faster than searching.
+    if ids[0] >= 0 and ids[-1] < 1 << 24:  # Looking up is ten times faster than searching.
         table = np.zeros(ids[-1] + 1, dtype=np.int32)
         table[ids] = np.arange(len(ids))
         places = table.take(listed, mode="clip")
@@ -78,7 +78,7 @@ def read_template_pairs(path: Path, templates: Templates) -> Pairs:
 
 
 def _subject_rows(path: Path, form: str) -> Iterator[tuple[str, int, int, list[str]]]:
-    """Yield a place, a template, its subject and the other fields of each line."""
+    """Yield the location, the template, its subject and the other fields of each line."""
     subjects: dict[int, int] = {}
     for row in iter_rows(path):
         # In a line split by spaces, the numbers read as the start of the image's path.

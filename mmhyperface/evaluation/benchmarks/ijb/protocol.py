@@ -40,8 +40,8 @@ def _single_image_pairs(templates: Templates, pairs: Pairs, most: int) -> Pairs:
 class IJB:
     """IJB-B's or IJB-C's lists, or the folder of IJB-A's splits, read and checked.
 
-    Either comes down to lists of pairs and to searches, by their files. IJB-B and IJB-C take all
-    of those from one set of ``templates``. ``IJBMetric`` explains the files.
+    Each is held as pair lists and searches, keyed by file. IJB-A has templates for each split; the
+    others have one set of ``templates``. ``IJBMetric`` explains the files.
     """
 
     def __init__(
@@ -174,7 +174,7 @@ class IJB:
         )
 
     def _single_images(self, features: Features) -> Scored:
-        """Score single images, as HypersFace's risk-controlled test does, templates aside."""
+        """Score single images in place of templates, as HypersFace's risk-controlled test does."""
         people, drawn = np.zeros(len(features.embeddings), dtype=np.int64), []
         for templates, pairs, subjects in self._pairs.values():
             people[templates.image] = subjects[templates.template]

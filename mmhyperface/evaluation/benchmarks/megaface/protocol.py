@@ -129,7 +129,8 @@ def score_files(
             "setting. Embed both with one model and the same flags."
         )
     others, tempering = Features(distractors, probes.settings), scorer_of(own).tempering
-    if probes.scorer.name == "mls":  # Both files' kappa must end up as it is, under one tempering.
+    # MLS must read each file's stored ``kappa``, so both undo and redo the same tempering.
+    if probes.scorer.name == "mls":
         others.scorer = replace(others.scorer, tempering=tempering)
     scan = protocol.scan(probes, others, protocol.counted)
     result = protocol.result(probes, scan, distractors=str(distractors.source))

@@ -28,14 +28,14 @@ class DistractorScan:
         self, scorer: Scorer, probes: FaceEmbedding, reading: Reading, distractors: int
     ) -> None:
         self._scorer, self._probes, self._reading, self._seen = scorer, probes, reading, 0
-        # Twice the FAR, for the rule "nearest" and for resamples.
+        # Keep scores up to twice the FAR, since the rule "nearest" and resamples read past it.
         self._keep = int(2 * max(reading.fars) * distractors * len(probes.mu)) + 1000
         self._best = torch.full((len(probes.mu),), -math.inf, dtype=torch.float64)
         self._scores, self._owners = self._best[:0], torch.zeros(0, dtype=torch.long)
         self._lowest_kept = -math.inf
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self), _scorer=None)  # A user's module need not pickle.
+        return dict(vars(self), _scorer=None)  # A user's scorer may not be picklable.
 
     def add(self, distractors: FaceEmbedding) -> None:
         for part in growing_slices(len(distractors.mu), self._seen):

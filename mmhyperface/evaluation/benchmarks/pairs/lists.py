@@ -66,7 +66,7 @@ def read_pairs(path: str | Path, names: Sequence[str]) -> Pairs:
 
 
 def _refuse_unsplit(path: Path, rows: list[Row], find: Finder) -> None:
-    """A pair with another delimiter stays in one piece, and would be skipped as a title."""
+    """Refuse a pair that has another delimiter, or it would be skipped as a title."""
     for line, fields in rows:
         if len(fields) == 1 and len(words := ANY_DELIMITER.split(fields[0])) in (3, 4):
             as_in_lfw = f"{words[0]}_{words[1]:0>4}"
@@ -185,7 +185,7 @@ def _two_line_pairs(path: Path, rows: list[Row]) -> list[_Listed]:
 
 
 def _bare_pairs(path: Path, rows: list[Row], find: Finder) -> list[_Listed]:
-    """Pairs of names that do not look like files, as a pack's keys; none from LFW's list."""
+    """Read pairs of names without a suffix, such as a pack's keys. LFW's list gives none."""
     rows = list(dropwhile(lambda r: len(r.fields) != 3 or r.fields[1] not in find, rows))
     if not rows or not (rows[0].fields[0] in find or rows[0].fields[2] in find):
         return []
@@ -219,13 +219,13 @@ def _lfw_pairs(path: Path, rows: list[Row], find: Finder) -> Iterator[_Listed]:
     for line, fields in rows:
         numbers = [whole_number(field) for field in fields]
         shape = "".join("n" if number is None else "0" for number in numbers)
-        if re.fullmatch(".00|.0.0", shape):  # People may be called by numbers.
+        if re.fullmatch(".00|.0.0", shape):  # A person's name may be a number too.
             people = fields[0], fields[0 if len(shape) == 3 else 2]
             shots = numbers[1], numbers[-1]
             first, second = (f"{p}/{p}_{n:04}.jpg" for p, n in zip(people, shots, strict=True))
             count += 1
             yield _Listed(f"{path}, line {line}", first, second, len(shape) == 3)
-        # A line that names one of the people is a spoilt pair, and no title.
+        # A line that names one of the people is a broken pair, not a title.
         elif count or (None in numbers and any(find.is_named(f"{p}_0001") for p in fields)):
             raise InputError(
                 f"{path}, line {line}: cannot read {fields}. LFW's lines are 'name 1 2' or "

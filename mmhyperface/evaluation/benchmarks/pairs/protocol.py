@@ -18,7 +18,11 @@ from mmhyperface.people.pairs import Pairs, paired_people, people_of
 
 
 def infer_people(pairs: Pairs, embeddings: Embeddings, mu: np.ndarray | None = None) -> np.ndarray:
-    """Join images by the pairs, and by each likeness of label, path or μ that no pair refutes."""
+    """Work out who is in each image, starting from the same-person pairs.
+
+    Images that share a label, a folder, a name or their μ are joined too, unless the pairs
+    contradict that hint.
+    """
     names = embeddings.names
     folders = [posixpath.dirname(name) for name in names]
     hints: list[Any] = [embeddings.labels, folders, [*map(posixpath.dirname, folders)]]
