@@ -96,10 +96,10 @@ def report(changes: list[tuple[Any, Any, str]], planted: dict[str, list[set[Any]
         for image, label, why in changes:
             if why == reason:
                 found[image if reason in ("copy", "wrong_label") else label].add(image)
-        hits = np.array(
-            [[_mends(own, fault, reason) for fault in faults] for own in found.values()], ndmin=2
-        )
-        precision, recall = (100 * hits.any(axis=axis).mean() for axis in (1, 0))
+        mended = [_mends(own, fault, reason) for own in found.values() for fault in faults]
+        hits = np.reshape(mended, (len(found), len(faults)))
+        precision = 100 * hits.any(axis=1).sum() / max(len(found), 1)
+        recall = 100 * hits.any(axis=0).mean()
         print(f"| {reason} | {len(faults)} | {len(found)} | {precision:.1f} | {recall:.1f} |")
 
 

@@ -43,11 +43,11 @@ FROQ_IMAGES, FROQ_DRAWN = 200, 150
 Scorer = Callable[[dict[str, Tensor]], Tensor]
 
 
-def remembering(run: Callable[[Tensor], Pass], head: PooledRvMFHead) -> Callable[[Tensor], Pass]:
+def remembering(run: Callable[[Tensor], Pass], head: PooledRvMFHead) -> Callable[..., Pass]:
     """Run each image once over all seeds, and give its statistics in place of its map."""
     known: dict[bytes, Any] = {}
 
-    def again(images: Tensor) -> Pass:
+    def again(images: Tensor, piped: bool = False) -> Pass:
         keys = [hashlib.sha256(image.numpy().tobytes()).digest() for image in images]
         if new := [n for n, key in enumerate(keys) if key not in known]:
             features, _, (mu, _, norm) = run(images[new])

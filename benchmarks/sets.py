@@ -72,7 +72,7 @@ def main() -> None:
         strangers = against_sets[people[:: 1 + len(own) // 300, None] != people]
         rates = against_one[~same], strangers, against_one[same]
         rows.append([str(size), *(f"{100 * (r > threshold).mean():.2f}" for r in rates)])
-    print("In %, at the threshold that gives single frames a FAR of 0.1%:")
+    print(f"In %, at the threshold that gives single frames a FAR of {FAR:.1%}:")
     print(Table(["frames", "FAR, against a photo", "FAR, against a set", "TAR"], rows))
 
     own, people = sets(3)

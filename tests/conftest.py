@@ -1,3 +1,4 @@
+import functools
 import gc
 import inspect
 import os
@@ -6,6 +7,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import mmengine.config.utils
 import pytest
 import stock
 import torch
@@ -21,6 +23,7 @@ from helpers import (
     train,
     write_people,
 )
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 
 def pytest_addoption(parser):
@@ -30,6 +33,9 @@ def pytest_addoption(parser):
 def pytest_collection_finish():
     gc.set_threshold(200_000)  # As the command does.
     skip_formatting()
+    # Each export would list ONNX's operators anew, and each `package::` config read its index.
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    mmengine.config.utils.load = functools.cache(mmengine.config.utils.load)
 
 
 def pytest_runtest_setup():

@@ -1,12 +1,13 @@
 """The manual's links, and the spelling of its commands. ``test_manual`` runs them."""
 
 import re
+import runpy
 import shlex
-import subprocess
 import sys
 
 import pytest
 from helpers import BLOCK, PAGES, ROOT
+from processes import on_ranks
 from surface import subcommands
 
 from mmhyperface.cli.main import build_parser
@@ -49,9 +50,14 @@ def test_the_help_lists_every_command_by_job_with_its_example():
         assert re.search(rf"^ +mmhyperface {parser.prog.split()[1]} ", text, re.M), parser.prog
 
 
+def build_reference(out):
+    sys.argv = ["build_docs.py", "--out", str(out)]
+    runpy.run_path(str(ROOT / "tools/build_docs.py"), run_name="__main__")
+
+
 @pytest.mark.slow
 def test_the_reference_builds_and_holds_every_public_name(tmp_path):
-    subprocess.run([sys.executable, ROOT / "tools/build_docs.py", "--out", tmp_path], check=True)
+    on_ranks(1, build_reference, tmp_path)
     site = "".join(path.read_text("utf-8") for path in tmp_path.rglob("*.html"))
     page = (ROOT / "docs/api.md").read_text("utf-8").partition("## Stored files")[0]
     names = {

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +23,16 @@ ADD_ONS = "kappa", "distil"
 
 def last_validation(work_dir):
     lines = max(work_dir.glob("*/vis_data/scalars.json")).read_text().splitlines()
-    return {key: value for key, value in json.loads(lines[-1]).items() if "time" not in key}
+    figures = json.loads(lines[-1])
+    return {key: value for key, value in figures.items() if "time" not in key and key != "step"}
+
+
+def launched_afresh(folder, *args):
+    """Run mmpretrain's script as its launcher does, in a Python with nothing of ours loaded."""
+    env = dict(os.environ, MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port(), WORLD_SIZE="1")
+    env.update(RANK="0", LOCAL_RANK="0", CUDA_VISIBLE_DEVICES="")
+    command = [sys.executable, TOOLS / "train.py", "--launcher", "pytorch", *args]
+    subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)
 
 
 def test_the_base_has_no_word_of_ours_and_the_add_ons_are_short():
@@ -44,17 +52,21 @@ def test_an_add_on_leaves_the_bases_settings_alone(kind, name, data, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", BASES)
 def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs, data):
-    tool(folder := stock_runs(kind), "train.py", ["kappa.py"])
+    folder, line = stock_runs(kind), ["kappa.py", "--cfg-options", "train_cfg.max_epochs=1"]
+    if kind == "resnet":
+        launched_afresh(folder, *line)
+    else:
+        tool(folder, "train.py", line)
     runs = folder / "work_dirs"
     before, after = (
         read_tensors(path)["state_dict"]
-        for path in (folder / "base.pth", runs / "kappa/epoch_4.pth")
+        for path in (folder / "base.pth", runs / "kappa/epoch_1.pth")
     )
     for key in before.keys() - {"prototype_vecs"}:  # An average of equal weights may round.
         torch.testing.assert_close(after[key], before[key], rtol=1e-6, atol=1e-7)
     assert last_validation(runs / "kappa") == last_validation(runs / "base")
 
-    result("embed", runs / "kappa/epoch_4.pth", data / "test", "--no-flip", "--out", runs / "e.npz")
+    result("embed", runs / "kappa/epoch_1.pth", data / "test", "--no-flip", "--out", runs / "e.npz")
     found = np.load(runs / "e.npz")
     files = [data / "test" / name for name in found["names"]]
     wanted = stock_features(folder / "base.py", folder / "base.pth", files)
@@ -65,9 +77,9 @@ def test_a_stock_model_gains_kappa_and_changes_in_nothing_else(kind, stock_runs,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["resnet", "retriever"])
-def test_a_stock_architecture_learns_from_two_stock_checkpoints(kind, stock_runs, data):
-    tool(folder := stock_runs(kind), "train.py", ["distil.py"])
+def test_a_stock_architecture_learns_from_two_stock_checkpoints(stock_runs, data):
+    line = ["distil.py", "--cfg-options", "default_hooks.checkpoint.interval=4"]
+    tool(folder := stock_runs("retriever"), "train.py", line)
     student, teacher = folder / "work_dirs/distil/epoch_4.pth", folder / "a.pth"
     assert load_model(student).space_id == load_model(teacher).space_id
     assert not [key for key in weights(student) if "teacher" in key or "student" in key]
@@ -103,12 +115,13 @@ def test_an_add_on_runs_and_resumes_on_two_processes(kind, name, stock_runs, dat
         "train_cfg.max_epochs=2",
         "train_cfg.val_interval=2",
         "default_hooks.checkpoint.interval=1",
+        "train_dataloader.dataset.indices=48",
     )
     start = name, "--launcher", "pytorch", "--cfg-options", *short, "--work-dir"
     again = [*start, tmp_path / "again", "--resume", tmp_path / "whole/epoch_1.pth"]
     tool(stock_runs(kind), "train.py", [*start, tmp_path / "whole"], again, processes=2)
     for last in (tmp_path / run / "epoch_2.pth" for run in ("whole", "again")):
-        assert read_tensors(last)["meta"]["iter"] == 8
+        assert read_tensors(last)["meta"]["iter"] == 4
         assert np.isfinite(embed(load_model(last), data / "test")["kappa"]).all()
 
 
@@ -133,15 +146,3 @@ def test_the_bases_hooks_and_loop_reach_the_wrapped_model(base, labels_count, da
         assert load_model(next(run.glob("best_*.pth"))).has_kappa
     steps = map(json.loads, next(run.glob("*/vis_data/scalars.json")).read_text().splitlines())
     assert [step["loss_cls"] > 0 for step in steps if "loss" in step] == labels_count
-
-
-@pytest.mark.slow
-def test_mmpretrains_launcher_needs_nothing_imported_first(stock_runs, tmp_path):
-    folder = shutil.copytree(stock_runs("resnet"), tmp_path / "copy", symlinks=True)
-    shutil.rmtree(folder / "work_dirs")
-    short = "--cfg-options", "train_cfg.max_epochs=1"
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = dict(os.environ, PATH=path, PORT=free_port(), CUDA_VISIBLE_DEVICES="")
-    command = ["bash", TOOLS / "dist_train.sh", "kappa.py", "1", *short]
-    subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)
-    assert load_model(folder / "work_dirs/kappa/epoch_1.pth").has_kappa

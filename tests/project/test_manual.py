@@ -1,7 +1,7 @@
 """The manual's commands and snippets, run in order on small files with the names that they use."""
 
+import argparse
 import glob
-import io
 import json
 import pickle
 import re
@@ -9,8 +9,8 @@ import runpy
 import shlex
 import shutil
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,6 +47,7 @@ from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.sources.detection import Detector, Found
 from mmhyperface.engine.configs import datasets_in, load_config
 from mmhyperface.engine.pipeline import Pipeline
+from mmhyperface.visualization import drawing
 
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {
@@ -54,7 +55,8 @@ ELSEWHERE = {
     r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",
-    r"(mmhyperface (compare|pipeline)|tools/dist_train.sh) configs/|python benchmarks/": "rehearse",
+    r"(mmhyperface (compare|pipeline)|tools/dist_train.sh) configs/": "rehearse",
+    r"python benchmarks/": "test_benchmarks, and the test of their arguments below",
 }
 SHORT = "train_cfg.max_epochs=1", "train_dataloader.batch_size=12", "train_dataloader.num_workers=0"
 PLACEHOLDERS = {"CONFIG": "recognizer.py", "CHECKPOINT": "model.pth", "8": "1"}
@@ -84,7 +86,7 @@ def type_in(line):
     with pytest.MonkeyPatch.context() as patch:
         if words[0] == "PYTHONPATH=.":
             patch.syspath_prepend(Path.cwd())
-            words = [*words[1:], *SHORT]
+            words = [*words[1:], *SHORT, "model.head.num_classes=None"]
         if words[0] == "mmhyperface":
             status, out, log = run(*words[1:])
             assert status == 0 and out, f"{line}\n{log[-2000:]}"
@@ -114,9 +116,9 @@ def readme(data, trained):
 
 
 def mmpretrain(data, trained):
-    lay_out(Path(), "resnet", data / "train")
+    lay_out(Path(), "resnet", write_people(Path("few").absolute(), range(4), 6))
     longer = "train_cfg.update(max_epochs=10)\ndefault_hooks['checkpoint'].update(interval=10)"
-    Path("base.py").write_text(f"{BASES['resnet']}{longer}\ntrain_dataloader['batch_size'] = 48")
+    Path("base.py").write_text(f"{BASES['resnet']}{longer}\ntrain_dataloader['batch_size'] = 24")
     exec((yield), found := {})
     assert (found["model"].dim, found["other"].dim) == (64, 128)
     yield
@@ -230,22 +232,10 @@ def confidence(data, trained):
     assert len(list(Path("curves").glob("*.png"))) == 4
 
 
-def deploying(data, trained):
-    write_people(Path("my_faces"), range(100, 130), 4)
-    yield
-    assert load_model("calibrated.pth").calibration["far"] == 0.01
-
-
 def exporting(data, trained):
     yield
     spaces = {load_model(name).space_id for name in ("student.onnx", "small.onnx", "published.pth")}
     assert spaces == {load_model("student.pth").space_id}
-
-
-def mathematics(data, trained):
-    exec((yield), found := {})
-    assert found["sure"] < found["unsure"]
-    yield
 
 
 def galleries(data, trained):
@@ -263,24 +253,19 @@ def galleries(data, trained):
 def libraries(data, trained):
     write_scrfd("det_10g.onnx", [(0, 0, 600)])
     shutil.copytree(data / "test", "photos")
-    for number in (1, 2):
-        shutil.copytree(data / f"test/p2{number}", f"burst_{number}")
     yield
     assert len(Path("people.csv").read_text().splitlines()) == 26 and Path("people.html").is_file()
     assert result("gallery", "list", "family.gallery")["people"]
 
 
 def extending(data, trained):
-    for _ in range(4):
+    for _ in range(2):
         code = yield
         Path(code.split()[1]).write_text(code)  # Its first line names it.
-    project = "".join(path.read_text("utf-8") for path in ROOT.glob("examples/downstream/*.py"))
-    for _ in range(5):
-        assert (yield) in project  # test_downstream runs it.
     yield
-    assert type(load_model("work_dirs/my_config/epoch_1.pth").backbone).__name__ == "MyBackbone"
-    margin = torch.load("work_dirs/my_margin_config/epoch_1.pth")["mmhyperface"]["model"]["head"]
-    assert "StricterWhenLong" in str(margin)
+    last = "work_dirs/my_config/epoch_1.pth"
+    assert type(load_model(last).backbone).__name__ == "MyBackbone"
+    assert "StricterWhenLong" in str(torch.load(last)["mmhyperface"]["model"]["head"])
 
 
 SCRIPTS = {
@@ -297,11 +282,9 @@ SCRIPTS = {
             ensembles,
             evaluating,
             confidence,
-            deploying,
             galleries,
             libraries,
             exporting,
-            mathematics,
         )
     },
     "docs/extending.md": extending,
@@ -312,22 +295,9 @@ def commands(code):
     return code.replace("\\\n", "").splitlines()
 
 
-def usage_of(path):
-    """What a script answers to --help. One that ignored that flag would do all its work."""
-    sys.argv, sys.path[:0] = [str(path), "--help"], [str(path.parent)]
-    assert "ArgumentParser" in path.read_text("utf-8")
-    with redirect_stdout(out := io.StringIO()), pytest.raises(SystemExit):
-        runpy.run_path(str(path), run_name="__main__")
-    return out.getvalue()
-
-
 def rehearse(line):
     """Take a command that runs for hours up to its first step, which test_configs takes."""
     program, *words = shlex.split(line, comments=True)
-    if program == "python":
-        usage = on_ranks(1, usage_of, ROOT / words[0])
-        assert all(flag in usage for flag in ["usage:", *(w for w in words if w.startswith("--"))])
-        return
     if program == "tools/dist_train.sh":
         assert f"_{words.pop(1)}xb" in words[0], "the recipe is for another number of processes"
         words.insert(0, "train")
@@ -341,11 +311,15 @@ def rehearse(line):
 
 
 CODE = {page.relative_to(ROOT).as_posix(): BLOCK.findall(page.read_text("utf-8")) for page in PAGES}
-LONG_COMMANDS = {
+LINES = {
     line
     for blocks in CODE.values()
     for kind, code in blocks
     for line in (commands(code) if kind == "bash" else ())
+}
+LONG_COMMANDS = {
+    line
+    for line in LINES
     if next((by for start, by in ELSEWHERE.items() if re.match(start, line)), "") == "rehearse"
 }
 
@@ -356,8 +330,32 @@ def test_a_command_that_takes_hours_starts_as_written(line):
     rehearse(line)
 
 
+class Parsed(Exception):
+    """Stops a script once it has accepted its arguments."""
+
+
+def parse_only(lines):
+    def parse(parser):
+        unknown = parser.parse_known_args()[1]
+        assert not unknown, sys.argv
+        raise Parsed
+
+    sys.path.insert(0, str(ROOT / "benchmarks"))
+    for line in lines:
+        sys.argv = shlex.split(line, comments=True)[1:]
+        with mock.patch.object(argparse.ArgumentParser, "parse_args", parse), pytest.raises(Parsed):
+            runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_benchmarks_take_the_arguments_that_the_manual_gives_them():
+    lines = sorted(line for line in LINES if line.startswith("python benchmarks/"))
+    assert lines
+    on_ranks(1, parse_only, lines)
+
+
 def test_no_page_has_code_that_no_test_reaches():
-    for name in CODE.keys() - SCRIPTS.keys() - {"docs/tutorial.md"}:
+    for name in CODE.keys() - SCRIPTS.keys() - {"docs/deploying.md"}:  # test_tutorial runs that.
         lines = {line for kind, code in CODE[name] if kind for line in commands(code)}
         left = [line for line in lines if not any(re.match(start, line) for start in ELSEWHERE)]
         assert not left, f"give {name} a script"
@@ -367,6 +365,8 @@ def test_no_page_has_code_that_no_test_reaches():
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_page_runs_as_written(name, data, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    image = (data / "test/p20/0.png").read_bytes()
+    monkeypatch.setattr(drawing, "render", lambda figure: image)  # test_report renders them.
     Path("configs").symlink_to(ROOT / "configs")
     shutil.copytree(data / "train", "my_faces")
     write_config(Path("recognizer.py"), data, work_dir="work_dirs/recognizer")

@@ -2,13 +2,16 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
+from unittest import mock
 
 import cv2
 import pytest
 import torch
 from helpers import ROOT, python, random_images, result, write_config
+from processes import on_ranks
 from stock import TOOLS, tool
 
 import mmhyperface
@@ -19,15 +22,28 @@ NAME = "cosface_plainnet_lfw"
 CONFIG = ROOT / f"configs/cosface/{NAME}.py"
 
 
+def mim(folder, *lines):
+    """Run mim's commands, and in this same process the scripts that it would start."""
+    os.environ["HOME"] = str(folder)  # mim makes folders there as it is imported.
+    from mim.cli import cli
+
+    def start(command, env):
+        sys.argv = command[1:]
+        with pytest.raises(SystemExit) as ended:
+            runpy.run_path(command[1], run_name="__main__")
+        return ended.value.code
+
+    os.chdir(folder)
+    with mock.patch("subprocess.check_call", start):
+        for command, *words in lines:
+            cli([command, "mmhyperface", *map(str, words)], standalone_mode=False)
+
+
 @pytest.mark.slow
 def test_mim_trains_and_tests_with_the_editable_install(data, tmp_path):
-    def mim(*args):
-        command = [sys.executable, "-m", "mim", args[0], "mmhyperface", *map(str, args[1:])]
-        subprocess.run(command, cwd=tmp_path, env=dict(os.environ, HOME=tmp_path), check=True)
-
     config = write_config(tmp_path / "run.py", data)
-    mim("train", config)
-    mim("test", config, "--checkpoint", "run/epoch_1.pth", "--out", "figures.json")
+    tested = "--checkpoint", "run/epoch_1.pth", "--out", "figures.json"
+    on_ranks(1, mim, tmp_path, ["train", config], ["test", config, *tested])
     wanted = result("test", config, tmp_path / "run/epoch_1.pth")
     assert json.loads((tmp_path / "figures.json").read_text()) == pytest.approx(wanted)
 

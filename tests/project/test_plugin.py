@@ -49,7 +49,7 @@ model = dict(
     backbone=dict(_base_.model.backbone, _scope_="mmpretrain", {small}),
     preprocess=dict(size=32),
     head=dict(type="MarginHead", num_classes=None, m3=0.35),
-    kappa_head=dict(type="RvMFHead"),
+    kappa_head=dict(type="RvMFHead", channels=8),
     joint=True,
 )
 """
@@ -65,7 +65,7 @@ model = dict(_delete_=True, type="BEADistiller", student=student, teacher=teache
 @pytest.mark.parametrize(
     ("base", "small"),
     [
-        ("resnet18.py", "base_channels=16, stem_channels=16"),
+        ("resnet18.py", "base_channels=4, stem_channels=4"),
         ("mobilenet_v2_1x.py", "widen_factor=0.25"),
         ("convnext/convnext-tiny.py", "arch=dict(depths=[1] * 4, channels=[16] * 4)"),
         (

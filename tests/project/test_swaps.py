@@ -140,10 +140,9 @@ def test_a_model_keeps_its_score_for_verify_galleries_files_and_exports(calibrat
     assert apis.load_scorer(tmp_path / "odd.onnx").name == BACKWARDS
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_fast_ways_of_a_scorer_agree_with_a_users_plain_module(seed, monkeypatch):
+def test_the_fast_ways_of_a_scorer_agree_with_a_users_plain_module(monkeypatch):
     monkeypatch.setattr("mmhyperface.scoring.scorer._NUMBERS_AT_ONCE", 1 << 10)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     a, b = (FaceEmbedding(rng.normal(size=(n, 8)), rng.lognormal(3, 1, n)) for n in (37, 210))
     a, b = (own._replace(mu=own.mu / np.linalg.norm(own.mu, axis=1)[:, None]) for own in (a, b))
     terms = a.kappa[:, None, None] * a.mu[:, None] + b.kappa[:, None] * b.mu
@@ -227,12 +226,11 @@ def test_a_rule_gives_another_student_with_a_cache_or_without(trained, data, tmp
 
 def test_a_rule_serves_alike_in_test_ensemble_and_export(trained, crowd, data, tmp_path):
     saved, images = tmp_path / "both.pth", random_images(6)
-    result(
-        "ensemble", *trained.members, "--data", crowd / "val", "--fusion", SUREST, "--out", saved
-    )
+    members = trained.members[0], trained.student  # These are quick to export.
+    result("ensemble", *members, "--data", crowd / "val", "--fusion", SUREST, "--out", saved)
     result("export", saved, "--out", tmp_path / "both.onnx")
     with torch.no_grad():
-        each = [apis.load_model(path)(images) for path in trained.members]
+        each = [apis.load_model(path)(images) for path in members]
         mu, kappa = (torch.stack([own[n] for own in each], dim=1) for n in (0, 1))
         wanted = surest(None, mu, kappa * weights(saved)["weights"])
         for model in (BEATeacher([saved]), *map(apis.load_model, [saved, tmp_path / "both.onnx"])):

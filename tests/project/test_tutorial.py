@@ -14,7 +14,9 @@ from mmhyperface.apis import FaceInferencer
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs_as_written(calibrated, trained, tmp_path, monkeypatch, capsys):
+def test_from_photos_to_decisions_runs_as_written(
+    calibrated, trained, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     shutil.copy(trained.student, "student.pth")
     faces = {f"others/{p}/{n}": (p, n) for p in range(100, 130) for n in range(3)}
@@ -35,14 +37,15 @@ def test_the_tutorial_runs_as_written(calibrated, trained, tmp_path, monkeypatch
     (tmp_path / "landmarks.txt").write_text("".join(f"{name}.jpg {points}\n" for name in faces))
 
     printed = ""
-    for kind, code in BLOCK.findall((ROOT / "docs/tutorial.md").read_text("utf-8")):
+    for kind, code in BLOCK.findall((ROOT / "docs/deploying.md").read_text("utf-8")):
         if kind == "python":
             exec(code, {})
         for line in code.splitlines() if kind == "bash" else ():
             status, out, log = run(*shlex.split(line)[1:])
             assert status == 0, log
             printed += out
-    assert "\nsame: " in printed and "1.png: known, Ada" in printed and "2.png: unknown" in printed
+    assert printed.count("\nsame: ") == 2 and printed.count(": known, Ada") == 2  # Once of a burst.
+    assert "1.png: known, Ada" in printed and "2.png: unknown" in printed
     assert capsys.readouterr().out == "same\n1.png known Ada\n2.png unknown None\n"
     assert result("gallery", "list", "staff.gallery")["people"] == {"Eve": 4}
     monkeypatch.setattr(
