@@ -14,8 +14,10 @@ model = dict(
     own_space=True,
 )
 train_dataloader = dict(batch_size=32)
+_base_.train_dataloader.dataset.pipeline[1].update(degrees=6.0, scale=0.06, shift=3.0)
+_base_.train_dataloader.dataset.pipeline[3].prob = 0.5
 optim_wrapper = dict(
     optimizer=dict(lr=1.5e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
 )
 train_cfg = dict(max_epochs=3)
-custom_hooks = [*_base_.custom_hooks, dict(type="AnchorHook")]
+custom_hooks = [*_base_.custom_hooks, dict(type="AnchorHook", share=0.6)]

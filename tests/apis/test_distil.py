@@ -210,8 +210,8 @@ def test_a_distiller_pulls_with_a_cache_or_without(strangers, crowd, tmp_path, o
         teaching.prepare(model, DataLoader(dataset, 64), resumed=False)
     batch = model.data_preprocessor(next(dataset.batches(range(6))))
     mu, kappa = model.target(batch["inputs"], batch["data_samples"])
-    own = load_model(strangers[0 if own_space else 1])(batch["inputs"]).mu
-    taught = load_model(strangers[1]).embed(batch["inputs"], flip=own_space).kappa
+    own = load_model(strangers[0 if own_space else 1])(batch["inputs"]).mu.detach()
+    taught = load_model(strangers[1]).embed(batch["inputs"], flip=own_space).kappa.detach()
     wanted = normalize(0.2 * own + 0.8 * normalize(taught @ own, dim=0))
     assert np.allclose(mu, wanted, atol=2e-3) and isinstance(model.distill_loss, DirectionLoss)
     assert np.allclose(kappa, taught * model.dim / 16, rtol=1e-3)
