@@ -1,11 +1,13 @@
-"""Ensembles and students on the CFP split, and the methods of distilling against each other.
+"""Ensembles and students, and the methods of distilling against each other.
 
-``lay-out`` writes the split's unlabelled folder and its lists. ``score`` measures models, each
-against the first. ``compare`` trains by each method, from a config that ``distil`` wrote. All
-figures are of frontal against profile faces, without the mirror.
+``lay-out`` writes the CFP split as the unlabelled folder ``flat``; its labels as ``labelled.txt``;
+and, with the family photos of ``own.txt`` added, as ``both``. ``score`` measures models, each
+against the first. ``compare`` also trains by each method, from a config that ``distil`` wrote.
+The pairs are CFP's frontal with profile faces, and all of the family photos'; without the mirror.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,57 +23,69 @@ from mmhyperface.evaluation.stats.bootstrap import Scored
 from mmhyperface.evaluation.stats.summary import Reading, verify_pairs
 from mmhyperface.fusion.rules import stacked
 from mmhyperface.models.ensemble import FaceEnsemble
+from mmhyperface.people.pairs import all_pairs
 from mmhyperface.scoring.scorers import Cosine
 from mmhyperface.structures.embedding import FaceEmbedding
 
-CHANGES = dict(
-    clean=lambda image: image, mixed=lambda image: RandomDegrade()(dict(img=image))["img"]
-)
-SEEDS, EPOCHS = 3, 2
+METHODS = ["kl", "mse", "mse-best", "adadistill", "dealt", "pulled"]
 
 
 def lay_out(data: Path, out: Path) -> None:
-    (out / "flat").mkdir(parents=True)
+    out.mkdir(parents=True, exist_ok=True)
     faces = cfp_split.open_part(data, "fit", out)
-    order = np.random.default_rng(0).permutation(len(faces)).tolist()
-    for number, index in enumerate(order):
-        (out / f"flat/{number:05}.jpg").symlink_to(data.absolute() / faces.name(index))
+    files = [data / name for name in faces.names]
+    family = [data / "fiw" / name for name in apis.open_faces(data / "fiw/own.txt").names]
+    order = np.random.default_rng(0).permutation(len(files))
+    flat, people = [files[n] for n in order], np.unique(faces.labels, return_inverse=True)[1]
+    both = np.random.default_rng(0).permutation(np.array(flat + family))
+    for folder, own in dict(flat=flat, both=both).items():
+        (out / folder).mkdir()
+        for number, file in enumerate(own):
+            (out / folder / f"{number:05}.jpg").symlink_to(file.absolute())
+    lines = (f"flat/{number:05}.jpg {person}\n" for number, person in enumerate(people[order]))
+    (out / "labelled.txt").write_text("".join(lines))
     cfp_split.open_part(data, "val", out)
 
 
 class Judge:
-    """Embeds a part of the split, once for each set of weights."""
+    """Embeds the sets of the test or the validation people, once for each set of weights."""
 
     def __init__(self, data: Path, part: str, scratch: Path) -> None:
-        self.faces = cfp_split.open_part(data, part, scratch)
-        self.pairs, self.known = cfp_split.frontal_with_profile(self.faces), dict[str, Any]()
+        cfp = cfp_split.open_part(data, part, scratch)
+        family = apis.open_faces(data / ("fiw/test.txt" if part == "test" else "fiw/own.txt"))
+        pairs, damage = cfp_split.frontal_with_profile(cfp), RandomDegrade()
+        self.sets: dict[str, Any] = {
+            "CFP": (cfp, pairs, np.asarray),
+            "CFP mixed": (cfp, pairs, lambda image: damage(dict(img=image))["img"]),
+            "family": (family, all_pairs(family.labels), np.asarray),
+        }
+        self.folder = scratch / part
+        self.folder.mkdir(exist_ok=True)
 
     @torch.no_grad()
-    def embed(self, model: Any, change: str) -> FaceEmbedding:
-        if (key := model.identity()["weights"] + change) not in self.known:
-            parts = [model.embed_once(x) for x in cfp_split.batches(self.faces, CHANGES[change])]
-            self.known[key] = FaceEmbedding.join(parts)
-        return self.known[key]
+    def embed(self, model: Any, name: str) -> FaceEmbedding:
+        if not (path := self.folder / f"{model.identity()['weights']} {name}.pt").is_file():
+            faces, _, change = self.sets[name]
+            parts = [model.embed_once(x) for x in cfp_split.batches(faces, change)]
+            torch.save(tuple(FaceEmbedding.join(parts)), path)
+        return FaceEmbedding(*torch.load(path))
 
     def figures(self, embeddings: dict[str, Any], model: Any = None) -> dict[str, Any]:
         """The EER by cosine, and by the model's own score."""
-        people, found = np.unique(self.faces.labels, return_inverse=True)[1], {}
-        for change, faces in embeddings.items():
-            for name, scorer in dict(
-                cosine=Cosine(), default=model.scorer if model else Cosine()
-            ).items():
-                scores = scorer.pairs(self.pairs, FaceEmbedding(*faces).map(np.asarray))
-                whole, draws = verify_pairs(Scored(self.pairs, scores, people), Reading(fars=()))
-                found[f"{change} {name}/eer"] = dict(
-                    value=whole["eer"], draws=[d["eer"] for d in draws]
-                )
+        scorers, found = dict(cosine=Cosine(), default=model.scorer if model else Cosine()), {}
+        for (name, embedded), (score, scorer) in product(embeddings.items(), scorers.items()):
+            faces, pairs, _ = self.sets[name]
+            people = np.unique(faces.labels, return_inverse=True)[1]
+            scores = scorer.pairs(pairs, embedded.map(np.asarray))
+            whole, draws = verify_pairs(Scored(pairs, scores, people), Reading(fars=()))
+            found[f"{name} {score}/eer"] = dict(value=whole["eer"], draws=[d["eer"] for d in draws])
         return found
 
     def rows(self, name: str, model: Any) -> dict[str, list[Any]]:
         if not isinstance(model, FaceEnsemble):
-            return {name: [self.figures({c: self.embed(model, c) for c in CHANGES}, model)]}
-        each = {c: [self.embed(member, c) for member in model.members] for c in CHANGES}
-        sure = torch.stack([own.kappa for own in each["clean"]], dim=1) * model.weights  # type: ignore[misc]
+            return {name: [self.figures({c: self.embed(model, c) for c in self.sets}, model)]}
+        each = {c: [self.embed(member, c) for member in model.members] for c in self.sets}
+        sure = torch.stack([own.kappa for own in each["CFP"]], dim=1) * model.weights  # type: ignore[misc]
         shares = normalize(sure, p=1).mean(dim=0)
 
         def fixed(shares: Any) -> dict[str, Any]:
@@ -87,42 +101,30 @@ class Judge:
         }
 
 
-def methods(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
-    """Each method's changes to the config. All start from the same plain one."""
-    plain = {"model.cache.pull": 0.0, "train_dataloader.sampler.power": 0.0}
-    mse = {**plain, "model.loss.kappa_weight": 0.0}
-    labelled = cfp_split.open_part(args.data, "fit", args.out)
-    flat = apis.open_faces(apis.load_config(args.config).data_root)
-    label = dict(
-        zip(((args.data / n).resolve() for n in labelled.names), labelled.labels, strict=True)
-    )
-    people = np.unique(
-        [label[(flat.source / n).resolve()] for n in flat.names], return_inverse=True
-    )[1]
-    lines = (f"{name} {person}\n" for name, person in zip(flat.names, people, strict=True))
-    (listed := args.out / "labelled.txt").write_text("".join(lines))
-    return {
-        "BEA-KD": {**plain, "model.loss.type": "VMFKLLoss"},
-        "MSE, ensemble": mse,
-        "MSE, best teacher": {
-            **mse,
+def changes_of(method: str, args: argparse.Namespace) -> dict[str, Any]:
+    """A method's changes to the config. All learn the teacher's directions, in its space."""
+    plain = {"model.pull": 0.0, "train_dataloader.sampler.power": 0.0}
+    listed = args.out / "labelled.txt"
+    people = {line.split()[1] for line in listed.read_text().splitlines()}
+    changes = {
+        "kl": {**plain, "model.loss": dict(type="VMFKLLoss")},
+        "mse": plain,
+        "mse-best": {
+            **plain,
             "model.teacher.members": [args.best],
             "model.cache.path": str(args.out / "best_cache"),
         },
-        "AdaDistill, with labels": {
+        "adadistill": {
             **plain,
-            "model.loss": dict(type="AdaDistillLoss", num_classes=int(people.max()) + 1),
-            "train_dataloader.dataset.ann_file": str(listed.absolute()),
+            "model.loss": dict(type="AdaDistillLoss", num_classes=len(people)),
+            "data_root": str(args.out),
+            "train_dataloader.dataset.ann_file": listed.name,
             "model.cache.path": str(args.out / "labelled_cache"),
         },
-        "Faces dealt by κ": {"model.cache.pull": 0.0},
-        "The recipe": {},
+        "dealt": {"model.pull": 0.0},
+        "pulled": {},
     }
-
-
-def trained(config: Path, folder: Path, changes: dict[str, Any], seed: int) -> Any:
-    options = {**changes, "randomness.seed": seed, "train_cfg.max_epochs": EPOCHS, "quiet": True}
-    return apis.load_model(str(apis.train(config, folder, options, resume=True, amp=True)))
+    return {**changes[method], "model.own_space": False, "quiet": True}
 
 
 def show(rows: dict[str, list[Any]]) -> None:
@@ -146,17 +148,18 @@ def main() -> None:
     add("--part", choices=["val", "test"], default="test")
     add("--config", type=Path)
     add("--best", help="the best single teacher")
+    add("--methods", nargs="+", choices=METHODS, default=METHODS)
+    add("--seeds", type=int, default=3)
     args = parser.parse_args()
     if args.action == "lay-out":
         return lay_out(args.data, args.out)
     judge, rows = Judge(args.data, args.part, args.out), dict[str, list[Any]]()
     for path in args.models:
         rows |= judge.rows(path, apis.load_model(path))
-    for number, (name, changes) in enumerate(methods(args).items() if args.config else ()):
-        students = (
-            trained(args.config, args.out / f"{number}_{s}", changes, s) for s in range(SEEDS)
-        )
-        rows[name] = [judge.rows(name, student)[name][0] for student in students]
+    for method, seed in product(args.methods if args.config else (), range(args.seeds)):
+        options = {**changes_of(method, args), "randomness.seed": seed}
+        path = apis.train(args.config, args.out / f"{method}_{seed}", options, resume=True)
+        rows.setdefault(method, []).extend(judge.rows(method, apis.load_model(str(path)))[method])
     return show(rows)
 
 

@@ -20,4 +20,8 @@ optim_wrapper = dict(
     optimizer=dict(lr=1.5e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
 )
 train_cfg = dict(max_epochs=3)
-custom_hooks = [*_base_.custom_hooks, dict(type="AnchorHook", share=0.6)]
+custom_hooks = [
+    *_base_.custom_hooks,
+    dict(type="AnchorHook", share=0.6),
+    dict(type="TemperingHook", adapt=True),
+]

@@ -15,4 +15,5 @@ model = dict(
         type="BEATeacher", members=[f"work_dirs/quickstart/member{n}.pth" for n in (1, 2, 3)]
     ),
 )
+_base_.train_dataloader.dataset.pipeline[-1].update(prob=0.6, kinds="fitted")
 custom_hooks = [dict(type="EnsembleHook")]

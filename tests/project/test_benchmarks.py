@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from helpers import ROOT, draw_face, result
+from helpers import KAPPA, ROOT, draw_face, result, tiny_distiller, write_config
 from layouts import write
 from sklearn.metrics import roc_curve
 
@@ -238,3 +238,24 @@ def test_real_faces_finds_the_enrolled_and_the_swapped_labels(script, sets, trai
     fpir, strangers, found, mates = row(text, "3 templates of 20")
     assert (strangers, mates) == (120, 15) and fpir < 6 and found > 50
     assert row(script("real_faces", trained.student, sets, "audit"), "by disagreement")[0] > 0.8
+
+
+def test_distillation_lays_out_and_compares_methods(script, sets, trained, tmp_path):
+    script("distillation", "lay-out", sets, "--out", tmp_path)
+    assert [len([*(tmp_path / name).iterdir()]) for name in ("flat", "both")] == [88, 248]
+    student = dict(type="FinishedRecognizer", model_path=str(trained.student), kappa_head=KAPPA)
+    model = dict(
+        tiny_distiller(trained.members[:1]), student=student, loss=dict(type="DirectionLoss")
+    )
+    settings = {
+        "model.cache": dict(path=str(tmp_path / "cache"), clean=True),
+        "train_dataloader.dataset": dict(data_root=str(tmp_path / "flat")),
+        "train_dataloader.sampler.type": "UnsureSampler",
+        "train_cfg.max_epochs": 1,
+    }
+    config = write_config(tmp_path / "c.py", sets, model, **settings)
+    flags = "--out", tmp_path, "--config", config, "--methods", "mse", "--seeds", 1
+    text = script("distillation", "compare", sets, trained.student, *flags)
+    first, second = (float(own) for own in re.findall(r"family cosine ([0-9.]+)", text))
+    assert first == pytest.approx(eer_and_tar(trained.student, sets / "fiw/test.txt")[0], abs=0.3)
+    assert second != first and text.splitlines()[-1].count(" to ") == 6
