@@ -42,6 +42,7 @@ rows = {
     "Ensemble (BEA)": [members],
 }
 each, fused = taught(members, "each_mu"), taught(members, "fused")
+by_kl = {"model.loss": dict(type="VMFKLLoss"), "model.pull": 0.0}  # No baseline has a pull.
 margin_head = dict(type="MarginHead", num_classes=None, scale=24.0, m3=0.3, loss_weight=0.1)
 # By stage: the row, the config, its options, and how many seeds it gets.
 students = {
@@ -76,7 +77,8 @@ for seed in range(3):
         if seed >= seeds:
             continue
         stage = f"{name}_{seed}"
-        stages[stage] = dict(config=config, options={**settings, "randomness.seed": seed})
+        own = {**(by_kl if config == bea_kd else {}), **settings, "randomness.seed": seed}
+        stages[stage] = dict(config=config, options=own)
         if config != bea_kd:  # A student without a κ gets one by SCF, which leaves its μ alone.
             neck = (
                 {"model.neck.type": "HydraNeck", "model.neck.heads": 3} if name == "hydra" else {}

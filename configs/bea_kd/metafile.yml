@@ -11,6 +11,20 @@ Models:
     Training Data: CFP split
     Trained: true
   Results: []
+- Name: bea-kd_xxs_cfp
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/bea-kd_xxs_cfp.py
+  Metadata:
+    Training Data: CFP split
+    Trained: true
+  Results: []
+- Name: arcface_xxs_cfp
+  In Collection: BEA and BEA-KD
+  Config: configs/bea_kd/arcface_xxs_cfp.py
+  Metadata:
+    Training Data: CFP split
+    Trained: true
+  Results: []
 - Name: bea-kd_new-student
   In Collection: BEA and BEA-KD
   Config: configs/bea_kd/bea-kd_new-student.py

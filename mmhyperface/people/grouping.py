@@ -104,8 +104,8 @@ def find_people(
 ) -> np.ndarray | None:
     """Number the person in each of some unit embeddings, ``(n, d)``. A copy of a face gets -1.
 
-    Faces that a model cannot recognise resemble each other, whoever they show. Their raw ``kappa``
-    and the ``damaged`` copies each give such a cluster away, and it is then no person. The
+    Faces that a model cannot recognise resemble each other, whoever they show. Given their raw
+    ``kappa`` or their ``damaged`` copies, a cluster of such faces is not counted as a person. The
     ``evidence`` of a fitted ratio is better than the cosine, where there is one.
 
     Returns:

@@ -193,7 +193,7 @@ def ensembles(data, trained):
     result("train", "cached.py", "--cfg-options", *small)
     yield
     assert len(list(Path("work_dirs/teacher_cache").glob("view3_*.npy"))) == 3
-    assert load_model("small.pth").space_id == load_model("both.pth").space_id
+    assert load_model("small.pth").space_id != load_model("both.pth").space_id
 
 
 def evaluating(data, trained):
