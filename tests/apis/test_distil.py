@@ -120,6 +120,8 @@ def test_a_student_that_got_worse_replaces_no_file(strangers, crowd, tmp_path):
     status, _, log = run("distil", strangers[0], "--data", crowd / "flat", *flags, *ruin)
     assert status == 1 and "worse than its start: its EER went from" in log
     assert (tmp_path / "s.pth").read_bytes() == good
+    log = run("distil", strangers[0], "--data", crowd / "flat", *flags, "--cfg-options", "lr=1")[2]
+    assert "Did you mean optim_wrapper.optimizer.lr" in log
 
 
 @pytest.mark.slow

@@ -202,6 +202,7 @@ data_preprocessor = dict(mean=[127.5] * 3, std=[64.0] * 3, to_rgb=True)
 steps = [dict(type=LoadImageFromFile), dict(type=Resize, scale=(32, 32)), dict(type=PackInputs)]
 train_dataloader = dict(
     batch_size=48,
+    persistent_workers=False,
     dataset=dict(type=CustomDataset, data_root="faces", pipeline=steps),
     sampler=dict(type=DefaultSampler, shuffle=True),
 )

@@ -23,7 +23,11 @@ MANUAL = (ROOT / "docs/training.md").read_text("utf-8").replace("\\\n", "").spli
 def tune(crowd, trained, tmp_path, monkeypatch):
     """The manual's command, for a model that has seen twelve other people."""
     monkeypatch.chdir(tmp_path)
-    links = {"configs": ROOT / "configs", "my_faces": crowd / "train", "model.pth": trained.student}
+    links = {
+        "configs": ROOT / "configs",
+        "my_faces": crowd / "train",
+        "model.pth": trained.members[0],
+    }
     for name, target in links.items():
         Path(name).symlink_to(target)
     return *shlex.split(COMMAND)[1:], "train_dataloader.num_workers=0", "work_dir=run"
@@ -49,11 +53,11 @@ def test_a_gain_is_reported_and_kept_and_harm_is_neither(tune, trained):
     assert status == 0 and "run/best_tuned.pth" in out and "on 8 held-out people" in log, log
     (found,) = (json.loads(path.read_text()) for path in Path("run").glob("*/tuning.json"))
     held, tuned = SplitFaceDataset(data_root="my_faces").held_out, load_model("run/best_tuned.pth")
-    for key, model in dict(before=load_model(trained.student), mean=tuned).items():
+    for key, model in dict(before=load_model(trained.members[0]), mean=tuned).items():
         wanted = equal_error_rate(embed(model, held)["mu"], held.labels)
         assert found["cosine/eer"][key] == pytest.approx(wanted, abs=0.005)
     assert found["cosine/eer"]["mean"] < found["cosine/eer"]["before"]
-    assert tuned.space_id != load_model(trained.student).space_id and not tuned.has_kappa
+    assert tuned.space_id != load_model(trained.members[0]).space_id and not tuned.has_kappa
     assert "head.weight" not in weights("run/best_tuned.pth")
 
     ruin = "optim_wrapper.optimizer.type=AdamW", "optim_wrapper.optimizer.lr=3.0"
@@ -70,6 +74,6 @@ def test_the_classifier_starts_at_the_peoples_centres_on_two_processes(tune, tra
     done, log = distributed(2, *tune, *still, *short)
     assert done["checkpoint"].endswith("best_tuned.pth") and "no difference beyond chance" in log
     faces = SplitFaceDataset(data_root="my_faces").faces
-    mu = torch.from_numpy(embed(load_model(trained.student), faces, flip=False)["mu"])
+    mu = torch.from_numpy(embed(load_model(trained.members[0]), faces, flip=False)["mu"])
     wanted = normalize(mu.view(32, 6, -1).sum(dim=1))
     torch.testing.assert_close(weights("run/epoch_1.pth")["head.weight"], wanted)
