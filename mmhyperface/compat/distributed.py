@@ -29,7 +29,7 @@ Item = TypeVar("Item")
 def _slurm_as_torchrun(port: int | None) -> None:
     for ours, theirs in dict(RANK="PROCID", LOCAL_RANK="LOCALID", WORLD_SIZE="NTASKS").items():
         os.environ[ours] = _launcher_variable(f"SLURM_{theirs}", "slurm")
-    os.environ["MASTER_PORT"] = str(port or os.getenv("MASTER_PORT", "29500"))
+    os.environ["MASTER_PORT"] = str(port) if port else os.getenv("MASTER_PORT", "29500")
     if "MASTER_ADDR" not in os.environ:
         command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
         os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]

@@ -105,7 +105,7 @@ class FaceRunner(Runner):
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict) and "optimizer" in optim_wrapper:
-            kind = optim_wrapper.get("type", OptimWrapper)
+            kind: Any = optim_wrapper.get("type", OptimWrapper)
             kind = (OPTIM_WRAPPERS.get(kind) or kind) if isinstance(kind, str) else kind
             kind = AnyAmpOptimWrapper if kind is AmpOptimWrapper else kind
             head = sharded_head(self.model)
