@@ -19,6 +19,7 @@ _base_.train_dataloader.dataset.pipeline[3].prob = 0.5
 optim_wrapper = dict(
     optimizer=dict(lr=1.5e-4), paramwise_cfg=dict(custom_keys=dict(kappa_head=dict(lr_mult=10.0)))
 )
+auto_scale_lr = dict(base_batch_size=32)
 train_cfg = dict(max_epochs=3)
 custom_hooks = [
     *_base_.custom_hooks,

@@ -34,6 +34,7 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.04, end=100, by_epoch=False),
     dict(type="CosineAnnealingLR", by_epoch=False),
 ]
+auto_scale_lr = dict(base_batch_size=128)
 train_cfg = dict(by_epoch=True, max_epochs=20)
 # A member that lies far from the others gets a low weight, so no angle is too wide.
 custom_hooks = [dict(type="EnsembleHook", max_degrees=180.0, images=32)]

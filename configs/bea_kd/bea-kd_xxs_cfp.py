@@ -8,4 +8,5 @@ model = dict(
     )
 )
 train_dataloader = dict(batch_size=64, num_workers=0)
+auto_scale_lr = dict(base_batch_size=64)
 train_cfg = dict(max_epochs=24)

@@ -15,7 +15,8 @@ from mmhyperface.parts import build_part
 from mmhyperface.registry import DATASETS
 
 _VERSION = dict(way=3)
-"""Part of every stamp. Raise the number to have all finished work done again."""
+"""The version of the stamps, under the key that stored ones were made with. Raising the number
+has all finished work done again."""
 _SOURCE = "data_root", "ann_file", "landmarks", "sets", "columns", "detector", "person_level"
 # Settings that cannot change a result.
 _INCIDENTAL = {
