@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from speed_training import NETWORKS, plain_network
-from timing import Row, Stage
+from timing import Program, Row, Stage
 
 BATCH = dict(cpu=12, cuda=192)
 
@@ -22,30 +22,49 @@ def _normalised(crops: np.ndarray) -> np.ndarray:
 
 
 def _write_model(network: str, folder: Path) -> None:
-    from mmhyperface.apis import export_onnx
     from mmhyperface.models.face_recognizer import FaceRecognizer
     from mmhyperface.models.storage import save_recognizer
 
     head = dict(type="RvMFHead", channels=48, use_norm=True)  # As fit-kappa adds it.
     save_recognizer(folder / "model.pth", FaceRecognizer(**NETWORKS[network], kappa_head=head))
+
+
+def _write_exports(network: str, folder: Path) -> None:
+    from mmhyperface.apis import export_onnx
+
+    _write_model(network, folder)
     export_onnx(folder / "model.pth", folder / "model.onnx")
+    export_onnx(folder / "model.pth", folder / "int8.onnx", int8=True)
 
 
-def inferencer(stage: Stage) -> None:
+def _write_foreign(folder: Path) -> None:
+    """As arcface_torch exports a backbone: by torch's older exporter, with opset 11."""
+    torch.onnx.export(
+        plain_network(NETWORKS["mobilefacenet"], "cpu").eval(),
+        (torch.zeros(1, 3, 112, 112),),
+        folder / "model.onnx",
+        input_names=["data"],
+        dynamic_axes=dict(data=[0]),
+        opset_version=11,
+        dynamo=False,
+    )
+
+
+def inferencer(file: str, stage: Stage) -> None:
     from mmhyperface.apis import FaceInferencer
 
-    embed, crops = (
-        FaceInferencer(stage.folder / "model.pth", stage.device, False),
-        _crops(stage.device),
-    )
+    embed, crops = FaceInferencer(stage.folder / file, stage.device, False), _crops(stage.device)
     stage.repeat(lambda: embed(crops, len(crops), progress=False))
 
 
-def exported(stage: Stage) -> None:
-    from mmhyperface.onnx.networks import open_session
+def plain_session(stage: Stage) -> None:
+    """As insightface opens a file, but with as many threads as the other programs have."""
+    import onnxruntime
 
-    path, crops = stage.folder / "model.onnx", _crops(stage.device)
-    session = open_session(path.read_bytes(), path)
+    options, crops = onnxruntime.SessionOptions(), _crops(stage.device)
+    options.intra_op_num_threads = torch.get_num_threads()
+    providers = [f"{stage.device.upper()}ExecutionProvider"]
+    session = onnxruntime.InferenceSession(stage.folder / "model.onnx", options, providers)
     stage.repeat(lambda: session.run(None, {"data": _normalised(crops)}))
 
 
@@ -68,15 +87,30 @@ def python(arguments: str, stage: Stage) -> None:
     stage.repeat(lambda: subprocess.run(command, cwd=stage.folder, check=True, capture_output=True))
 
 
-ROWS = {
-    f"inference-{network}": Row(
-        f"Inference with μ and κ, {network}",
-        dict(FaceInferencer=inferencer, onnxruntime=exported),
-        {"the plain backbone": partial(eager, network)},
-        partial(_write_model, network),
+def _peers(network: str) -> dict[str, Program]:
+    return {"eager PyTorch": partial(eager, network), "a plain onnxruntime session": plain_session}
+
+
+ROWS = {}
+for name in NETWORKS:
+    ROWS[f"inference-{name}"] = Row(
+        f"Inference with μ and κ, {name}",
+        dict(FaceInferencer=partial(inferencer, "model.pth")),
+        {"the plain backbone": partial(eager, name)},
+        partial(_write_model, name),
     )
-    for network in NETWORKS
-}
+    ROWS[f"onnx-{name}"] = Row(
+        f"FaceInferencer on an export with κ, {name}",
+        dict(float=partial(inferencer, "model.onnx"), int8=partial(inferencer, "int8.onnx")),
+        _peers(name),
+        partial(_write_exports, name),
+    )
+ROWS["onnx-foreign"] = Row(
+    "FaceInferencer on arcface_torch's ONNX file, mobilefacenet",
+    dict(ours=partial(inferencer, "model.onnx")),
+    _peers("mobilefacenet"),
+    _write_foreign,
+)
 ROWS["start"] = Row(
     "A whole process, MobileFaceNet",
     {"verify on two crops": partial(python, "-m,mmhyperface,verify,model.pth,0.png,1.png")},

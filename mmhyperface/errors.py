@@ -1,7 +1,7 @@
 """What the package raises and warns when the fault lies in its input."""
 
 import errno
-import importlib
+import importlib.metadata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,10 +34,15 @@ def optional(module: str, purpose: str, packages: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        absent = error.name == module.partition(".")[0]
-        fault = "" if absent else f", which does not load ({error})"
-        remedy = f"pip install {'' if absent else '--upgrade '}{packages}"
-        raise InputError(f"{purpose} needs {module}{fault}. Run: {remedy}") from None
+        top = module.partition(".")[0]
+        if error.name == top and isinstance(error, ModuleNotFoundError):
+            raise InputError(f"{purpose} needs {module}. Run: pip install {packages}") from None
+        # The user's build may have another name, such as faiss-gpu, and ours would overwrite it.
+        builds = importlib.metadata.packages_distributions().get(top, [packages])
+        raise InputError(
+            f"{purpose} needs {module}, which does not load ({error}). Run: pip install --upgrade "
+            f"{builds[0]}"
+        ) from None
 
 
 def lack_of_room(error: BaseException | None) -> OSError | None:

@@ -65,7 +65,7 @@ def _differences(
     model: Recognizer, graph: bytes, images: Tensor, corrected: bool
 ) -> dict[str, float]:
     """Return the largest error of μ, and the largest relative error of κ."""
-    session, worst = open_session(graph, "the exported graph", gpu=False), dict[str, float]()
+    session, worst = open_session(graph, "the exported graph"), dict[str, float]()
     fixed = session.get_inputs()[0].shape[0]
     for count in (fixed,) if isinstance(fixed, int) else (1, len(images) - 1):
         batch = images[torch.arange(-count, 0) % len(images)]

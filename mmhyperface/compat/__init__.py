@@ -22,7 +22,7 @@ def skip_broken_multimodal_models() -> None:
         major = int(importlib.metadata.version("transformers").partition(".")[0])
     except importlib.metadata.PackageNotFoundError:
         return
-    if major >= 5 and importlib.util.find_spec("pycocotools"):
+    if major >= 5 and all(map(importlib.util.find_spec, ("pycocotools", "mmcv"))):
         from mmpretrain.utils import dependency
 
         dependency.WITH_MULTIMODAL = False

@@ -4,15 +4,29 @@ import posixpath
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 from mmhyperface.errors import InputError
 
-_ADDRESS = re.compile(r"hf:/+([^/]+/[^/@]+)(?:@([^/]+))?/(.+)")  # ``Path`` leaves one slash.
+# The grammar of huggingface_hub's parse_hf_uri. That function needs version 1 of the library,
+# which cannot be installed beside transformers 4.
+_ADDRESS = re.compile(
+    r"hf:/+"  # ``Path`` leaves one slash.
+    r"(?:(?P<kind>model|dataset|space|kernel)s/|(?!(?:model|dataset|space|kernel|bucket)s/))"
+    r"(?P<repository>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>refs/(?:pr/\d+|convert/[\w.-]+)|(?!refs/(?:pr|convert)/)[^/]+))?"
+    r"/(?P<file>.+)"
+)
 
 
 def on_hub(source: str | Path) -> bool:
     return str(source).startswith("hf:/")
+
+
+def cache_folder() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
 
 
 def local_file(source: str | Path) -> Path:
@@ -23,10 +37,13 @@ def local_file(source: str | Path) -> Path:
         raise InputError(f"{source} names no file. Write hf://owner/repo/file.")
     from huggingface_hub import hf_hub_download
 
-    repository, revision, file = found.groups()
-    options: dict[str, Any] = dict(revision=revision) if revision else {}
+    kind, repository, revision, file = found.groups()
     try:
-        return Path(hf_hub_download(repository, file, **options))
+        return Path(
+            hf_hub_download(
+                repository, file, repo_type=kind, revision=revision and unquote(revision)
+            )
+        )
     except Exception as error:  # The hub's and the network's errors share no base class.
         raise InputError(
             f"Cannot fetch {file} from the Hugging Face repository {repository} "

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmhyperface.errors import InputError, optional
-from mmhyperface.io.hub import beside, local_file
+from mmhyperface.io.hub import beside, cache_folder, local_file
 
 EXPORT_VERSION = 2
 """Of the metadata that ``export`` writes."""
@@ -17,7 +17,9 @@ _REARRANGING = {"Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Iden
 
 
 def library(name: str) -> Any:
-    return optional(name, "An ONNX model", "onnx onnxruntime onnxscript")
+    # Naming onnxruntime where another library is missing would install it over onnxruntime-gpu.
+    packages = "onnxruntime" if name == "onnxruntime" else "onnx onnxscript"
+    return optional(name, "An ONNX model", packages)
 
 
 def parse(graph: bytes, source: str | Path) -> Any:
@@ -70,8 +72,9 @@ def read_graph(source: str | Path) -> bytes:
         return graph
     entries = [next(e for e in t.external_data if e.key == "location") for t in tensors]
     files = {name: beside(source, name) for name in {entry.value for entry in entries}}
-    # The hub's cache links both files into one folder. No other way out of the folder is allowed.
-    folders = path.parent.resolve(), path.resolve().parent
+    # A graph must not read other files of the machine. The hub links its own all over its cache.
+    folders = [path.parent.resolve(), path.resolve().parent]
+    folders += {cache_folder()}.intersection(path.resolve().parents)
     for name, file in files.items():
         if file is None or not any(map(file.resolve().is_relative_to, folders)):
             raise InputError(f"{path} keeps its weights in {name}. Copy that file into its folder.")
@@ -96,23 +99,23 @@ def inputs_of(graph: Any) -> list[Any]:
     return [entry for entry in graph.input if entry.name not in weights]
 
 
-def _reads(node: Any) -> set[str]:
+def reads(node: Any) -> set[str]:
     """A node's inputs. The branches of an ``If`` or a ``Loop`` also use tensors around them."""
     inner = (own for attribute in node.attribute for own in attribute.g.node)
-    return set(node.input).union(*map(_reads, inner))
+    return set(node.input).union(*map(reads, inner))
 
 
 def image_path(graph: Any, output: str) -> list[Any]:
     """List the nodes through which the image's values, and not only its shape, reach an output."""
     reached, nodes, needed = {entry.name for entry in inputs_of(graph)}, [], {output}
     for node in graph.node:
-        if node.op_type not in ("Shape", "Size") and reached & _reads(node):
+        if node.op_type not in ("Shape", "Size") and reached & reads(node):
             reached.update(node.output)
             nodes.append(node)
     kept = []
     for node in reversed(nodes):
         if needed.intersection(node.output):
-            needed.update(_reads(node))
+            needed.update(reads(node))
             kept.append(node)
     return kept[::-1]
 
@@ -130,7 +133,7 @@ def first_weighed(graph: Any, output: str) -> str | None:
 def waists(graph: Any, output: str) -> list[str]:
     """Name the computed tensors that every way from the image to an output passes, in order."""
     nodes = image_path(graph, output)
-    last_use = {name: number for number, node in enumerate(nodes) for name in _reads(node)}
+    last_use = {name: number for number, node in enumerate(nodes) for name in reads(node)}
     found, reach = [], max(last_use.get(entry.name, 0) for entry in inputs_of(graph))
     for number, node in enumerate(nodes):
         used = [name for name in node.output if name and name in last_use]

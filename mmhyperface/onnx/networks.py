@@ -1,7 +1,9 @@
 """Running an ONNX recogniser, whatever layout, type and batch it was exported with."""
 
+import math
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,9 @@ import torch
 from mmhyperface.errors import InputError, warn
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.onnx.graphs import external_weights, inputs_of, library, parse
+from mmhyperface.onnx.rewriting import for_cpu
+
+CPU = torch.device("cpu")
 
 
 def _threads() -> int:
@@ -21,27 +26,32 @@ def _threads() -> int:
     return max(1, (cores or 1) // int(os.getenv("LOCAL_WORLD_SIZE", "1")))
 
 
-def open_session(graph: bytes, source: str | Path, gpu: bool = True) -> Any:
-    """Load a graph: on this process's GPU, if ``gpu`` allows it and there is one."""
-    runtime, gpu = library("onnxruntime"), gpu and torch.cuda.is_available()
+def open_session(
+    graph: bytes, source: str | Path, device: torch.device = CPU, threads: int | None = None
+) -> Any:
+    """Load a graph: on the device if that is a GPU which onnxruntime has, or else on the CPU."""
+    runtime, cuda = library("onnxruntime"), "CUDAExecutionProvider"
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = _threads()
-    # Waiting threads would spin on the cores that torch needs between two runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.intra_op_num_threads = threads or _threads()
+    # Waiting threads would spin on the cores that torch and other programs need.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4  # Do not log errors, which are raised anyway.
-    available = runtime.get_available_providers()
     providers: list[Any] = ["CPUExecutionProvider"]
-    if "CUDAExecutionProvider" in available and gpu:
-        providers.insert(0, ("CUDAExecutionProvider", dict(device_id=torch.cuda.current_device())))
     try:
+        if device.type == "cuda" and cuda in runtime.get_available_providers():
+            providers.insert(0, (cuda, dict(device_id=device.index or 0)))
+        else:
+            graph = for_cpu(parse(graph, source)).SerializeToString()
         session = runtime.InferenceSession(graph, options, providers=providers)
     except Exception as error:  # onnxruntime's errors share no base class.
         raise InputError(f"onnxruntime cannot load {source}: {_reason(error)}") from None
-    if gpu and "CUDAExecutionProvider" not in session.get_providers():
+    if device.type == "cuda" and cuda not in session.get_providers():
+        # The two builds share a folder, so uninstalling one alone leaves the other broken.
+        swap = "pip uninstall --yes onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+        cause = "could not start CUDA" if providers[1:] else f"is the CPU's build. Run '{swap}'"
         warn(
-            f"ONNX models run on {_threads()} CPU threads, although there is a GPU. Run 'pip "
-            "uninstall onnxruntime && pip install onnxruntime-gpu', choosing a build for CUDA "
-            f"{torch.version.cuda}, as torch's is."
+            f"ONNX models run on the CPU and not on {device}, as onnxruntime {cause}. It must be "
+            f"built for CUDA {torch.version.cuda}, as torch is."
         )
     return session
 
@@ -63,6 +73,7 @@ class Network:
         source: For messages.
         size: The ``(height, width)`` to try; by default the declared one, or else a crop's.
         taps: Tensors inside it that can be asked for too.
+        device: Where to run it.
 
     Attributes:
         model: The graph as it is run, with no shape declared but the image's.
@@ -77,8 +88,9 @@ class Network:
         source: str | Path,
         size: Sequence[int] | None = None,
         taps: Sequence[str] = (),
+        device: torch.device = CPU,
     ) -> None:
-        self.source, self.model = source, parse(graph, source)
+        self.source, self.device, self.model = source, device, parse(graph, source)
         inner = self.model.graph
         if next(external_weights(inner), None):
             raise InputError(f"{source} does not hold its weights. Convert its .onnx file again.")
@@ -90,7 +102,10 @@ class Network:
             output.type.tensor_type.ClearField("shape")
         for name in dict.fromkeys(name for name in taps if name not in self.outputs):
             inner.output.add(name=name)
-        self._session = open_session(self.model.SerializeToString(), source)
+        self._sessions = {1: open_session(self.model.SerializeToString(), source, device, 1)}
+        self._on_cpu = self._sessions[1].get_providers() == ["CPUExecutionProvider"]
+        # A few images' maps stay in the processor's cache, but every run reads all the weights.
+        self._at_once = max(3, sum(math.prod(t.dims) for t in inner.initializer) >> 20)
         self.batch: int | None = None
         try:
             self._try(declared + 1)
@@ -127,19 +142,37 @@ class Network:
         if not np.isfinite(found[self.output]).all():
             raise InputError(f"{self.source} gives NaN or infinity. Export it again, in float32.")
 
-    def run(self, x: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
+    def run(self, x: np.ndarray, names: Sequence[str], threads: int = 1) -> list[np.ndarray]:
         """Return some tensors for one batch, as the graph makes them."""
+        if threads not in self._sessions:
+            graph = self.model.SerializeToString()
+            self._sessions[threads] = open_session(graph, self.source, threads=threads)
         x = x.transpose(0, 2, 3, 1) if self.channels_last else x
         x = x.round() if self.dtype.kind in "iu" else x
         try:
-            return self._session.run(names, {self.input: np.ascontiguousarray(x, self.dtype)})
+            return self._sessions[threads].run(
+                names, {self.input: np.ascontiguousarray(x, self.dtype)}
+            )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise InputError(f"onnxruntime cannot run {self.source}: {_reason(error)}") from None
 
     def __call__(self, x: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
-        """Return some tensors for images of ``(n, 3, height, width)``."""
-        if (batch := self.batch) is None:
-            return self.run(x, names)
-        filled = x[np.arange(len(x) + -len(x) % batch) % len(x)]
-        parts = [self.run(part, names) for part in np.split(filled, len(filled) // batch)]
-        return [np.concatenate(column)[: len(x)] for column in zip(*parts, strict=True)]
+        """Return some tensors for images of ``(n, 3, height, width)``.
+
+        On a CPU each thread takes images of its own, so that none waits for another after every
+        layer. They share the work on an image only if there are too few to go round.
+        """
+        count, threads = len(x), _threads() if self._on_cpu else 1
+        if self.batch:
+            filled = x[np.arange(count + -count % self.batch) % count]
+            parts = np.split(filled, len(filled) // self.batch)
+        elif self._on_cpu and count >= threads:
+            parts = np.array_split(x, threads * math.ceil(count / (threads * self._at_once)))
+        else:
+            parts = [x]
+        if len(parts) >= threads > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                found = list(pool.map(lambda part: self.run(part, names), parts))
+        else:
+            found = [self.run(part, names, threads) for part in parts]
+        return [np.concatenate(column)[:count] for column in zip(*found, strict=True)]

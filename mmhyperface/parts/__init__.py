@@ -7,6 +7,7 @@ from mmengine.model import Sequential
 from mmengine.registry import Registry
 from torch import nn
 
+from mmhyperface.errors import optional
 from mmhyperface.registry import MODELS
 
 
@@ -21,10 +22,17 @@ def takes(function: Any, name: str) -> bool:
     return name in inspect.signature(function).parameters
 
 
+def require_mmpretrain(part: str) -> None:
+    """mmpretrain imports mmcv, which neither it nor this package installs."""
+    optional("mmcv", f"Looking for {part} in mmpretrain", "mmcv-lite")
+
+
 def _find(cfg: dict[str, Any], registry: Registry) -> tuple[Any, str | None]:
     """Look in the current scope, then in ours, then in mmpretrain's."""
     if isinstance(name := cfg.get("type"), str):
         for scope in (cfg.get("_scope_"), "mmhyperface", "mmpretrain"):
+            if "mmpretrain" in (scope, name.partition(".")[0]):
+                require_mmpretrain(name)
             with registry.switch_scope_and_registry(scope) as scoped:
                 if (kind := scoped.get(name)) is not None:
                     return kind, scope

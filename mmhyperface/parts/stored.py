@@ -13,6 +13,7 @@ from mmengine.registry import MODELS as ROOT_MODELS, Registry
 
 from mmhyperface.errors import InputError
 from mmhyperface.io.checkpoints import plain
+from mmhyperface.parts import require_mmpretrain
 from mmhyperface.registry import MODELS
 
 # Arguments that name other files. They matter only before the first step of training.
@@ -88,6 +89,7 @@ def check_stored(cfg: Any, source: str | Path) -> None:
 
 def _scope(name: Any) -> Registry | None:
     if name == "mmpretrain":
+        require_mmpretrain("a model's parts")
         importlib.import_module("mmpretrain.models")
     return ROOT_MODELS.children.get(name) if isinstance(name, str) else None
 

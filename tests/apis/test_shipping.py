@@ -8,6 +8,7 @@ from helpers import ROOT, random_images, refusal, result, run, tiny_model, write
 
 from mmhyperface.apis import FaceInferencer, Gallery, embed, load_model
 from mmhyperface.models.storage import save_recognizer
+from mmhyperface.onnx.quantising import _as_bytes
 from mmhyperface.registry import MODELS
 
 
@@ -62,7 +63,21 @@ def test_8_bits_are_a_third_of_the_size_and_say_truly_what_they_cost(data, tmp_p
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "opened.onnx")
     onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
-    assert all(t.data_type != t.INT8 for t in onnx.load(tmp_path / "opened.onnx").graph.initializer)
+    assert all(
+        t.data_type != t.UINT8 for t in onnx.load(tmp_path / "opened.onnx").graph.initializer
+    )
+
+
+def test_8_bits_keep_each_channels_range_zeros_and_sum():
+    weight = np.random.default_rng(0).normal(size=(300, 5)).astype("f4") * np.float32(
+        [1, 9, 0, 1, 1]
+    )
+    weight[:, 3], weight[:20] = np.abs(weight[:, 3]), 0
+    levels, zero, scale = _as_bytes(weight, -1)
+    error = (levels.astype("f4") - zero) * scale - weight
+    step = np.ptp(weight, axis=0) / 250
+    assert (np.abs(error) <= 0.7 * step).all() and not error[:20].any()
+    assert (np.abs(error.sum(axis=0)) <= step / 2).all()  # The nearest levels miss by 5 steps.
 
 
 def test_8_bits_need_no_faces_and_lose_the_thresholds(calibrated, data, tmp_path):

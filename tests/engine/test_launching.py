@@ -16,7 +16,6 @@ from processes import distributed, forked_script, on_ranks
 
 from mmhyperface.compat import devices
 from mmhyperface.models import FaceRecognizer
-from mmhyperface.onnx.networks import open_session
 
 
 @pytest.fixture
@@ -43,13 +42,6 @@ def test_a_gpu_that_torch_cannot_use_stops_a_job(stranded_gpu, data, tmp_path, m
     assert "version mismatch" in devices.cuda_fault()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert devices.cuda_fault() is None
-
-
-def test_onnx_on_the_cpu_beside_a_gpu_is_announced(strangers, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.warns(UserWarning, match="pip install onnxruntime-gpu"):
-        open_session(strangers[2].read_bytes(), "a model")
 
 
 @pytest.mark.parametrize("command", ["pipeline", "compare", "embed", "fit-kappa"])

@@ -50,7 +50,7 @@ from mmhyperface.engine.pipeline import Pipeline
 
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {
-    r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
+    r"bash tools/|source |.*pip install": "tools/check.sh itself, and test_wheel",
     r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
     r"tools/slurm_": "test_distributed, under a mock of Slurm",

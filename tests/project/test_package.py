@@ -1,13 +1,18 @@
 import os
 import platform
 import re
+import sys
+from configparser import ConfigParser
 
 import pytest
-from helpers import python
+from helpers import ROOT, python
 from mmengine.registry import Registry, root
+from packaging.requirements import Requirement
 
 from mmhyperface import progress, registry
 from mmhyperface.errors import InputError, optional
+from mmhyperface.onnx.graphs import library
+from mmhyperface.parts import build_part
 
 
 @pytest.mark.slow
@@ -75,9 +80,13 @@ def test_mmpretrain_loads_beside_transformers_5_and_pycocotools(tmp_path):
         (tmp_path / f"{name}-{version}.dist-info").mkdir()
         metadata = f"Name: {name}\nVersion: {version}\n"
         (tmp_path / f"{name}-{version}.dist-info/METADATA").write_text(metadata)
-    check = "from mmpretrain.utils import dependency; print(dependency.WITH_MULTIMODAL)"
-    assert python(check, tmp_path) == "True"
-    assert python(f"import mmhyperface.registry, mmpretrain.models; {check}", tmp_path) == "False"
+    code = """
+from mmpretrain.utils import dependency
+before = dependency.WITH_MULTIMODAL
+import mmhyperface.registry, mmpretrain.models
+print(before, dependency.WITH_MULTIMODAL)
+"""
+    assert python(code, tmp_path) == "True False"
 
 
 def test_the_list_of_configs_needs_no_torch_and_survives_an_ascii_terminal():
@@ -103,13 +112,35 @@ def test_an_opencv_that_lacks_its_libraries_gets_a_remedy(tmp_path):
     assert re.fullmatch(r"error: .*libGL.so.1.* opencv-python-headless", python(code, tmp_path))
 
 
-def test_a_library_that_is_there_but_broken_is_not_called_missing(tmp_path, monkeypatch):
+def test_a_library_that_is_there_but_broken_is_upgraded_under_its_own_name(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "broken.py").write_text("import absent_part")
-    with pytest.raises(InputError, match=r"absent_part.*pip install --upgrade b"):
+    (record := tmp_path / "b_gpu-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: b-gpu")
+    (record / "top_level.txt").write_text("broken")
+    with pytest.raises(InputError, match=r"absent_part.*pip install --upgrade b-gpu$"):
         optional("broken", "This", "b")
     with pytest.raises(InputError, match=r"needs absent_part\. Run: pip install a"):
         optional("absent_part", "This", "a")
+
+
+def test_each_dependency_has_a_floor_and_none_can_overwrite_another_build(monkeypatch):
+    (setup := ConfigParser()).read(ROOT / "setup.cfg")
+    lines = [setup["options"]["install_requires"], *setup["options.extras_require"].values()]
+    for own in map(Requirement, filter(None, "\n".join(lines).splitlines())):
+        assert {">=", "=="} & {limit.operator for limit in own.specifier}, own
+        assert not own.name.startswith(("mmcv", "onnxruntime"))
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(InputError, match=r"pip install onnx onnxscript$"):
+        library("onnxscript")
+
+
+def test_only_mmpretrains_parts_need_mmcv_and_they_say_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mmcv", None)
+    build_part(dict(type="IResNet", depth=[1, 1, 1, 1], width=4))
+    for name in ("ResNet12", "mmpretrain.ResNet"):
+        with pytest.raises(InputError, match=r"ResNet.* Run: pip install mmcv-lite"):
+            build_part(dict(type=name))
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ class Scrfd:
             from mmhyperface.onnx.networks import open_session  # It loads torch.
 
             self._parents = getattr(self, "_own", None)  # Closing it would wait for them.
-            self._own = open_session(self._graph, self._path, gpu=False)
+            self._own = open_session(self._graph, self._path)
             self._process = os.getpid()
         return self._own
 

@@ -46,9 +46,12 @@ class OnnxBackbone(nn.Module):
         self._network: Network | None = None
 
     def network(self, size: Sequence[int]) -> Network:
-        if self._network is None:
+        """Return the graph, opened on the device that this module is on."""
+        if self._network is None or self._network.device != self.graph.device:
             graph = self.graph.cpu().numpy().tobytes()
-            self._network = Network(graph, "the stored ONNX graph", size, self.taps)
+            self._network = Network(
+                graph, "the stored ONNX graph", size, self.taps, self.graph.device
+            )
         return self._network
 
     def tidy(self, *outputs: Tensor) -> Any:

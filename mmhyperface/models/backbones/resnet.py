@@ -4,12 +4,14 @@ from typing import Any
 
 from torch import nn
 
+from mmhyperface.parts import require_mmpretrain
 from mmhyperface.registry import MODELS
 
 
 @MODELS.register_module(name="ResNet12")
 def resnet12(**options: Any) -> nn.Module:
     """Build ``mmpretrain.ResNet`` with 1, 1, 2 and 1 basic blocks, and any other of its options."""
+    require_mmpretrain("ResNet")
     # Imported here because mmpretrain's models take seconds to load.
     from mmpretrain.models.backbones.resnet import BasicBlock, ResNet
 

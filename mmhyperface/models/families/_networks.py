@@ -82,6 +82,11 @@ def numbered_form(state: State) -> str:
     return "bottleneck" if "7.weight" in places else "lean" if "3.weight" in places else "basic"
 
 
+def is_lean(state: State) -> bool:
+    """Whether it is face.evoLVe's network, which several projects have copied."""
+    return state.keys() >= NUMBERED and numbered_form(state) == "lean"
+
+
 def numbered(weights: Weights, state: State, **defaults: Any) -> Translation:
     """Translate an iresnet whose modules are numbered. A stage starts where the width changes."""
     names, modules, stage, block = dict(_ENDS), _BLOCKS[numbered_form(state)], 1, -1

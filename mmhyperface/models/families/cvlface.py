@@ -5,9 +5,9 @@ import yaml
 from mmhyperface.errors import InputError
 from mmhyperface.io.hub import beside
 from mmhyperface.models.families import Family, Weights, _networks as networks
-from mmhyperface.models.families._classifiers import joined_shards, table_beside
+from mmhyperface.models.families._classifiers import joined_shards
 
-_SHARDS = {"classifier_rank{}.pt": ("partial_fc.weight",)}
+_SHARDS = {"classifier_rank{}.pt": (r"(partial_fc|classifier)\.weight",)}
 _SMALL_DEPTH = 12
 
 
@@ -49,9 +49,7 @@ def _translate(weights: Weights) -> networks.Translation:
     else:
         network = networks.iresnet if state.keys() >= networks.IRESNET else networks.numbered
         found = network(weights, state, channel_order=order)
-    centers = table_beside(weights, "classifier.pt", "classifier.weight")
-    if centers is None:
-        centers = joined_shards(weights, _SHARDS, found[0]["neck"]["out_channels"])
+    centers = joined_shards(weights, _SHARDS, found[0]["neck"]["out_channels"], padded=True)
     return networks.with_centers(weights, found, centers)
 
 

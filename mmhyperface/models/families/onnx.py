@@ -70,13 +70,13 @@ def tapped(model: Recognizer) -> Recognizer:
     backbone = getattr(model, "backbone", None)
     if not isinstance(backbone, OnnxBackbone) or backbone.taps:
         return model
-    graph = backbone.graph.numpy().tobytes()
+    graph = backbone.graph.cpu().numpy().tobytes()
     found, _ = look_inside(graph, backbone.network(model.preprocess.size))
     state = {k: v for k, v in model.state_dict().items() if not k.startswith("kappa_head.")}
     settings = dict(model.record()["model"], backbone=found, kappa_head=None)
     again = rebuild(settings, state, str(model.source), classifier=True)
     again.join_space(model.space_id)
-    return again
+    return again.to(model.device)
 
 
 def _own_export(graph: bytes, weights: Weights) -> tuple[bytes, dict[str, Any]]:

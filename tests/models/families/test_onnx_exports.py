@@ -1,6 +1,7 @@
 """One small network, exported in the ways that people export theirs."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -75,12 +76,28 @@ def test_every_form_gives_the_networks_embedding_and_map(tmp_path, form):
     torch.testing.assert_close(features, Net().features(centred(images)), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("form", ["bytes, channels last", "half", "only three images"])
+@pytest.mark.parametrize("form", ["bytes, channels last", "only three images"])
 def test_a_form_with_an_unusual_input_exports_again(tmp_path, form):
     net, options = FORMS[form]
     path = export(tmp_path / "m.onnx", net, **options)
     done = result("export", path, "--out", tmp_path / "again.onnx")
-    assert done["differences"]["mu"] < (2e-2 if form == "half" else 1e-4)
+    assert done["differences"]["mu"] < 1e-4
+    onnx.checker.check_model(tmp_path / "again.onnx")
+
+
+def test_an_export_is_checked_on_the_cpu_where_nothing_rounds_to_tf32(tmp_path, monkeypatch):
+    def session(graph, options, providers):
+        assert providers == ["CPUExecutionProvider"]
+        return real(graph, options)
+
+    real, (net, options) = onnxruntime.InferenceSession, FORMS["half"]
+    path = export(tmp_path / "m.onnx", net, **options)
+    gpu = SimpleNamespace(is_available=lambda: True, current_device=lambda: 0)
+    beside_a_gpu = SimpleNamespace(**vars(torch) | dict(cuda=gpu))
+    monkeypatch.setattr("mmhyperface.onnx.networks.torch", beside_a_gpu)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    assert result("export", path, "--out", tmp_path / "again.onnx")["differences"]["mu"] < 1e-3
     onnx.checker.check_model(tmp_path / "again.onnx")
 
 
