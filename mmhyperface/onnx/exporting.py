@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmhyperface.errors import InputError
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.recognizer import Recognizer
@@ -143,6 +144,10 @@ def _join_windows(windows: Tensor, height: int, width: int, size: int) -> Tensor
 
 def as_onnx(model: Recognizer, ratio: Ratio | None = None) -> Any:
     """Return a graph from ``data`` to ``mu``, which a ``ratio`` corrects, and any ``kappa``."""
+    if torch.__version__ < "2.7":  # Its exporter fails on BatchNorm with today's onnxscript.
+        raise InputError(
+            f"Exporting needs torch 2.7 or later, not {torch.__version__}. Upgrade it."
+        )
     library("onnxscript")
     gaps: list[_Gap] = []
     for part in model.modules():

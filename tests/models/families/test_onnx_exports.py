@@ -142,7 +142,8 @@ def test_weights_beside_a_graph_are_its_own_from_any_folder(tmp_path, monkeypatc
     assert result("convert", path, "--out", "m.pth")["space_id"] != load_model("m.onnx").space_id
     whole = (beside := path.with_name("m.data")).read_bytes()
     beside.write_bytes(whole[:-100])
-    assert "m.data does not hold the weights" in refusal("convert", path, "--out", "x")
+    message = refusal("convert", path, "--out", "x")  # Older onnx leaves it to onnxruntime.
+    assert "m.data does not hold the weights" in message or "size mismatch" in message
     beside.unlink()
     beside.symlink_to(tmp_path / "0/m.data")
     assert "keeps its weights in m.data" in refusal("convert", path, "--out", "x")

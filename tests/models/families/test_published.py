@@ -169,9 +169,10 @@ def hub(tmp_path, monkeypatch):
         links[1].symlink_to(blob)
         return links[0]
 
-    offline = partial(huggingface_hub.hf_hub_download, local_files_only=True)
+    cache = tmp_path / "hub"
+    offline = partial(huggingface_hub.hf_hub_download, cache_dir=cache, local_files_only=True)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache := tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
     return put
 
 
