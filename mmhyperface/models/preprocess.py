@@ -35,7 +35,8 @@ def _resizing(before: int, after: int) -> Tensor:
 
 
 def resized(x: Tensor, size: tuple[int, int], antialias: bool = True) -> Tensor:
-    if antialias and torch.onnx.is_in_onnx_export():  # Its Resize does not antialias as torch does.
+    exporting = torch.__version__ >= "2.7" and torch.compiler.is_exporting()
+    if antialias and exporting:  # ONNX's Resize does not antialias as torch does.
         return _resizing(int(x.shape[2]), size[0]).T @ x @ _resizing(int(x.shape[3]), size[1])
     return functional.interpolate(x, size, mode="bilinear", antialias=antialias)
 
