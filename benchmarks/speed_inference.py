@@ -44,7 +44,7 @@ def _write_foreign(folder: Path) -> None:
         (torch.zeros(1, 3, 112, 112),),
         folder / "model.onnx",
         input_names=["data"],
-        dynamic_axes=dict(data=[0]),
+        dynamic_axes=dict(data={0: "batch"}),
         opset_version=11,
         dynamo=False,
     )
