@@ -91,6 +91,15 @@ def _trace(model: Recognizer, gaps: Sequence[_Gap], ratio: Ratio | None) -> Any:
     return _tidied(program.model_proto)
 
 
+def _drop_notes(graph: Any) -> None:
+    entries = *graph.input, *graph.output, *graph.value_info
+    for part in (graph, *graph.node, *graph.initializer, *entries):
+        del part.metadata_props[:]
+    for attribute in (own for node in graph.node for own in node.attribute):
+        if attribute.HasField("g"):  # The body of a loop or a branch.
+            _drop_notes(attribute.g)
+
+
 def _tidied(model: Any) -> Any:
     """Drop the exporter's notes, which hold local paths and which older runtimes refuse."""
     graph, model.ir_version = model.graph, _IR_VERSION
@@ -98,8 +107,7 @@ def _tidied(model: Any) -> Any:
         if any(own.key == "namespace" and "kappa_head" in own.value for own in node.metadata_props):
             node.name = f"kappa_head/{node.name}"
     del graph.value_info[:]
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]
+    _drop_notes(graph)
     for entry in (*graph.input, *graph.output):
         entry.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model
