@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmhyperface.errors import InputError
 from mmhyperface.io.images import CROP_SIZE
 from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.recognizer import Recognizer
@@ -90,6 +91,15 @@ def _trace(model: Recognizer, gaps: Sequence[_Gap], ratio: Ratio | None) -> Any:
     return _tidied(program.model_proto)
 
 
+def _drop_notes(graph: Any) -> None:
+    entries = *graph.input, *graph.output, *graph.value_info
+    for part in (graph, *graph.node, *graph.initializer, *entries):
+        del part.metadata_props[:]
+    for attribute in (own for node in graph.node for own in node.attribute):
+        if attribute.HasField("g"):  # The body of a loop or a branch.
+            _drop_notes(attribute.g)
+
+
 def _tidied(model: Any) -> Any:
     """Drop the exporter's notes, which hold local paths and which older runtimes refuse."""
     graph, model.ir_version = model.graph, _IR_VERSION
@@ -97,8 +107,7 @@ def _tidied(model: Any) -> Any:
         if any(own.key == "namespace" and "kappa_head" in own.value for own in node.metadata_props):
             node.name = f"kappa_head/{node.name}"
     del graph.value_info[:]
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]
+    _drop_notes(graph)
     for entry in (*graph.input, *graph.output):
         entry.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model
@@ -143,6 +152,10 @@ def _join_windows(windows: Tensor, height: int, width: int, size: int) -> Tensor
 
 def as_onnx(model: Recognizer, ratio: Ratio | None = None) -> Any:
     """Return a graph from ``data`` to ``mu``, which a ``ratio`` corrects, and any ``kappa``."""
+    if torch.__version__ < "2.7":  # Its exporter fails on BatchNorm with today's onnxscript.
+        raise InputError(
+            f"Exporting needs torch 2.7 or later, not {torch.__version__}. Upgrade it."
+        )
     library("onnxscript")
     gaps: list[_Gap] = []
     for part in model.modules():

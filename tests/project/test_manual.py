@@ -51,7 +51,7 @@ from mmhyperface.visualization import drawing
 
 # Lines that take too long here, and what stands in for each.
 ELSEWHERE = {
-    r"bash tools/|source |pip install": "tools/check.sh itself, and test_wheel",
+    r"bash tools/|source |.*pip install": "tools/check.sh itself, and test_wheel",
     r"python tools/build_docs": "test_docs",
     r".*quickstart": "test_quickstart",
     r"mmhyperface train configs/finetune": "test_tuning",
