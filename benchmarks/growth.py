@@ -1,6 +1,6 @@
 """How much longer ten times the input takes, in one warm process.
 
-python benchmarks/growth.py
+python benchmarks/growth.py [--share S]
 """
 
 import argparse
@@ -8,27 +8,38 @@ import contextlib
 import io
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from galleries import open_gallery, write_model
 from scale_growth import write_set
-from scale_scoring import DIM, command, draw_centers, open_gallery, write_model
+from scale_scoring import DIM, command, draw_centers
+from timing import parse_with_share, sized
 
 
 def calibrate(folder: Path, times: int) -> float:
-    own = "--max-images", 1200 * times, "--out", folder / "calibration.json"
+    own = (
+        "--max-images",
+        sized(1200, 24) * times,
+        "--far",
+        1 / sized(1000, 5),
+        "--out",
+        folder / "calibration.json",
+    )
     return command("calibrate", folder / "model.pth", folder / "faces", *own)
 
 
 def report(listed: bool, folder: Path, times: int) -> float:
-    pairs = ("--pairs", folder / "pairs.txt") if listed else ("--max-images", 1200 * times)
+    pairs = (
+        ("--pairs", folder / "pairs.txt") if listed else ("--max-images", sized(1200, 24) * times)
+    )
     return command("report", folder / "model.pth", folder / "faces", *pairs, "--out", folder / "r")
 
 
 def remove(folder: Path, times: int) -> float:
     write_model(folder := folder / "removing")
-    gallery, people = open_gallery(folder), [str(n) for n in range(10_000 * times)]
+    gallery, people = open_gallery(folder), [str(n) for n in range(sized(10_000) * times)]
     gallery.enrol_embeddings(people, draw_centers(len(people)), [float(DIM)] * len(people))
     start = time.perf_counter()
     for person in people:
@@ -44,8 +55,8 @@ ROWS: dict[str, Callable[[Path, int], float]] = {
 }
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def main(argv: Sequence[str] | None = None) -> None:
+    parse_with_share(argparse.ArgumentParser(description=__doc__), argv)
     with tempfile.TemporaryDirectory() as folder:
         writing: Callable[[Path, int], float] = partial(write_set, images=1200)
         for title, work in [("", writing), *ROWS.items()]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from timing import sized
 
 Row = tuple[str, Callable[..., float], tuple[Any, ...]]
 DIM = 512
@@ -21,6 +22,21 @@ def draw_faces(centers: np.ndarray, rng: np.random.Generator) -> dict[str, np.nd
 
 def draw_centers(count: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((count, DIM), dtype=np.float32)
+
+
+def drawn_scoring() -> dict[str, Any]:
+    """A likelihood ratio like those fitted to real models, with as many directions as any has."""
+    import torch
+
+    from mmhyperface.scoring.ratio import Ratio
+
+    knots, grid = (
+        torch.linspace(5, 6.6, 6),
+        torch.linspace(0.6, 1, 6).outer(torch.linspace(0.6, 1, 6)),
+    )
+    axes = torch.linalg.qr(torch.from_numpy(draw_centers(65, 9).T))[0].T
+    means = torch.linspace(0.3, 0.05, 6).outer(axes[0])
+    return dict(ratio=Ratio(knots, means, axes[1:] / 2, 46 * grid, 3 - 11 * grid).stored())
 
 
 def _write_faces(path: Path, names: list[str], centers: Callable[[slice], np.ndarray]) -> None:
@@ -39,12 +55,13 @@ def ijb_layout() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
 
     It has 3,531 gallery and 19,593 probe templates, and 15,658,489 of their pairs.
     """
-    rng, people, templates, images = np.random.default_rng(0), 3531, 23_124, 469_375
+    rng, people, probes = np.random.default_rng(0), sized(3531, 10), sized(19_593, 20)
+    templates, images = people + probes, sized(469_375, 40)
     person = np.r_[np.arange(people), rng.integers(people, size=templates - people)]
     shares = rng.lognormal(0, 1.5, templates)
     extra = rng.choice(templates, images - templates, p=shares / shares.sum())
-    second = np.r_[people:templates, rng.integers(people, templates, 15_658_489 - 19_593)]
-    first = np.r_[person[people:], rng.integers(people, size=len(second) - 19_593)]
+    second = np.r_[people:templates, rng.integers(people, templates, sized(15_658_489) - probes)]
+    first = np.r_[person[people:], rng.integers(people, size=len(second) - probes)]
     return person, np.sort(np.r_[np.arange(templates), extra]), first, second
 
 
@@ -62,7 +79,7 @@ def _write_ijb(folder: Path) -> float:
         for part in np.array_split(np.c_[first, second, first == person[second]], 100):
             file.write("".join([f"{a} {b} {same}\n" for a, b, same in part.tolist()]))
     for name, own in dict(
-        g1=range(1772), g2=range(1772, people), probes=range(people, templates)
+        g1=range(people // 2), g2=range(people // 2, people), probes=range(people, templates)
     ).items():
         (folder / f"{name}.csv").write_text("".join(f"{t},{person[t]}\n" for t in own))
     return 0
@@ -95,10 +112,10 @@ def ijb(folder: Path) -> Iterator[Row]:
 
 
 def _write_megaface(folder: Path) -> float:
-    person = np.arange(3530) % 80
+    person = np.arange(sized(3530, 160)) % 80
     probes = [f"{p}/{p}_{n}.png" for n, p in enumerate(person)]
     _write_faces(folder / "probes.npz", probes, lambda part: 2 * draw_centers(80)[person[part]])
-    names = [f"{n % 999:03}/{n // 3:08}@N00/{n:010}_0.jpg" for n in range(1_000_000)]
+    names = [f"{n % 999:03}/{n // 3:08}@N00/{n:010}_0.jpg" for n in range(sized(1_000_000))]
     _write_faces(
         folder / "others.npz", names, lambda p: draw_centers(p.stop - p.start, 1 + p.start)
     )
@@ -110,67 +127,3 @@ def megaface(folder: Path) -> Iterator[Row]:
     files = "score", folder / "probes.npz", "--megaface", folder / "others.npz"
     for name in ("cosine", "mls"):
         yield f"MegaFace, {name}", command, (*files, "--similarity", name)
-
-
-def open_gallery(folder: Path) -> Any:
-    from mmhyperface.apis import FaceInferencer, Gallery
-
-    return Gallery(folder / "gallery", FaceInferencer(folder / "model.pth", "cpu"))
-
-
-def write_model(folder: Path) -> None:
-    from mmhyperface.models.face_recognizer import FaceRecognizer
-    from mmhyperface.models.storage import save_recognizer
-
-    parts = dict(
-        backbone=dict(type="PlainNet", channels=[8], strides=[2]),
-        kappa_head=dict(type="RvMFHead", channels=8),
-    )
-    save_recognizer(folder / "model.pth", FaceRecognizer(**parts, preprocess=dict(size=16)))  # type: ignore[arg-type]
-
-
-def _write_gallery(folder: Path) -> float:
-    write_model(folder)
-    gallery, rng, start = open_gallery(folder), np.random.default_rng(1), time.perf_counter()
-    for part in range(100):
-        faces = draw_faces(4 * draw_centers(10_000, 2 + part), rng)
-        gallery.enrol_embeddings([f"{part}-{n}" for n in range(10_000)], *faces.values())
-    gallery.save()
-    return time.perf_counter() - start
-
-
-def _probes(count: int) -> Any:
-    """Other faces of the gallery's first people."""
-    return draw_faces(2 * draw_centers(10_000, 2)[:count], np.random.default_rng(0)).values()
-
-
-def search_gallery(folder: Path, count: int) -> float:
-    gallery, probes, start = open_gallery(folder), _probes(count), time.perf_counter()
-    gallery.match(*probes, k=10)
-    return time.perf_counter() - start
-
-
-def change_gallery(folder: Path) -> float:
-    gallery, start = open_gallery(folder), time.perf_counter()
-    gallery.remove("99-0")
-    gallery.save()
-    return time.perf_counter() - start
-
-
-def search_index(folder: Path) -> float:
-    from mmhyperface.inference import indexing
-
-    gallery, (mu, kappa) = open_gallery(folder), _probes(1000)
-    index = indexing.build_index(gallery)
-    print("recall:", indexing.measure_recall(gallery, index, mu, kappa, 10, 100))
-    start = time.perf_counter()
-    gallery.match(mu, kappa, 10, index)
-    return time.perf_counter() - start
-
-
-def gallery(folder: Path) -> Iterator[Row]:
-    yield "enrol and save a million embeddings", _write_gallery, (folder,)
-    for count in (1, 1000):
-        yield f"exact top 10 of a million, {count} at once", search_gallery, (folder, count)
-    yield "remove one person and save", change_gallery, (folder,)
-    yield "FAISS top 10 of a million, 1000 at once", search_index, (folder,)

@@ -1,14 +1,14 @@
 """Ours against its baseline, in turns: the ratio of their times with its range, and peak memory.
 
-    python benchmarks/speed.py [ROW ...] [--rounds N] [--device cpu|cuda]
+    python benchmarks/speed.py [ROW ...] [--rounds N] [--device cpu|cuda] [--share S]
 
 It prints a Markdown table for the CPU and, if there is one, for the GPU. The data is generated.
 The training rows need 17 GB of memory.
 """
 
 import argparse
-import multiprocessing
 import tempfile
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +17,7 @@ import speed_inference
 import speed_scoring
 import speed_training
 import torch
-from timing import Row, alternate
+from timing import Row, alternate, apart, parse_with_share
 
 ROWS = {**speed_training.ROWS, **speed_scoring.ROWS, **speed_inference.ROWS}
 _HEADING = """| work | baseline | ours | baseline's | speed against it | GB, ours / baseline's |
@@ -27,9 +27,8 @@ _HEADING = """| work | baseline | ours | baseline's | speed against it | GB, our
 def run(row: Row, device: str, rounds: int) -> None:
     programs = {**row.ours, **row.baselines}
     with tempfile.TemporaryDirectory() as folder:
-        if row.prepare:  # Apart, as a process starts from its parent's peak memory.
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                pool.apply(row.prepare, (Path(folder),))
+        if row.prepare:
+            apart(row.prepare, Path(folder))
         timings = alternate([*programs.values()], device, Path(folder), row.threads, rounds)
     found = dict(zip(programs, timings, strict=True))
     for ours, baseline in product(row.ours, row.baselines):
@@ -47,12 +46,12 @@ def run(row: Row, device: str, rounds: int) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: each that there is")
-    args = parser.parse_args()
+    args = parse_with_share(parser, argv)
     if not set(args.rows) <= set(ROWS) or args.rounds < 1:
         parser.error(f"give 1 round or more, and rows from {', '.join(ROWS)}")
     devices = [args.device] if args.device else ["cpu", "cuda"][: 1 + torch.cuda.is_available()]

@@ -6,9 +6,9 @@ from pathlib import Path
 import incumbent
 import numpy as np
 import torch
-from scale_scoring import DIM, draw_centers, draw_faces, ijb_layout
+from scale_scoring import DIM, draw_centers, draw_faces, drawn_scoring, ijb_layout
 from scipy import special, stats
-from timing import Row, Stage
+from timing import Row, Stage, sized
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -17,9 +17,6 @@ from mmhyperface.evaluation.stats.summary import FARS, Reading, read_roc
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.fusion.pooling import Templates, pool
 from mmhyperface.people.pairs import Pairs
-from mmhyperface.scoring.fitting import fit_scoring
-from mmhyperface.scoring.ratio import Ratio
-from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.scoring.scorers import build_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
@@ -31,12 +28,12 @@ def _kappas(count: int, seed: int = 0) -> np.ndarray:
 
 
 def our_normalizer(stage: Stage) -> None:
-    kappa = torch.tensor(_kappas(200_000), device=stage.device, requires_grad=True)
+    kappa = torch.tensor(_kappas(sized(200_000)), device=stage.device, requires_grad=True)
     stage.repeat(lambda: torch.autograd.grad(vmf.log_normalizer(kappa, DIM).sum(), kappa))
 
 
 def bessel_calls(stage: Stage) -> None:
-    kappa = _kappas(200_000)
+    kappa = _kappas(sized(200_000))
     stage.repeat(lambda: [special.ive(order, kappa) for order in (DIM / 2 - 1, DIM / 2)])
 
 
@@ -48,18 +45,9 @@ def _write_ijb(folder: Path) -> None:
     np.savez(folder / "ijb.npz", **faces, **pairs, template=template, medium=medium)  # type: ignore[arg-type]
 
 
-def _fitted_ratio() -> Scorer:
-    """One with as many directions as a fit can have."""
-    faces = draw_faces(draw_centers(500).repeat(8, axis=0), np.random.default_rng(2))
-    views = FaceEmbedding(faces["mu"], faces["kappa"]).map(torch.from_numpy)
-    fitted = fit_scoring(views.map(lambda own: own.unflatten(0, (-1, 2))), np.arange(2000) // 4)
-    ratio = Ratio.read(fitted["ratio"])._replace(directions=torch.eye(32, DIM).double() / 2)
-    return build_scorer("llr", dict(ratio=ratio.stored()))
-
-
 def our_ijb(name: str, stage: Stage) -> None:
     data = dict(np.load(stage.folder / "ijb.npz"))
-    scorer, fusion = _fitted_ratio() if name == "llr" else build_scorer(name), name != "cosine"
+    scorer, fusion = build_scorer(name, drawn_scoring()), name != "cosine"
     faces = FaceEmbedding(data["mu"], data["kappa"] if fusion else None)
     pairs, template = Pairs(data["first"], data["second"], data["same"]), data["template"]
     while True:
@@ -83,12 +71,16 @@ def _unit_faces(count: int, device: str) -> tuple[Tensor, Tensor]:
 
 
 def mls_search(stage: Stage) -> None:
-    queries, gallery = (_unit_faces(count, stage.device) for count in (1000, 200_000))
+    queries, gallery = (
+        _unit_faces(count, stage.device) for count in (sized(1000), sized(200_000, 10))
+    )
     stage.repeat(lambda: vmf.topk(*queries, *gallery, 10))
 
 
 def cosine_search(stage: Stage) -> None:
-    queries, gallery = (_unit_faces(count, stage.device)[0] for count in (1000, 200_000))
+    queries, gallery = (
+        _unit_faces(count, stage.device)[0] for count in (sized(1000), sized(200_000, 10))
+    )
     stage.repeat(lambda: (queries @ gallery.T).topk(10))
 
 
@@ -100,14 +92,14 @@ def _members() -> tuple[np.ndarray, np.ndarray]:
 
 def our_decomposition(stage: Stage) -> None:
     mu, kappa = (torch.from_numpy(part).to(stage.device) for part in _members())
-    stage.repeat(lambda: vmf.decompose(mu, kappa, SAMPLES))
+    stage.repeat(lambda: vmf.decompose(mu, kappa, sized(SAMPLES, 100)))
 
 
 def sampled_entropy(stage: Stage) -> None:
     members = [stats.vonmises_fisher(*member) for member in zip(*_members(), strict=True)]
     while True:
         for member in members:
-            samples = member.rvs(SAMPLES // MEMBERS)
+            samples = member.rvs(sized(SAMPLES, 100) // MEMBERS)
             special.logsumexp([other.logpdf(samples) for other in members], axis=0).mean()
         stage.lap()
 

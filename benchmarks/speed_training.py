@@ -10,13 +10,14 @@ import cv2
 import incumbent
 import numpy as np
 import torch
-from timing import Row, Stage
+from timing import Row, Stage, sized
 from torch.nn.functional import normalize
 
 IMAGES, CLASSES, MANY_CLASSES = 1024, 85_742, 617_970
 SMALL_BATCH = 32
 STUDENT_BATCH = dict(cpu=SMALL_BATCH, cuda=128)
 SGD: dict[str, Any] = dict(lr=0.1, momentum=0.9, weight_decay=5e-4)
+TEACHERS = [dict(type="mmpretrain.ResNet", depth=34)] * 5
 NETWORKS: dict[str, dict[str, Any]] = dict(
     mobilefacenet=dict(backbone=dict(type="MobileFaceNet", width=128), neck=dict(type="GDCNeck")),
     iresnet18=dict(backbone=dict(type="IResNet", depth=18), neck=dict(type="FCNeck")),
@@ -28,10 +29,10 @@ def write_faces(folder: Path, images: int = IMAGES) -> None:
     from mmhyperface.datasets.sources.packs import write_pack
     from mmhyperface.io.images import encode_image
 
-    rng = np.random.default_rng(0)
+    rng, images = np.random.default_rng(0), sized(images, 4)
     small = rng.integers(80, 176, size=(images, 22, 22, 3), dtype=np.uint8)
     encoded = (encode_image(cv2.resize(image, (112, 112)), ".jpg") for image in small)
-    labels = np.sort(rng.integers(CLASSES, size=images)).tolist()
+    labels = np.sort(rng.integers(sized(CLASSES, 100), size=images)).tolist()
     write_pack(folder / "train.rec", zip(labels, encoded, strict=True))
 
 
@@ -46,26 +47,30 @@ def plain_network(parts: dict[str, Any], device: str) -> torch.nn.Module:
 
 def _classifier_batch(stage: Stage) -> tuple[torch.Tensor, torch.Tensor]:
     raw = torch.randn(128, 512, device=stage.device, requires_grad=True)
-    return raw, torch.randint(MANY_CLASSES, (128,), device=stage.device)
+    return raw, torch.randint(sized(MANY_CLASSES, 1000), (128,), device=stage.device)
 
 
 def our_classifier(rate: float, stage: Stage) -> None:
     from mmhyperface.engine.sharding import ShardedOptimWrapper
     from mmhyperface.models.heads.partial_fc import PartialFCHead
 
-    head = PartialFCHead(MANY_CLASSES, 512, rate, m3=0.4).to(stage.device)
+    head = PartialFCHead(sized(MANY_CLASSES, 1000), 512, rate, m3=0.4).to(stage.device)
     raw, labels = _classifier_batch(stage)
     wrapper = ShardedOptimWrapper(torch.optim.SGD([raw], **SGD))
     wrapper.attach(head)
-    stage.repeat(lambda: wrapper.update_params(head(normalize(raw), labels.random_(MANY_CLASSES))))
+    stage.repeat(
+        lambda: wrapper.update_params(
+            head(normalize(raw), labels.random_(sized(MANY_CLASSES, 1000)))
+        )
+    )
 
 
 def their_classifier(rate: float, stage: Stage) -> None:
-    head = incumbent.DenseClassifier(MANY_CLASSES, 512, rate).to(stage.device)
+    head = incumbent.DenseClassifier(sized(MANY_CLASSES, 1000), 512, rate).to(stage.device)
     raw, labels = _classifier_batch(stage)
     optimizer = torch.optim.SGD([raw, head.weight], **SGD)
     while True:
-        head(raw, labels.random_(MANY_CLASSES)).backward()
+        head(raw, labels.random_(sized(MANY_CLASSES, 1000))).backward()
         optimizer.step()
         optimizer.zero_grad()
         stage.lap()
@@ -90,6 +95,7 @@ def _config(name: str, folder: Path, device: str, options: dict[str, Any]) -> An
         "validate_on_bins": False,
         "default_hooks.checkpoint": None,
         "default_hooks.recognizer.min_center_rank": 0,
+        "train_dataloader.batch_size": sized(128, 2),
         "train_dataloader.sampler.epoch_size": 1 << 20,
         "train_dataloader.num_workers": _workers(device),
         "train_dataloader.pin_memory": device == "cuda",
@@ -118,27 +124,30 @@ def _replacing(parts: dict[str, Any]) -> dict[str, Any]:
 
 
 def our_step(network: str, stage: Stage) -> None:
-    options = {**_replacing(NETWORKS[network]), "model.head.num_classes": CLASSES}
+    options = {**_replacing(NETWORKS[network]), "model.head.num_classes": sized(CLASSES, 100)}
     _train("cosface/cosface_r24_8xb128-20e_ms1mv2", stage, options)
 
 
-def their_step(network: str, stage: Stage) -> None:
+def _their_loader(stage: Stage) -> torch.utils.data.DataLoader:
     from torchvision import transforms
 
     steps = transforms.ToPILImage(), transforms.RandomHorizontalFlip(), transforms.ToTensor()
     prepare = transforms.Compose([*steps, transforms.Normalize(0.5, 0.5)])
-    loader = torch.utils.data.DataLoader(
-        incumbent.Records(stage.folder / "train.rec", IMAGES, prepare),
-        batch_size=128,
-        sampler=np.random.default_rng(0).integers(IMAGES, size=1 << 20).tolist(),
+    return torch.utils.data.DataLoader(
+        incumbent.Records(stage.folder / "train.rec", sized(IMAGES, 4), prepare),
+        batch_size=sized(128, 2),
+        sampler=np.random.default_rng(0).integers(sized(IMAGES, 4), size=1 << 20).tolist(),
         num_workers=_workers(stage.device),
         pin_memory=stage.device == "cuda",
     )
+
+
+def their_step(network: str, stage: Stage) -> None:
     backbone = plain_network(NETWORKS[network], stage.device)
-    head = incumbent.DenseClassifier(CLASSES, 512, 1.0).to(stage.device)
+    head = incumbent.DenseClassifier(sized(CLASSES, 100), 512, 1.0).to(stage.device)
     optimizer = torch.optim.SGD([*backbone.parameters(), head.weight], **SGD)
     scaler = torch.amp.GradScaler(enabled=stage.device == "cuda", growth_interval=100)
-    for batch in loader:
+    for batch in _their_loader(stage):
         images, labels = (part.to(stage.device, non_blocking=True) for part in batch)
         with _mixed(stage):
             raw = backbone(images)
@@ -164,9 +173,21 @@ def our_batches(stage: Stage) -> None:
         stage.lap()
 
 
+def their_batches(stage: Stage) -> None:
+    for _ in _their_loader(stage):
+        stage.lap()
+
+
 def bare_decoding(stage: Stage) -> None:
-    records, rng = incumbent.Records(stage.folder / "train.rec", IMAGES), np.random.default_rng(0)
-    stage.repeat(lambda: [records[index] for index in rng.integers(IMAGES, size=128).tolist()])
+    records, rng = (
+        incumbent.Records(stage.folder / "train.rec", sized(IMAGES, 4)),
+        np.random.default_rng(0),
+    )
+    stage.repeat(
+        lambda: [
+            records[index] for index in rng.integers(sized(IMAGES, 4), size=sized(128, 2)).tolist()
+        ]
+    )
 
 
 def _write_recognizer(folder: Path) -> None:
@@ -175,7 +196,7 @@ def _write_recognizer(folder: Path) -> None:
 
     write_faces(folder, 2 * SMALL_BATCH)
     model = FaceRecognizer(**NETWORKS["iresnet18"])
-    model.set_classifier({"head.weight": torch.randn(CLASSES, model.dim)})
+    model.set_classifier({"head.weight": torch.randn(sized(CLASSES, 100), model.dim)})
     save_recognizer(folder / "model.pth", model)
 
 
@@ -183,7 +204,7 @@ def kappa_step(stage: Stage) -> None:
     options = {
         **_replacing(dict(NETWORKS["iresnet18"], kappa_head=dict(type="RvMFHead"))),
         "load_from": str(stage.folder / "model.pth"),
-        "train_dataloader.batch_size": 2 * SMALL_BATCH,
+        "train_dataloader.batch_size": sized(2 * SMALL_BATCH, 2),
     }
     _train("hypersface/hypersface-arcface_r24_8xb128-8e_ms1mv2", stage, options)
 
@@ -193,7 +214,9 @@ def frozen_forward(stage: Stage) -> None:
     from mmhyperface.models.storage import load_recognizer
 
     model = load_recognizer(stage.folder / "model.pth").to(stage.device)
-    images = torch.randint(256, (2 * SMALL_BATCH, 3, 112, 112), device=stage.device).byte()
+    images = torch.randint(
+        256, (sized(2 * SMALL_BATCH, 2), 3, 112, 112), device=stage.device
+    ).byte()
     with _mixed(stage):
         stage.repeat(lambda: model(images))
 
@@ -203,8 +226,7 @@ def _write_teachers(folder: Path) -> None:
     from mmhyperface.models.storage import save_recognizer
 
     write_faces(folder, SMALL_BATCH)
-    for number in range(5):
-        backbone = dict(type="mmpretrain.ResNet", depth=34)
+    for number, backbone in enumerate(TEACHERS):
         member = FaceRecognizer(backbone, kappa_head=dict(type="RvMFHead"))
         member.join_space("benchmark")
         save_recognizer(folder / f"{number}.pth", member)
@@ -215,10 +237,12 @@ _DISTILLATION = "bea_kd/bea-kd_r12_8xb128-20e_webface12m"
 
 def distillation_step(cached: bool, stage: Stage) -> None:
     options = {
-        "model.teacher.members": [str(stage.folder / f"{number}.pth") for number in range(5)],
+        "model.teacher.members": [
+            str(stage.folder / f"{number}.pth") for number in range(len(TEACHERS))
+        ],
         "model.cache": dict(path=str(stage.folder / "cache"), views=1) if cached else None,
         "custom_hooks": [],
-        "train_dataloader.batch_size": STUDENT_BATCH[stage.device],
+        "train_dataloader.batch_size": sized(STUDENT_BATCH[stage.device], 2),
     }
     _train(_DISTILLATION, stage, options)
 
@@ -231,7 +255,7 @@ def student_step(stage: Stage) -> None:
     model = FaceRecognizer(parts["backbone"], kappa_head=parts["kappa_head"], joint=True)
     optimizer = torch.optim.AdamW(model.to(stage.device).parameters(), 2e-3, weight_decay=0.05)
     images = torch.randint(
-        256, (STUDENT_BATCH[stage.device], 3, 112, 112), device=stage.device
+        256, (sized(STUDENT_BATCH[stage.device], 2), 3, 112, 112), device=stage.device
     ).byte()
     scaler = torch.amp.GradScaler(enabled=stage.device == "cuda")
     while True:
@@ -269,7 +293,7 @@ ROWS = {
     "loading": Row(
         "Pack to a batch of 128, one core",
         dict(ours=our_batches),
-        {"reading and decoding": bare_decoding},
+        {"reading and decoding": bare_decoding, "arcface_torch's transforms": their_batches},
         write_faces,
         threads=1,
         on_gpu=False,

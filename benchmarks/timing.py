@@ -1,5 +1,6 @@
 """Timing several programs in turns, each in a process of its own, so that its memory is its own."""
 
+import argparse
 import contextlib
 import multiprocessing
 import os
@@ -7,15 +8,33 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-_SHORTEST_TURN = 0.5
+_SHARE, _SHORTEST_TURN = "BENCHMARK_SHARE", 0.5
 # What the command asks of glibc. Every timed process gets it, the baselines too.
 _ALLOCATOR = dict(MALLOC_MMAP_THRESHOLD_=str(1 << 25), MALLOC_TRIM_THRESHOLD_=str(1 << 29))
+
+
+def sized(count: int, least: int = 1) -> int:
+    """Shrink an input by the share that ``--share`` gave."""
+    return max(least, round(count * float(os.getenv(_SHARE, "1"))))
+
+
+def parse_with_share(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> Any:
+    parser.add_argument("--share", type=float, default=1, help="of each input's size (default: 1)")
+    args = parser.parse_args(argv)
+    os.environ[_SHARE] = str(args.share)  # So that the timed processes know it too.
+    return args
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new process, as a process starts from its parent's peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 class Stage(NamedTuple):
@@ -50,13 +69,17 @@ class Timing(NamedTuple):
     gigabytes: float
 
 
-def _peak_gigabytes(device: str) -> float:
+def peak_gigabytes(device: str = "cpu") -> float:
     if device == "cuda":
+        import torch
+
         return torch.cuda.max_memory_allocated() / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def _serve(program: Program, device: str, folder: Path, threads: int | None, pipe: Any) -> None:
+    import torch
+
     start, repeats = -np.inf, 0
 
     def lap() -> None:
@@ -65,7 +88,7 @@ def _serve(program: Program, device: str, folder: Path, threads: int | None, pip
             torch.cuda.synchronize()
         repeats += 1
         if (seconds := time.perf_counter() - start) >= _SHORTEST_TURN:
-            pipe.send((seconds / repeats, _peak_gigabytes(device)))
+            pipe.send((seconds / repeats, peak_gigabytes(device)))
             if not pipe.recv():
                 raise SystemExit
             start, repeats = time.perf_counter(), 0

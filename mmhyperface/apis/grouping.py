@@ -177,7 +177,7 @@ def group(
             stored, indices = as_embeddings(network, images, arrays), arrays["index"]
         flip = "flip" not in stored or bool(stored.get("flip"))
         scorer = deciding_scorer(network, calibration_of(network), flip)
-        faces = stored_faces(stored, network.identity(), scorer)
+        faces = FaceEmbedding.join([*stored_faces(stored, network.identity(), scorer)])
         found, skipped = _rows(stored, faces, scorer), 0
         rows, faces = (
             [*found.values()],

@@ -14,13 +14,16 @@ _FILE = flag("gallery", "its file")
 _MODEL = flag("model", "the gallery's checkpoint") | _FILE
 _PERSON = flag("person", "someone who is enrolled")
 _FEWEST_PROBES, _TOLERANCE = 20, 0.05
-_RANKING = flag("--top", "how many matches", 5) | flag("--candidates", "taken from an index", 100)
+_RANKING = flag("--top", "how many matches", 5) | flag(
+    "--candidates", "the fewest taken from an index", 100
+)
 
 
 def _open(args: Args, new: bool = False) -> Any:
     if not new and not Path(args.gallery).expanduser().exists():
         raise InputError(f"There is no gallery {args.gallery}. Start one with 'gallery enrol'.")
-    return apis.Gallery(args.gallery, open_inferencer(args) if "model" in args else None)
+    model = open_inferencer(args) if "model" in args else None
+    return apis.Gallery(args.gallery, model, in_memory=getattr(args, "sets", False))
 
 
 @command(

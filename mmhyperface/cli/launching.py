@@ -10,6 +10,19 @@ from contextlib import AbstractContextManager
 from mmhyperface.cli.arguments import run_options
 
 
+def share_cores() -> None:
+    """Keep waiting threads from spinning on cores that others need. Call it before NumPy loads.
+
+    The libraries read these variables as they load. Any that the user has set is obeyed.
+    """
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"}:
+        # Some 20 µs of spinning still bridge the gap between two operations.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="1000")
+    if not os.environ.keys() & {"OMP_NUM_THREADS", "GOTO_NUM_THREADS"}:
+        # NumPy's threads spin inside a product, whatever they are told. Large ones are torch's.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def end_with(launcher: int) -> None:
     """End this process if its parent is killed. It would hold its GPU, and race the next run."""
 

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-from mmhyperface.cli.launching import end_with, launch
+from mmhyperface.cli.launching import end_with, launch, share_cores
 from mmhyperface.cli.parser import build_parser
 from mmhyperface.errors import InputError, InputWarning, lack_of_room
 from mmhyperface.io.limits import MOST_PIXELS
@@ -68,6 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # they load, and again at the end, for a quarter of a short command's time.
         gc.set_threshold(200_000, 10, 10)
         atexit.register(gc.freeze)
+        share_cores()
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has a κ.
     logging.raiseExceptions = False  # On a full disk, each log line would print a traceback.

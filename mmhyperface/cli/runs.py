@@ -1,6 +1,5 @@
 """The subcommands that run configs."""
 
-import os
 import shlex
 from typing import Any
 
@@ -31,8 +30,6 @@ def _run(function: Any, args: Args, **given: Any) -> Any:
 )
 def quickstart(args: Args) -> Result:
     """Train an ensemble, distil a student and score both, in minutes on a CPU."""
-    # A thread that spins while it waits takes the core from its partner, if the machine is busy.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     results = _run(apis.quickstart, args, data=a.open_data(args))
     student = shlex.quote(f"{args.work_dir}/student.pth")
     steps = (

@@ -48,16 +48,41 @@ class _Sample(dict[str, Any]):
         return DataSample().set_gt_label([self["label"]] * (self["label"] >= 0)).numpy()
 
 
+class _Items(Sequence[dict[str, Any]]):
+    """Images as the pipeline left them. ``collate_faces`` stacks these without making items."""
+
+    def __init__(self, results: list[dict[str, Any]], columns: dict[str, Sequence[Any]]) -> None:
+        self.results, self.columns = results, columns
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, row: Any) -> Any:
+        if "inputs" in (results := self.results[row]):  # For mmpretrain's models, which expect BGR.
+            return dict(results, inputs=results["inputs"].flip(0))
+        inputs = torch.from_numpy(np.ascontiguousarray(results["img"]).transpose(2, 0, 1))
+        samples = _Sample({key: column[row] for key, column in self.columns.items()})
+        return dict(inputs=inputs, data_samples=samples)
+
+
 def collate_faces(items: Sequence[Any]) -> Any:
     """``default_collate``, leaving decoded images with their channels last, as networks want."""
-    if not isinstance(items[0], dict):
+    if not isinstance(first := items[0], dict):
         return default_collate(list(items))
-    if not isinstance(items[0].get("data_samples"), _Sample):  # torch's refuses a ``DataSample``.
-        return mmengine.dataset.default_collate(items)
-    columns = {key: [item[key] for item in items] for key in items[0]}
-    images = default_collate([image.permute(1, 2, 0) for image in columns.pop("inputs")])
-    rest = {key: default_collate(column) for key, column in columns.items()}
-    return dict(inputs=images.permute(0, 3, 1, 2), **rest)
+    if not isinstance(first.get("data_samples"), _Sample):  # torch's refuses a ``DataSample``.
+        return mmengine.dataset.default_collate(list(items))
+    if isinstance(items, _Items):
+        images = [torch.from_numpy(np.ascontiguousarray(own["img"])) for own in items.results]
+        rest = dict(
+            data_samples=_Sample(
+                {k: torch.from_numpy(np.array(c)) for k, c in items.columns.items()}
+            )
+        )
+    else:
+        columns = {key: [item[key] for item in items] for key in first}
+        images = [image.permute(1, 2, 0) for image in columns.pop("inputs")]
+        rest = {key: default_collate(column) for key, column in columns.items()}
+    return dict(inputs=default_collate(images).permute(0, 3, 1, 2), **rest)
 
 
 def source_of(data_root: str | None, ann_file: str | None) -> Path:
@@ -148,13 +173,36 @@ class FaceDataset(Dataset):
     def __getitem__(self, key: Key) -> dict[str, Any]:
         return self.__getitems__([key])[0]
 
-    def __getitems__(self, keys: Sequence[Key]) -> list[dict[str, Any]]:
+    def __getitems__(self, keys: Sequence[Key]) -> Sequence[dict[str, Any]]:
         drawn = int(np.random.randint(1 << 31)) if self.transforms else 0
-        views = [key if isinstance(key, tuple) else (key, drawn) for key in keys]
-        # Decoding in one run keeps the decoder and the transforms from evicting each other.
-        images = [self._read(index) for index, _ in views]
-        with own_random_state():
-            return [self._item(*view, *image) for view, image in zip(views, images, strict=True)]
+        asked = [key[0] if isinstance(key, tuple) else key for key in keys]
+        views = [key[1] if isinstance(key, tuple) else drawn for key in keys]
+        views = views if self.view is None else [self.view] * len(keys)
+        # Each step is taken for all the images in turn, which keeps its code in the cache.
+        indices, images = zip(*map(self._read, asked), strict=True)
+        labels = [*map(self.faces.label, indices)]
+        self.check_label(indices[labels.index(highest := max(labels))], highest)
+        columns: dict[str, Sequence[Any]] = dict(label=labels, index=indices)
+        if self.has_gaps:
+            columns["skipped"] = [-1 if a == b else a for a, b in zip(asked, indices, strict=True)]
+        if self.cache is not None:
+            stored = [view % (1 << 32) % self.cache.views for view in views]
+            views = views if self.cache.clean else stored
+            mu, kappa = zip(*map(self.cache.read, stored, indices), strict=True)
+            columns.update(teacher_mu=mu, teacher_kappa=[*np.array(kappa, np.float32)])
+        results = [
+            dict(img=image, gt_label=label, sample_idx=index)
+            for image, label, index in zip(images, labels, indices, strict=True)
+        ]
+        if self.transforms:
+            seeds = np.array(
+                [(n, *divmod(v, 1 << 32)) for n, v in zip(indices, views, strict=True)]
+            )
+            with own_random_state():
+                for row, seed in enumerate(seeds):
+                    np.random.seed(seed)
+                    results[row] = self.pipeline(results[row])
+        return _Items(results, columns)
 
     def _read(self, index: int) -> tuple[int, np.ndarray]:
         """Read an image or, if skipping is allowed, the next that is sound."""
@@ -162,26 +210,6 @@ class FaceDataset(Dataset):
             with self.faces.skipping():
                 return candidate % len(self), self.faces.read(candidate % len(self))
         return index, self.faces.read(index)
-
-    def _item(self, asked: int, view: int, index: int, image: np.ndarray) -> dict[str, Any]:
-        label = self.faces.label(index)
-        self.check_label(index, label)
-        view = view if self.view is None else self.view
-        samples = _Sample(label=label, index=index)
-        if self.has_gaps:
-            samples["skipped"] = -1 if index == asked else asked
-        if self.cache is not None:
-            stored = view % (1 << 32) % self.cache.views
-            view = view if self.cache.clean else stored
-            samples["teacher_mu"], kappa = self.cache.read(stored, index)
-            samples["teacher_kappa"] = np.float32(kappa)
-        if self.transforms:
-            np.random.seed([index, *divmod(view, 1 << 32)])
-        results = self.pipeline(dict(img=image, gt_label=label, sample_idx=index))
-        if "inputs" in results:  # Packed for one of mmpretrain's models, which expect BGR.
-            return dict(results, inputs=results["inputs"].flip(0))
-        inputs = torch.from_numpy(np.ascontiguousarray(results["img"]).transpose(2, 0, 1))
-        return dict(inputs=inputs, data_samples=samples)
 
     def check_label(self, index: int, label: int) -> None:
         if self.num_classes is not None and label >= self.num_classes:

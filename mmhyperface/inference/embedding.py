@@ -143,8 +143,10 @@ def as_embeddings(model: FaceModel, faces: FaceSet, arrays: dict[str, Any]) -> E
     return Embeddings(faces.source, dict(arrays, **{k: np.array(v) for k, v in said.items()}))
 
 
-def stored_faces(stored: Embeddings, model: Mapping[str, Any], scorer: Scorer) -> FaceEmbedding:
-    """Return a file's unit μ and raw κ, if it has the ``dim`` and the ``space_id`` of a model."""
+def stored_faces(
+    stored: Embeddings, model: Mapping[str, Any], scorer: Scorer
+) -> Iterator[FaceEmbedding]:
+    """Yield a file's unit μ and raw κ, if it has the ``dim`` and the ``space_id`` of a model."""
     if stored.dim != model["dim"]:
         raise InputError(
             f"{stored.source} has {stored.dim} dimensions and the model {model['dim']}. Use a "
@@ -160,5 +162,6 @@ def stored_faces(stored: Embeddings, model: Mapping[str, Any], scorer: Scorer) -
         kappa = scorer.tempering.raw(stored.numbers("kappa"))
     else:
         kappa = np.full(len(stored), likeliest_kappa(USUAL_COSINE, stored.dim))
-    units = [block / np.linalg.norm(block, axis=1)[:, None] for block in stored.vectors("mu")]
-    return FaceEmbedding(np.concatenate(units), kappa)
+    for block in stored.vectors("mu"):
+        own, kappa = np.split(kappa, [len(block)])
+        yield FaceEmbedding(block / np.linalg.norm(block, axis=1)[:, None], own)

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,6 @@ def _aliases(
 ) -> dict[str, str]:
     """For each new name whose face is enrolled, or is an earlier new name's, give that name."""
     found, everyone = {}, len(file) + len(names)
-    if len(names) * everyone > _MOST_COMPARISONS:
-        return {}
     if len(names) > 1:
         scores, places = judge.best(new, [new], min(len(names), 4))
         for row, column in np.argwhere(scores > same_among(everyone))[::-1]:
@@ -75,7 +74,9 @@ def _aliases(
     if len(file):
         scores, places = judge.best(new, file.blocks(), 1)
         rows = np.flatnonzero(scores[:, 0] > same_among(everyone))
-        found.update(zip((names[row] for row in rows), file.at(places[rows, 0])[0], strict=True))
+        found.update(
+            zip((names[row] for row in rows), file.people_at(places[rows, 0]), strict=True)
+        )
     return found
 
 
@@ -84,23 +85,29 @@ def objections(
     model: FaceInferencer,
     people: Sequence[str],
     images: Sequence[str],
-    faces: FaceEmbedding,
+    spooled: range,
 ) -> dict[int, str]:
-    """Say, by row, why some images that are not yet enrolled should not be, as these people."""
-    judge, kappa = judge_of(model.scorer), model.scorer.tempering(faces.kappa)
+    """Say, by row, why some images in the file's spool should not be enrolled, as these people."""
+    judge, floor = judge_of(model.scorer), model.kappa_floor or 0
+    kappa = model.scorer.tempering(np.array(file.spool.kappa[spooled.start : spooled.stop]))
     rows_of, found, new = defaultdict(list), dict[int, str](), {}
     for row in (row for row, image in enumerate(images) if file.owner(image) is None):
-        if kappa[row] >= (floor := model.kappa_floor or 0):
+        if kappa[row] >= floor:
             rows_of[people[row]].append(row)
         else:
             found[row] = (
                 f"is too poor: its κ of {kappa[row]:.4g} is under the floor of {floor:.4g}."
             )
-    for person, listed in rows_of.items():
-        unlike, fault = _unlike(file, judge, person, faces.select(rows := np.array(listed)))
-        found.update(dict.fromkeys(rows[unlike].tolist(), fault))
-        if person not in file and len(rows := rows[~unlike]):
-            new[person] = faces.kappa[rows] @ faces.mu[rows]
+    newcomers = sum(person not in file for person in rows_of)
+    few = newcomers * (newcomers + len(file)) <= _MOST_COMPARISONS
+    for person, rows in rows_of.items():
+        if not (few or len(rows) > 1 or person in file):
+            continue  # There is nothing to compare it with.
+        faces = file.spool.select([spooled[row] for row in rows])
+        unlike, fault = _unlike(file, judge, person, faces)
+        found.update(dict.fromkeys(compress(rows, unlike), fault))
+        if few and person not in file and not unlike.all():
+            new[person] = faces.kappa[~unlike] @ faces.mu[~unlike]
     if new:
         for person, name in _aliases(
             file, judge, [*new], pooled(np.stack([*new.values()]))

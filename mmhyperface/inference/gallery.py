@@ -2,9 +2,8 @@
 
 import glob
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from itertools import compress
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from mmhyperface.errors import InputError, warn
 from mmhyperface.inference.embedding import stored_faces
 from mmhyperface.inference.enrolling import check_numbering, objections, row_digest, valid_name
 from mmhyperface.inference.gallery_file import GalleryFile
+from mmhyperface.inference.index import delete_indexes, propose
 from mmhyperface.inference.inferencer import FaceInferencer
 from mmhyperface.inference.sameness import LIKE, judge_of, name_strangers, same_among
 from mmhyperface.inference.search import drop_strangers, once_a_photo, rank, unknown_threshold
@@ -25,7 +25,8 @@ from mmhyperface.io.calibration import check_model, check_space
 from mmhyperface.io.embeddings import read_embeddings
 from mmhyperface.io.people import Level, check_apart
 from mmhyperface.scoring.scorer import Scorer
-from mmhyperface.scoring.scorers import stored_scorer
+from mmhyperface.scoring.scorers import LikelihoodRatio, stored_scorer
+from mmhyperface.scoring.sketch import Sketch
 from mmhyperface.structures.embedding import FaceEmbedding
 from mmhyperface.structures.results import Match
 
@@ -38,6 +39,9 @@ class Gallery:
     Args:
         path: The file. If there is none yet, the gallery starts empty.
         inferencer: The model that the gallery was made with. Listing and removing need none.
+        in_memory: For searches by the likelihood ratio, keep a copy of the templates on the
+            model's device, at two bytes a number. The first search makes it, and the next ones are
+            ten times as fast. The results are the same.
 
     Example:
         >>> gallery = Gallery("staff.gallery", FaceInferencer("calibrated.pth"))
@@ -48,10 +52,13 @@ class Gallery:
         'Ada'
     """
 
-    def __init__(self, path: str | Path, inferencer: FaceInferencer | None = None) -> None:
+    def __init__(
+        self, path: str | Path, inferencer: FaceInferencer | None = None, in_memory: bool = True
+    ) -> None:
         self.path, self._inferencer = Path(path).expanduser().resolve(), inferencer
         self._changes: list[Callable[[GalleryFile], Any]] = []
-        self._file = self._open()
+        self._file, self._in_memory, self._has_removed = self._open(), in_memory, False
+        self._sketch: Sketch | None = None
 
     def _open(self) -> GalleryFile:
         if (inferencer := self._inferencer) is None:
@@ -61,7 +68,7 @@ class Gallery:
         scoring = dict(inferencer.scorer.stored(), kappa_floor=inferencer.kappa_floor)
         if not self.path.exists():
             return GalleryFile(
-                dict(inferencer.identity, **scoring, flip=inferencer.flip, revision="")
+                self.path, dict(inferencer.identity, **scoring, flip=inferencer.flip, revision="")
             )
         file, remedy = GalleryFile.read(self.path), _OTHER_MODEL
         if file.header["space_id"] == inferencer.identity["space_id"]:
@@ -96,20 +103,32 @@ class Gallery:
     def _change(self, change: Callable[[GalleryFile], Any]) -> Any:
         """Make a change, and keep it to be made again if someone else saves first."""
         self._changes.append(change)
+        self._sketch = None
         self._file.header.pop("threshold", None)
         return change(self._file)
 
-    def _add(self, people: Sequence[str], images: Sequence[str], faces: FaceEmbedding) -> list[Any]:
+    def _add(
+        self,
+        people: Sequence[str],
+        images: Sequence[str],
+        spooled: range,
+        refused: Container[int] = (),
+    ) -> list[str | None]:
         """Enrol the images that have no owner yet. Return each one's earlier owner, or ``None``."""
-        owners, added = [], set()
-        for person, image, mu, kappa in zip(people, images, faces.mu, faces.kappa, strict=True):
-            owners.append(self._file.owner(image))
-            if owners[-1] is None:
-                self._change(methodcaller("add", person, image, (kappa * mu).astype(np.float32)))
-                added.add(person)
-        if added:
+        owners = [
+            "" if n in refused else self._file.add(people[n], images[n], row)
+            for n, row in enumerate(spooled)
+        ]
+
+        def again(file: GalleryFile) -> None:
+            for n in (n for n, owner in enumerate(owners) if owner is None):
+                if owner := file.add(people[n], images[n], spooled[n]):
+                    warn(f"Someone else has just enrolled one of these images, as {owner}.")
+
+        if added := [people[n] for n, owner in enumerate(owners) if owner is None]:
+            self._changes.append(again)
             bar = same_among(len(self))
-            self._change(partial(drop_strangers, judge=self._judge, people=[*added], bar=bar))
+            self._change(partial(drop_strangers, judge=self._judge, people=added, bar=bar))
         return owners
 
     def enrol(
@@ -143,19 +162,18 @@ class Gallery:
         ]
         if not (read := [n for n, face in enumerate(faces) if not face["error"]]):
             return done
-        embedded, answers = embedding_of([faces[n] for n in read]), [done[n] for n in read]
-        people, images = [own["person"] for own in answers], [faces[n]["digest"] for n in read]
-        faults = {} if force else objections(self._file, self._model, people, images, embedded)
-        for row, fault in faults.items():
-            answers[row]["reason"] = f"{answers[row]['name']} {fault}"
-        rows = [row for row in range(len(read)) if row not in faults]
-        owners = self._add(
-            [people[n] for n in rows], [images[n] for n in rows], embedded.select(rows)
+        spooled, answers = (
+            self._file.spool.append(embedding_of([faces[n] for n in read])),
+            [done[n] for n in read],
         )
-        for answer, owner in zip((answers[row] for row in rows), owners, strict=True):
+        people, images = [own["person"] for own in answers], [faces[n]["digest"] for n in read]
+        faults = {} if force else objections(self._file, self._model, people, images, spooled)
+        owners = self._add(people, images, spooled, faults)
+        for row, (answer, owner) in enumerate(zip(answers, owners, strict=True)):
             known = {None: "enrolled", answer["person"]: "unchanged"}
+            fault = faults.get(row) or (owner and f"is enrolled already, as {owner}.")
             answer["status"] = known.get(owner, "refused")
-            answer["reason"] = owner and f"{answer['name']} is enrolled already, as {owner}."
+            answer["reason"] = fault and f"{answer['name']} {fault}"
         return done
 
     def enrol_embeddings(self, people: Sequence[str], mu: Any, kappa_raw: Any) -> int:
@@ -168,8 +186,8 @@ class Gallery:
             )
         if not (sound := np.isfinite(np.sum(mu, axis=1) + kappa)).all():
             raise InputError(f"Row {sound.argmin()} is not finite. Embed that image again.")
-        faces = FaceEmbedding(np.asarray(mu), kappa)
-        return self._add([*map(valid_name, people)], [*map(row_digest, faces.mu)], faces).count(
+        faces, names = FaceEmbedding(np.asarray(mu), kappa), [*map(valid_name, people)]
+        return self._add(names, [*map(row_digest, faces.mu)], self._file.spool.append(faces)).count(
             None
         )
 
@@ -194,21 +212,20 @@ class Gallery:
         if person is None:
             check_apart(zip(paths, people, strict=True))
         for stored, own in zip(files, people, strict=True):
-            mu, kappa = stored_faces(stored, self._file.header, self._scorer)[:2]
+            images, first = list[str](), len(self._file.spool)
+            for block in stored_faces(stored, self._file.header, self._scorer):
+                images += map(row_digest, block.mu)
+                self._file.spool.append(block)
             if person is None:
-                check_numbering(self._file, stored.source, own, map(row_digest, mu))
-            rows, own = np.ones(len(mu), dtype=bool), [*map(valid_name, own)]
-            if "space_id" in stored and not force:
-                faults = objections(
-                    self._file, self._model, own, [*map(row_digest, mu)], FaceEmbedding(mu, kappa)
-                )
-                for row, fault in faults.items():
-                    rows[row] = False
-                    warn(message := f"{stored.source}: {stored.names[row]} {fault}")
-                if not rows.any():
-                    raise InputError(f"Nothing was enrolled. {message}")
-            kept = slice(None) if rows.all() else rows
-            added += self.enrol_embeddings([*compress(own, rows)], mu[kept], kappa[kept])
+                check_numbering(self._file, stored.source, own, images)
+            rows = [*map(valid_name, own)], images, range(first, len(self._file.spool))
+            judged = "space_id" in stored and not force
+            faults = objections(self._file, self._model, *rows) if judged else {}
+            for row, fault in faults.items():
+                warn(message := f"{stored.source}: {stored.names[row]} {fault}")
+            if len(faults) == len(stored):
+                raise InputError(f"Nothing was enrolled. {message}")
+            added += self._add(*rows, faults).count(None)
         return added
 
     def moved(self, path: str | Path, inferencer: FaceInferencer) -> "Gallery":
@@ -247,7 +264,7 @@ class Gallery:
         return dict(probes=len(probes), rank1_error=rank1_error, fnir=fnir)
 
     def remove(self, person: str) -> None:
-        """Forget a person. Saving then leaves none of their vectors in the file."""
+        """Forget a person. Saving rewrites the file without them, and deletes its indexes."""
         name, judge = person_name(person), self._judge
 
         def forget(file: GalleryFile) -> bool:
@@ -257,6 +274,7 @@ class Gallery:
         if not self._change(forget):
             self._changes.pop()
             raise self._nobody(person)
+        self._has_removed = True
 
     def _nobody(self, person: str) -> InputError:
         return InputError(f"{self.path} has nobody called {person!r}. List its people.")
@@ -334,7 +352,7 @@ class Gallery:
     @property
     def threshold(self) -> float | None:
         """The score above which a face is known; ``None`` until there are enough strangers."""
-        return unknown_threshold(self._file, self._scorer, self._device)
+        return unknown_threshold(self._file, self._scorer, self._device, self._file.blocks())
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Yield the templates' vectors in runs, in the order that an index must number them."""
@@ -357,15 +375,31 @@ class Gallery:
             )
         if not len(self) or not len(mu):
             return [[] for _ in mu]
+        if not (sound := np.isfinite(mu.sum(axis=1) + kappa) & (kappa >= 0)).all():
+            raise InputError(
+                f"Face {sound.argmin()} has a negative κ or is not finite. Embed it again."
+            )
         scorer, k = self._scorer, min(k, len(self))
         queries = FaceEmbedding(mu, scorer.tempering.raw(kappa))
         if index is None:
-            positions = scorer.best(queries, self._file.blocks(), k, self._device)[1]
+            positions = self._shortlist(scorer, queries, k)
         elif self._changes or index.ntotal != len(self):
             raise InputError(f"The index is not of {self.path} as it is now. Save, and rebuild it.")
         else:
-            positions = index.search(scorer.vectors(queries), min(max(k, candidates), len(self)))[1]
+            positions = propose(index, scorer, queries, k, candidates)
         return rank(self._file, scorer, queries, positions, k)
+
+    def _shortlist(self, scorer: Scorer, queries: FaceEmbedding, k: int) -> np.ndarray:
+        """Return positions among which each query's ``k`` best are, padded with -1."""
+        if not (self._in_memory and isinstance(scorer, LikelihoodRatio)):
+            return scorer.best(queries, self._file.blocks(), k, self._device)[1]
+        if (sketch := self._sketch) is None or sketch.scorer.ratio is not scorer.ratio:
+            sketch = self._sketch = Sketch(scorer, self._file.blocks(), self._device)
+        positions, tied = sketch.shortlist(queries, k)
+        if tied.any():
+            exact = scorer.best(queries.select(tied), self._file.blocks(), k, self._device)[1]
+            positions[tied, :k], positions[tied, k:] = exact, -1
+        return positions
 
     def _decide(self, doubt: str | None, matches: list[Match]) -> tuple[str, str]:
         if doubt:
@@ -394,7 +428,7 @@ class Gallery:
             k: How many matches to return.
             landmarks: As for ``FaceInferencer``.
             index: A FAISS index, as from ``build_index``. Without one, the search is exact.
-            candidates: How many of the index's nearest to rank by the scorer.
+            candidates: How many of the index's best to rank by the scorer; at least ``30 k`` are.
 
         Returns:
             The ``name`` and ``kappa``; a ``decision``, which is ``"known"``, ``"unknown"`` or
@@ -460,13 +494,17 @@ class Gallery:
             if newest is not None and newest.header["revision"] != self._file.header["revision"]:
                 self._replay(newest)
             if self._changes or newest is None or "threshold" not in newest.header:
-                self._file.header["threshold"] = self.threshold
-                self._file.write(self.path)
+                if self._has_removed:  # First, so that a kill cannot leave them behind unnoticed.
+                    for path in delete_indexes(self.path, self._file.header["revision"]):
+                        warn(f"{path} held the vectors of someone removed, and was deleted.")
+                search = partial(unknown_threshold, self._file, self._scorer, self._device)
+                self._file.write(self.path, search)
             self._file, self._changes = self._open(), []
+            self._sketch, self._has_removed = None, False
 
     def _replay(self, newest: GalleryFile) -> None:
+        newest.spool = self._file.spool
         for change in self._changes:
             newest.header.pop("threshold", None)
-            if isinstance(owner := change(newest), str):
-                warn(f"Someone else has just enrolled one of these images, as {owner}.")
-        self._file = newest
+            change(newest)
+        self._file, self._sketch = newest, None

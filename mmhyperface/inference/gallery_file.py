@@ -6,11 +6,11 @@ Names are bytes of one width. From version 2 on, a long one is a digest there, w
 
 import hashlib
 import json
-import mmap
 import uuid
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +18,16 @@ import numpy as np
 
 from mmhyperface.errors import InputError
 from mmhyperface.fusion.pooling import pooled
-from mmhyperface.io.npz import Column, StoredArray, open_npz, write_npz
+from mmhyperface.inference.spool import Spool
+from mmhyperface.io.npz import MappedRows, add_arrays, new_column, new_npz, open_npz
 from mmhyperface.progress import tracked
 from mmhyperface.structures.embedding import FaceEmbedding
 
 FORMAT_VERSION = 3
 _LONGEST_NAME = 48
-_ROWS_A_BLOCK = 1 << 14
-_ROWS_A_FETCH = 128
+_ROWS_A_BLOCK = 1 << 13
+_SAVED, _GONE = -1, -2
 _HEADER_FIELDS = {"revision", "space_id", "weights", "flip", "dim", "tempering", "kappa_floor"}
-
-
-def _release(data: Any) -> None:
-    """If ``data`` is a mapped file, drop its pages, or all that was read stays resident."""
-    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        data.madvise(mmap.MADV_DONTNEED)
 
 
 def _empty(dim: int) -> dict[str, np.ndarray]:
@@ -77,29 +72,30 @@ class _Names:
 class GalleryFile:
     """People's templates. Each is pooled from its images, as ``fusion.pooling`` says.
 
-    A template's position counts the saved ones that are unchanged, and then the others.
+    A person's number is their row in the file, or for a new one the next that is free. A
+    template's position counts the saved ones that are unchanged, and then the others.
 
     Attributes:
         header: The model that the vectors come from, and the threshold with its settings.
         strangers: The ``people``, ``images``, ``mu`` and ``kappa`` that set the threshold.
+        spool: The images that were added, and the templates that have changed.
     """
 
     def __init__(
-        self,
-        header: dict[str, Any],
-        arrays: dict[str, np.ndarray] | None = None,
-        mapped: StoredArray | None = None,
+        self, path: Path, header: dict[str, Any], arrays: dict[str, Any] | None = None
     ) -> None:
-        self.header, self._arrays, self._mapped = header, arrays or _empty(header["dim"]), mapped
+        self.header, self._saved = header, arrays or _empty(header["dim"])
+        self._mu: MappedRows | None = self._saved["mu"] if arrays else None
+        self.spool = Spool(header["dim"], path)
         keys = (key.partition("stranger_")[2] for key in self._saved)
-        self.strangers = {key: np.array(self._saved[f"stranger_{key}"]) for key in keys if key}
+        self.strangers = {key: self._saved[f"stranger_{key}"] for key in keys if key}
         self._names = _Names(header.pop("long_names", {}))
         self.strangers["people"] = self._names.narrowed(self.strangers["people"])
-        self._sums: dict[str, np.ndarray] = {}
-        self._new_images_of: dict[str, list[str]] = {}
-        self._new_images: dict[str, str] = {}
-        self._unchanged = np.ones(len(self._saved["people"]), dtype=bool)
-        self._removed = np.zeros(len(self._unchanged), dtype=bool)
+        self._size = self._saved_size = len(self._saved["people"])
+        # By each person's number: their template's row in the spool, or else where it is.
+        self._places = array("q", [_SAVED]) * self._size
+        self._new_people: list[str] = []
+        self._new_owners: dict[str, int] = {}
 
     @classmethod
     def read(cls, path: Path) -> "GalleryFile":
@@ -108,29 +104,23 @@ class GalleryFile:
         try:
             header = json.loads(stored["gallery"].load().item())
             empty = _empty(header["dim"])
-            arrays = {key: stored[key].map() for key in empty}
             header.setdefault("scorer", dict(type="mls"))
             whole = header.keys() >= _HEADER_FIELDS and all(
-                (array.dtype.kind, array.shape[1:]) == (empty[key].dtype.kind, empty[key].shape[1:])
-                for key, array in arrays.items()
+                (stored[key].dtype.kind, stored[key].shape[1:]) == (own.dtype.kind, own.shape[1:])
+                for key, own in empty.items()
             )
-        except (KeyError, TypeError, ValueError):
-            whole = False
-        if not whole or len({len(arrays[key]) for key in ("people", "mu", "kappa")}) > 1:
-            raise InputError(f"{path} is not a gallery, or is damaged. {remedy}")
-        return cls(header, arrays, stored["mu"])
+            if whole and len({stored[key].shape[0] for key in ("people", "mu", "kappa")}) == 1:
+                arrays = {key: stored[key].load() for key in empty if key != "mu"}
+                return cls(path, header, dict(arrays, mu=MappedRows(stored["mu"])))
+        except (IndexError, KeyError, TypeError, ValueError):
+            pass
+        raise InputError(f"{path} is not a gallery, or is damaged. {remedy}")
 
-    @property
-    def _saved(self) -> dict[str, np.ndarray]:
-        if self._mapped is not None:
-            self._mapped.check_unchanged()
-        return self._arrays
-
-    # Only changes need these tables.
+    # Only changes need these two tables.
     @cached_property
-    def _rows(self) -> dict[str, int]:
+    def _numbers(self) -> dict[str, int]:
         return {
-            self._names.decode(name): row for row, name in enumerate(self._saved["people"].tolist())
+            self._names.decode(name): n for n, name in enumerate(self._saved["people"].tolist())
         }
 
     @cached_property
@@ -139,64 +129,82 @@ class GalleryFile:
             zip(self._saved["images"].tolist(), self._saved["owners"].tolist(), strict=True)
         )
 
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """The people's numbers by position."""
+        places = np.array(self._places)
+        return np.r_[np.flatnonzero(places == _SAVED), np.flatnonzero(places >= 0)]
+
+    def _put(self, number: int, place: int) -> None:
+        self._size += (place != _GONE) - (self._places[number] != _GONE)
+        self._places[number] = place
+        vars(self).pop("_order", None)
+
     def __len__(self) -> int:
-        return int(self._unchanged.sum()) + len(self._sums)
+        return self._size
 
     def __contains__(self, person: str) -> bool:
-        return person in self._sums or (
-            person in self._rows and not self._removed[self._rows[person]]
-        )
+        return person in self._numbers
+
+    def _person(self, number: int) -> str:
+        if number < self._saved_size:
+            return self._names.decode(self._saved["people"][number])
+        return self._new_people[number - self._saved_size]
 
     def owner(self, image: str) -> str | None:
         """Say whose template holds the image with this digest."""
-        if (row := self._owners.get(image.encode())) is not None and not self._removed[row]:
-            return self._names.decode(self._saved["people"][row])
-        return self._new_images.get(image)
+        number = self._new_owners.get(image, self._owners.get(image.encode()))
+        return None if number is None or self._places[number] == _GONE else self._person(number)
 
-    def add(self, person: str, image: str, vector: np.ndarray) -> str | None:
-        """Fuse one image's ``κ μ`` into a template, unless it has an owner, who is returned."""
-        if (owner := self.owner(image)) is not None:
-            return owner
-        row = self._rows.get(person)
-        if row is not None and self._unchanged[row]:
-            self._unchanged[row] = False
-            self._sums[person] = self._saved["mu"][row] * self._saved["kappa"][row]
-        self._sums[person] = self._sums[person] + vector if person in self._sums else vector
-        self._new_images[image] = person
-        self._new_images_of.setdefault(person, []).append(image)
-        return None
+    def _fuse(self, person: str, row: int) -> int:
+        """Add a row of the spool to a person's template, and return their number."""
+        if (number := self._numbers.get(person)) is None:
+            number = self._numbers[person] = len(self._places)
+            self._places.append(_GONE)
+            self._new_people.append(person)
+        else:
+            total = self._sums([number]) + self.spool.sums([row])
+            row = self.spool.append(FaceEmbedding(total, np.ones(1)))[0]
+        self._put(number, row)
+        return number
+
+    def add(self, person: str, image: str, row: int) -> str | None:
+        """Fuse an image, which is in the spool, unless it has an owner, who is returned."""
+        if (owner := self.owner(image)) is None:
+            self._new_owners[image] = self._fuse(person, row)
+        return owner
+
+    def _sums(self, numbers: Sequence[int]) -> np.ndarray:
+        places = [self._places[number] for number in numbers]
+        spooled = self.spool.sums([place for place in places if place >= 0])
+        if len(spooled) == len(places):
+            return spooled
+        assert self._mu is not None
+        sums, saved = np.empty((len(places), self.header["dim"]), "f4"), np.less(places, 0)
+        rows = np.array(numbers)[saved]
+        sums[saved], sums[~saved] = self._mu.take(rows) * self._saved["kappa"][rows, None], spooled
+        return sums
 
     def templates(self, people: Sequence[str]) -> FaceEmbedding:
-        mu, kappa = self._saved["mu"], self._saved["kappa"]
-        sums = [
-            self._sums[name] if name in self._sums else mu[row := self._rows[name]] * kappa[row]
-            for name in people
-        ]
-        return pooled(np.stack(sums))
+        return pooled(self._sums([self._numbers[person] for person in people]))
 
     def rename(self, person: str, name: str) -> None:
         """Put a person's images under a name, together with any that it has."""
-        if person not in self:  # Someone else has just removed them.
+        if (number := self._numbers.get(person)) is None:  # Someone else has just removed them.
             return
-        mu, kappa, _ = self.templates([person])
-        images, row = list(self._new_images_of.get(person, ())), self._rows.get(person)
-        if row is not None and not self._removed[row]:
-            images += map(bytes.decode, self._saved["images"][self._saved["owners"] == row])
+        row = self.spool.append(self.templates([person]))[0]
+        images = [image for image, owner in self._new_owners.items() if owner == number]
+        images += map(bytes.decode, self._saved["images"][self._saved["owners"] == number])
         self.remove(person)
-        for number, image in enumerate(images):
-            self.add(name, image, mu[0] * kappa[0] * (number == 0))
+        self._new_owners.update(dict.fromkeys(images, self._fuse(name, row)))
 
     def remove(self, person: str) -> bool:
         """Forget a person, among the strangers too; say whether there was anything to forget."""
         strangers = self.strangers["people"] == self._names.encode([person])
-        found = person in self or bool(strangers.any())
         self.keep_strangers(~strangers)
-        self._sums.pop(person, None)
-        for image in self._new_images_of.pop(person, ()):
-            del self._new_images[image]
-        if (row := self._rows.get(person)) is not None:
-            self._unchanged[row], self._removed[row] = False, True
-        return found
+        if (number := self._numbers.pop(person, None)) is not None:
+            self._put(number, _GONE)
+        return number is not None or bool(strangers.any())
 
     def set_strangers(self, fpir: float, people: Any, images: Any, mu: Any, kappa: Any) -> None:
         self.header["fpir"] = fpir
@@ -213,7 +221,7 @@ class GalleryFile:
         return np.where(names == b"", -1 - np.arange(len(names)), numbers)
 
     def keep_strangers(self, which: np.ndarray) -> None:
-        self.strangers = {key: array[which] for key, array in self.strangers.items()}
+        self.strangers = {key: own[which] for key, own in self.strangers.items()}
 
     def enrolled_strangers(self) -> np.ndarray:
         """Mark the strangers who, by their name or by their image, are none any more."""
@@ -226,50 +234,37 @@ class GalleryFile:
 
     def blocks(self) -> Iterator[FaceEmbedding]:
         """Yield the templates' μ and raw κ in order, holding one block at a time."""
-        for start in tracked(range(0, len(self._unchanged), _ROWS_A_BLOCK), "Gallery", "block"):
-            mu, kappa = self._saved["mu"], self._saved["kappa"]
+        unchanged = np.array(self._places[: self._saved_size]) == _SAVED
+        starts = tracked(range(0, self._saved_size, _ROWS_A_BLOCK), "Gallery", "block")
+        for mu, start in zip(
+            self._mu.blocks(_ROWS_A_BLOCK) if self._mu else (), starts, strict=True
+        ):
             part = slice(start, start + _ROWS_A_BLOCK)
-            kept = slice(None) if self._unchanged[part].all() else self._unchanged[part]
-            yield FaceEmbedding(np.asarray(mu[part][kept]), np.asarray(kappa[part][kept]))
-            _release(mu.base)
-        sums = iter(self._sums.values())
-        while block := list(islice(sums, _ROWS_A_BLOCK)):
-            yield pooled(np.stack(block))
+            kept = slice(None) if unchanged[part].all() else unchanged[part]
+            yield FaceEmbedding(mu, self._saved["kappa"][part]).select(kept)
+        for start in range(unchanged.sum(), len(self), _ROWS_A_BLOCK):
+            yield pooled(self._sums(self._order[start : start + _ROWS_A_BLOCK].tolist()))
 
-    def at(self, positions: np.ndarray) -> tuple[list[str], FaceEmbedding]:
-        """Return the people and the templates at some positions."""
-        rows, changed = np.flatnonzero(self._unchanged), list(self._sums)
-        saved = positions < len(rows)
-        people = np.empty(len(positions), dtype=object)
-        mu = np.empty((len(positions), self.header["dim"]), "f4")
-        kappa = np.empty(len(positions), "f4")
-        # In the file's order and a few at a time, as each row brings in many pages around it.
-        order = np.flatnonzero(saved)[np.argsort(positions[saved])]
-        for part in np.split(order, range(_ROWS_A_FETCH, len(order), _ROWS_A_FETCH)):
-            own = rows[positions[part]]
-            people[part] = [
-                self._names.decode(name) for name in self._saved["people"][own].tolist()
-            ]
-            mu[part], kappa[part] = self._saved["mu"][own], self._saved["kappa"][own]
-            _release(self._saved["mu"].base)
-        if not saved.all():
-            people[~saved] = names = [changed[n] for n in positions[~saved] - len(rows)]
-            mu[~saved], kappa[~saved] = pooled(np.stack([self._sums[n] for n in names]))[:2]
-        return people.tolist(), FaceEmbedding(mu, kappa)
+    def people_at(self, positions: np.ndarray) -> list[str]:
+        return [*map(self._person, self._order[positions].tolist())]
+
+    def at(self, positions: np.ndarray) -> FaceEmbedding:
+        """Return the templates at some positions."""
+        if self._mu:
+            self._mu.check()
+        return pooled(self._sums(self._order[positions].tolist()))
 
     def _index(self) -> dict[str, np.ndarray]:
         """Return ``people``, ``images`` and ``owners`` as they are now."""
-        position, first = self._unchanged.cumsum() - 1, int(self._unchanged.sum())
-        changed = {person: first + number for number, person in enumerate(self._sums)}
-        for person in changed.keys() & (self._rows if changed else ()):
-            position[self._rows[person]] = changed[person]
-        kept = ~self._removed[self._saved["owners"]]
-        people = self._names.narrowed(self._saved["people"][self._unchanged])
-        new_owners = np.array([changed[person] for person in self._new_images.values()], "i8")
+        position = np.full(len(self._places), -1)
+        position[self._order] = np.arange(len(self))
+        people = self._names.narrowed(self._saved["people"]), self._names.encode(self._new_people)
+        new_owners = np.fromiter(self._new_owners.values(), "i8")
+        owners = position[np.concatenate([self._saved["owners"], new_owners])]
+        images = np.concatenate([self._saved["images"], _encoded(self._new_owners)])
+        kept = owners >= 0
         return dict(
-            people=np.concatenate([people, self._names.encode(self._sums)]),
-            images=np.concatenate([self._saved["images"][kept], _encoded(self._new_images)]),
-            owners=np.concatenate([position[self._saved["owners"][kept]], new_owners]),
+            people=np.concatenate(people)[self._order], images=images[kept], owners=owners[kept]
         )
 
     def counts(self) -> dict[str, int]:
@@ -278,14 +273,27 @@ class GalleryFile:
         counts = np.bincount(index["owners"], minlength=len(self)).tolist()
         return dict(zip(map(self._names.decode, index["people"].tolist()), counts, strict=True))
 
-    def write(self, path: Path) -> None:
-        """Write the whole file anew, so that nothing removed stays in it."""
-        header, size = dict(self.header, revision=uuid.uuid4().hex), len(self)
-        arrays: dict[str, Any] = dict(
-            self._index(),
-            mu=Column("<f4", (size, self.header["dim"]), (own.mu for own in self.blocks())),
-            kappa=Column("<f4", (size,), (own.kappa for own in self.blocks())),
-            **{f"stranger_{key}": array for key, array in self.strangers.items()},
-        )
-        header["long_names"] = self._names.spelt_out(arrays["people"], self.strangers["people"])
-        write_npz(path, dict(arrays, gallery=json.dumps(header), format_version=FORMAT_VERSION))
+    def write(self, path: Path, threshold: Callable[[Iterable[FaceEmbedding]], Any]) -> None:
+        """Write the whole file anew, so that nothing removed stays in it.
+
+        ``threshold`` is shown the templates as they are written, so that they are read once.
+        """
+        kappa = [np.zeros(0, "f4")]
+
+        def copied(write: Callable[[np.ndarray], Any]) -> Iterator[FaceEmbedding]:
+            for block in self.blocks():
+                write(block.mu)
+                kappa.append(block.kappa)
+                yield block
+
+        with new_npz(path) as archive:
+            with new_column(archive, "mu", "<f4", (len(self), self.header["dim"])) as write:
+                found = threshold(blocks := copied(write))
+                deque(blocks, maxlen=0)
+            arrays: dict[str, Any] = dict(self._index(), kappa=np.concatenate(kappa, dtype="<f4"))
+            arrays.update((f"stranger_{key}", own) for key, own in self.strangers.items())
+            header = dict(self.header, threshold=found, revision=uuid.uuid4().hex)
+            header["long_names"] = self._names.spelt_out(arrays["people"], self.strangers["people"])
+            add_arrays(
+                archive, dict(arrays, gallery=json.dumps(header), format_version=FORMAT_VERSION)
+            )

@@ -37,9 +37,18 @@ def _archived(path: Path) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, FileNotFoundError):
         return None
     return next((kind for kind, member in _MEMBERS.items() if member in names), None)
+
+
+def files_of_kind(folder: Path, kind: str) -> Iterator[Path]:
+    """Yield a folder's archives of one kind, under any name that ``check_target`` allows."""
+    others = {suffix for own in _SUFFIXES.values() for suffix in own} - {*_SUFFIXES[kind]}
+    for path in folder.iterdir():
+        readable = path.suffix.lower() not in others and path.is_file() and os.access(path, os.R_OK)
+        if readable and _archived(path) == kind:
+            yield path
 
 
 def check_target(target: str | Path, kind: str, *inputs: str | Path) -> None:

@@ -1,11 +1,12 @@
 """NumPy's ``.npz``, written and read a block of rows at a time, and never with pickle."""
 
 import math
+import mmap
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -18,6 +19,10 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.files import atomic_path
 from mmhyperface.io.limits import MOST_COMPRESSION, MOST_UNPACKED
 
+_HEADER_BYTES = 30 + 20 + 4  # A member's fixed fields, those of ZIP64, and the padding's own.
+_PADDING_FIELD = 0xD935
+_ROWS_A_FETCH = 128
+
 
 class Column(NamedTuple):
     """An array that is too large to hold, as blocks of its rows."""
@@ -27,19 +32,47 @@ class Column(NamedTuple):
     blocks: Iterable[np.ndarray]
 
 
-def write_npz(path: str | Path, arrays: Mapping[str, Any]) -> None:
-    """Write arrays, plain values and ``Column``s atomically, uncompressed and private."""
+@contextmanager
+def new_npz(path: str | Path) -> Iterator[zipfile.ZipFile]:
+    """Yield an archive that is uncompressed and private, and appears whole or not at all."""
     with atomic_path(path, private=True) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for key, value in arrays.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as file:
-                if not isinstance(value, Column):
-                    npy.write_array(file, np.asarray(value), allow_pickle=False)
-                    continue
-                descr = np.dtype(value.dtype).str
-                header = dict(descr=descr, fortran_order=False, shape=value.shape)
-                npy.write_array_header_1_0(file, header)
+        yield archive
+
+
+def _new_member(archive: Any, key: str) -> IO[bytes]:
+    """Pad the header to align the array, which can then be used where it is mapped."""
+    member = zipfile.ZipInfo(f"{key}.npy")
+    padding = -(archive.fp.tell() + _HEADER_BYTES + len(member.filename.encode())) % npy.ARRAY_ALIGN
+    member.extra = struct.pack(f"<2H{padding}x", _PADDING_FIELD, padding)
+    return archive.open(member, "w", force_zip64=True)
+
+
+@contextmanager
+def new_column(
+    archive: zipfile.ZipFile, key: str, dtype: Any, shape: tuple[int, ...]
+) -> Iterator[Callable[[np.ndarray], Any]]:
+    """Yield a function that writes an array's next rows."""
+    with _new_member(archive, key) as file:
+        header = dict(descr=np.dtype(dtype).str, fortran_order=False, shape=shape)
+        npy.write_array_header_1_0(file, header)
+        yield lambda block: file.write(np.ascontiguousarray(block, dtype).ravel().view("u1").data)
+
+
+def add_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Any]) -> None:
+    for key, value in arrays.items():
+        if isinstance(value, Column):
+            with new_column(archive, key, value.dtype, value.shape) as write:
                 for block in value.blocks:
-                    file.write(block.astype(value.dtype, copy=False).tobytes())
+                    write(block)
+        else:
+            with _new_member(archive, key) as file:
+                npy.write_array(file, np.asarray(value), allow_pickle=False)
+
+
+def write_npz(path: str | Path, arrays: Mapping[str, Any]) -> None:
+    """Write arrays, plain values and ``Column``s as ``new_npz`` does."""
+    with new_npz(path) as archive:
+        add_arrays(archive, arrays)
 
 
 def _version(archive: Any) -> tuple[int, int]:
@@ -68,9 +101,10 @@ class StoredArray:
             with self._archive.open(self._member) as file:
                 yield file
         except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(
-                f"Cannot read {self._archive.filename}: {error}. {self._remedy}"
-            ) from None
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, reason: Any) -> InputError:
+        return InputError(f"Cannot read {self._archive.filename}: {reason}. {self._remedy}")
 
     def load(self) -> np.ndarray:
         with self._open() as file:
@@ -89,23 +123,66 @@ class StoredArray:
                 data = file.read(min(rows, self.shape[0] - start) * row_bytes)
                 yield np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
-    def check_unchanged(self) -> None:
-        """Touching the map of a file that was written over in place can kill the process."""
-        if _version(self._archive) != self._version:
-            raise InputError(f"{self._archive.filename} was written over. Open it again.")
 
-    def map(self) -> np.ndarray:
-        """Map the array into memory, copy-on-write; one that was compressed is loaded."""
-        packed = self._member.compress_type != zipfile.ZIP_STORED
-        if packed or self._by_column or self.dtype.hasobject or not math.prod(self.shape):
-            return self.load()
-        with self._open() as whole:  # Reading to the end compares the checksum.
-            while whole.read(1 << 20):
-                pass
-        file: Any = self._archive.fp
-        file.seek(self._member.header_offset + 26)  # The lengths of the name and of its extras.
-        start = self._member.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
-        return np.memmap(file, self.dtype, "c", start + self._start, self.shape)
+class MappedRows:
+    """A stored table of finite numbers, mapped into memory. No page stays once it was read.
+
+    Its checksum is compared at the end of the first pass through ``blocks``, so that work which
+    needs all the rows reads them once.
+    """
+
+    def __init__(self, stored: StoredArray) -> None:
+        self._stored, member, self.shape = stored, stored._member, stored.shape
+        packed = member.compress_type != zipfile.ZIP_STORED
+        self._checked = packed or stored._by_column or not math.prod(stored.shape)
+        if self._checked:
+            self._rows = stored.load()
+            return
+        file: Any = stored._archive.fp
+        file.seek(member.header_offset + 26)  # The lengths of the name and of its extras.
+        file.seek(sum(struct.unpack("<2H", file.read(4))), os.SEEK_CUR)
+        self._header = file.read(stored._start)
+        self._rows = np.memmap(file, stored.dtype, "c", file.tell(), stored.shape)
+
+    def _read(self, which: Any) -> np.ndarray:
+        """Touching the map of a file that was written over in place can kill the process."""
+        if _version(archive := self._stored._archive) != self._stored._version:
+            raise InputError(f"{archive.filename} was written over. Open it again.")
+        rows = np.require(np.asarray(self._rows[which]), requirements="A")
+        if not (self._checked or np.isfinite(np.vdot(rows, rows))):
+            raise self._damaged()
+        return rows
+
+    def _damaged(self) -> InputError:
+        return self._stored._unreadable(f"{self._stored._member.filename} is damaged")
+
+    def _release(self) -> None:
+        if isinstance(self._rows.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            self._rows.base.madvise(mmap.MADV_DONTNEED)
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        checksum = None if self._checked else zlib.crc32(self._header)
+        for start in range(0, self.shape[0], rows):
+            block = self._read(slice(start, start + rows))
+            checksum = None if checksum is None else zlib.crc32(block.data, checksum)
+            yield block
+            self._release()
+        if checksum not in (None, self._stored._member.CRC):
+            raise self._damaged()
+        self._checked = True
+
+    def check(self) -> None:
+        """Compare the checksum, unless that has been done."""
+        for _ in () if self._checked else self.blocks(1 << 13):
+            pass
+
+    def take(self, which: np.ndarray) -> np.ndarray:
+        """Copy some rows: in the file's order and a few at a time, as each maps many pages."""
+        rows, order = np.empty((len(which), *self.shape[1:]), self._rows.dtype), which.argsort()
+        for start in range(0, len(order), _ROWS_A_FETCH):
+            rows[part] = self._read(which[part := order[start : start + _ROWS_A_FETCH]])
+            self._release()
+        return rows
 
 
 def open_npz(path: str | Path, remedy: str, version: int) -> dict[str, StoredArray]:

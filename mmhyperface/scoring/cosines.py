@@ -56,14 +56,14 @@ def pair_cosines(pairs: Pairs, mu: np.ndarray) -> np.ndarray:
     if height * width >= _PRODUCT_GAIN * len(pairs.same):
         return _fetched_cosines(pairs, mu)
     dtype = np.float64 if height * width <= _MOST_COSINES_IN_FLOAT64 else np.float32
-    left, right = (unit_rows(mu[side], dtype).numpy() for side in used)
+    left, right = (unit_rows(mu[side], dtype) for side in used)
     row, column = ((np.cumsum(side) - 1).clip(0) for side in used)
     step, cosines = max(1, _LARGEST_PRODUCT // width), np.empty(len(pairs.same))
     # NumPy's, as it asks for huge pages, which make a large table faster to fill and to look up.
     product, start = np.empty((min(step, height), width), dtype), row % step * width
     for number, runs in _bands(pairs.first, row // step):
         rows = left[number * step : (number + 1) * step]
-        np.matmul(rows, right.T, out=product[: len(rows)])
+        torch.mm(rows, right.T, out=torch.from_numpy(product[: len(rows)]))
         for own in runs:
             cosines[own] = product.take(start[pairs.first[own]] + column[pairs.second[own]])
     return cosines

@@ -101,6 +101,10 @@ class Scorer:
         """Score unit vectors ``(..., d)`` with their raw κ ``(...)``. The two sides broadcast."""
         raise NotImplementedError
 
+    def by_cosine(self, cosines: Tensor, kappa_a: Tensor, kappa_b: Tensor, dim: int) -> Tensor:
+        """Score pairs by the cosines of their ``vectors``, as far as those and raw κ can tell."""
+        return cosines
+
     def _spread(self, faces: FaceEmbedding) -> np.ndarray:
         """What ``forward`` gets beside μ. A κ that is missing is NaN, so its use is noticed."""
         given = {1: "kappa", 2: "precision"}.get(np.ndim(faces.kappa))

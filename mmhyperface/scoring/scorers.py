@@ -13,16 +13,17 @@ from mmhyperface.errors import InputError
 from mmhyperface.people.pairs import Pairs
 from mmhyperface.scoring.cosines import pair_cosines, unit_rows
 from mmhyperface.scoring.ratio import Ratio
+from mmhyperface.scoring.scan import Groups, Scan
 from mmhyperface.scoring.scorer import Scorer, Tempering
 from mmhyperface.structures.embedding import FaceEmbedding
-from mmhyperface.vmf._functional import fused_log_c
+from mmhyperface.vmf._functional import fused_log_c, likelihood_of_cosine
 from mmhyperface.vmf._search import TopK, candidates
 
 Choice = str | Mapping[str, Any]
 """A scorer or a fusion rule, by its name or by its config."""
 _SCORES_AT_ONCE = 1 << 15
 _QUERIES_AT_ONCE = 256
-_CORRECTED_AT_ONCE = 512  # They stay in the processor's cache through all the steps.
+_CORRECTED_AT_ONCE = 256  # They stay in the processor's cache through all the steps.
 
 
 class Cosine(Scorer):
@@ -56,6 +57,9 @@ class MLS(Scorer):
 
     def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
         return vmf.mutual_likelihood(mu_a, self.tempering(kappa_a), mu_b, self.tempering(kappa_b))
+
+    def by_cosine(self, cosines: Tensor, kappa_a: Tensor, kappa_b: Tensor, dim: int) -> Tensor:
+        return likelihood_of_cosine(cosines, self.tempering(kappa_a), self.tempering(kappa_b), dim)
 
     def pairs(self, pairs: Pairs, faces: FaceEmbedding) -> np.ndarray:
         kappa, dim = self._tempered(faces), faces.mu.shape[1]
@@ -100,20 +104,48 @@ class LikelihoodRatio(Scorer):
             ) from None
 
     def forward(self, mu_a: Tensor, kappa_a: Tensor, mu_b: Tensor, kappa_b: Tensor) -> Tensor:
-        own, form = self.numbers.like(mu_a), "...i,ij,...j->..."
+        own = self.numbers.like(mu_a)
         cosines = torch.linalg.vecdot(own.corrected(mu_a, kappa_a), own.corrected(mu_b, kappa_b))
-        a, b = own.shares(kappa_a.to(mu_a)), own.shares(kappa_b.to(mu_a))
-        return torch.einsum(form, a, own.slope, b) * cosines + torch.einsum(form, a, own.offset, b)
+        return self.by_cosine(cosines, kappa_a, kappa_b, mu_a.shape[-1])
 
-    def _side(self, faces: FaceEmbedding, device: Any = "cpu") -> tuple[Tensor, Tensor]:
+    def by_cosine(self, cosines: Tensor, kappa_a: Tensor, kappa_b: Tensor, dim: int) -> Tensor:
+        own = self.numbers.like(cosines)
+        a, b = own.shares(kappa_a.to(cosines)), own.shares(kappa_b.to(cosines))
+        return (a @ own.slope * b).sum(dim=-1) * cosines + (a @ own.offset * b).sum(dim=-1)
+
+    def _side(
+        self, faces: FaceEmbedding, device: Any = "cpu", order: Any = None, dtype: Any = None
+    ) -> tuple[Tensor, Tensor]:
         """Corrected vectors and shares of the knots, in float32 unless the faces are finer."""
         kind = np.promote_types(faces.mu.dtype, np.float32)
-        kappa = torch.from_numpy(np.array(self._spread(faces), kind)).to(device)
-        own, vectors = self.numbers.like(kappa), kappa.new_empty(faces.mu.shape)
-        for start in range(0, len(kappa), _CORRECTED_AT_ONCE):
+        order = np.arange(len(faces.mu)) if order is None else order
+        kappa = torch.from_numpy(np.asarray(self._spread(faces), kind)[order]).to(device)
+        own, shares = self.numbers.like(kappa), self.numbers.shares(kappa)
+        vectors = kappa.new_empty(len(order), faces.mu.shape[1], dtype=dtype)
+        for start in range(0, len(order), _CORRECTED_AT_ONCE):
             rows = slice(start, start + _CORRECTED_AT_ONCE)
-            vectors[rows] = own.corrected(unit_rows(faces.mu[rows], kind).to(device), kappa[rows])
-        return vectors, own.shares(kappa)
+            mu = torch.from_numpy(faces.mu[order[rows]].astype(kind, copy=False)).to(device)
+            vectors[rows] = own.correct_rows(mu, shares[rows])
+        return vectors, shares
+
+    def groups(
+        self, blocks: Iterable[FaceEmbedding], device: Any, dtype: Any = None
+    ) -> Iterator[Groups]:
+        """Prepare entries for a ``Scan``, and number them through all the blocks."""
+        seen = 0
+        for block in (block for block in blocks if len(block.mu)):
+            order = Groups.order(torch.tensor(self._spread(block)))
+            vectors, shares = self._side(block, device, order.numpy(), dtype)
+            yield Groups.of(vectors, shares, seen + order.to(device))
+            seen += len(block.mu)
+
+    def best(
+        self, queries: FaceEmbedding, blocks: Iterable[FaceEmbedding], k: int, device: Any = "cpu"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        found = Scan(self.numbers, *self._side(queries, device), k)
+        for run in self.groups(blocks, device):
+            found.add(run)
+        return found.scores.double().cpu().numpy(), found.entries.cpu().numpy()
 
     def _table(self, mu_a: Tensor, shares_a: Tensor, mu_b: Tensor, shares_b: Tensor) -> Tensor:
         own, mu_a, shares_a = self.numbers.like(mu_b), mu_a.to(mu_b), shares_a.to(mu_b)

@@ -88,6 +88,18 @@ def _tensor(values: Any, device: torch.device) -> Tensor:
     return torch.as_tensor(values, device=device)
 
 
+def merge(best: Tensor, entries: Tensor, rows: Tensor, indices: Tensor, scores: Tensor) -> None:
+    """Update each query's ``best`` scores and their ``entries``, by pairs whose ``rows`` rise."""
+    queries, row, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)
+    k, room = best.shape[1], (0, int(counts.max()))
+    place = k + torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[row]
+    all_scores = torch.nn.functional.pad(best[queries], room, value=-math.inf)
+    all_indices = torch.nn.functional.pad(entries[queries], room, value=-1)
+    all_scores[row, place], all_indices[row, place] = scores, indices
+    best[queries], kept = all_scores.topk(k)
+    entries[queries] = all_indices.gather(1, kept)
+
+
 class TopK:
     """The ``k`` best entries so far for each query, of a gallery that arrives in parts.
 
@@ -138,23 +150,13 @@ class TopK:
                 pairs = zip(rows.split(_PAIRS_AT_ONCE), columns.split(_PAIRS_AT_ONCE), strict=True)
                 cosine = torch.cat([self._cosine(r, mu.index_select(0, c)) for r, c in pairs])
                 scores = likelihood_of_cosine(cosine, self._kappa[rows], kappa[columns], dim)
-                self._merge(rows, columns + self._seen, scores)
+                merge(self.scores, self.indices, rows, columns + self._seen, scores)
         self._seen += len(mu)
 
     def _cosine(self, rows: Tensor, mu: Tensor) -> Tensor:
         mu = functional.widen(mu)
         lengths = torch.linalg.vector_norm(mu, dim=-1).clamp(min=1e-30)
         return torch.linalg.vecdot(self._mu.index_select(0, rows), mu) / lengths
-
-    def _merge(self, rows: Tensor, indices: Tensor, scores: Tensor) -> None:
-        queries, row, counts = rows.unique_consecutive(return_inverse=True, return_counts=True)
-        k, room = self.scores.shape[1], (0, int(counts.max()))
-        place = k + torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[row]
-        all_scores = torch.nn.functional.pad(self.scores[queries], room, value=-math.inf)
-        all_indices = torch.nn.functional.pad(self.indices[queries], room, value=-1)
-        all_scores[row, place], all_indices[row, place] = scores, indices
-        self.scores[queries], best = all_scores.topk(k)
-        self.indices[queries] = all_indices.gather(1, best)
 
 
 def topk(

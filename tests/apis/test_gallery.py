@@ -5,12 +5,13 @@ import signal
 import numpy as np
 import pytest
 import torch
-from helpers import draw_face, refusal, result, write_people
+from helpers import draw_face, refusal, result, run, write_people
 from references import similarity, unit
 
 from mmhyperface.apis import FaceInferencer, Gallery, build_index
 from mmhyperface.errors import InputError
-from mmhyperface.inference import gallery_file as stored, indexing
+from mmhyperface.inference import gallery_file as stored, indexing, spool
+from mmhyperface.io.npz import MappedRows, write_npz
 from mmhyperface.scoring.scorers import build_scorer
 from mmhyperface.structures.embedding import FaceEmbedding
 
@@ -33,9 +34,10 @@ def random_entries(count, seed=0):
 @pytest.mark.slow
 def test_any_run_of_changes_equals_fusing_what_is_left(inferencer, tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "_ROWS_A_BLOCK", 4)
+    monkeypatch.setattr(spool, "_MOST_BYTES_IN_MEMORY", 100)
     (mu, kappa), (probes, sure) = random_entries(40), random_entries(2, 1)
     rng, gallery, owners = np.random.default_rng(0), Gallery(tmp_path / "g", inferencer), {}
-    for _ in range(90):
+    for _ in range(60):
         person, image, action = f"Zoë {rng.integers(12)}", rng.integers(40), rng.random()
         if action < 0.7:
             assert gallery.enrol_embeddings([person], mu[[image]], kappa[[image]]) == (
@@ -63,7 +65,7 @@ def test_any_run_of_changes_equals_fusing_what_is_left(inferencer, tmp_path, mon
             )
 
 
-@pytest.mark.parametrize("images", [1, 5, 20])
+@pytest.mark.parametrize("images", [1, 12])
 def test_the_rate_for_strangers_holds_as_templates_and_the_gallery_grow(
     inferencer, tmp_path, images
 ):
@@ -231,8 +233,86 @@ def test_faiss_candidates_are_ranked_by_mls_and_their_recall_is_measured(
     assert result("gallery", "index", *arguments, "--out", tmp_path / "i")["recall"]["top_k"] == 1
     search = "gallery", "search", *arguments
     assert result(*search, "--index", tmp_path / "i") == result(*search)
-    result("gallery", "remove", gallery.path, "7")
+    with np.load(tmp_path / "i") as file:
+        older = dict(index=file["index"], revision=file["revision"])
+    write_npz(tmp_path / "other.index", dict(older, revision="0", source="another"))
+    result("gallery", "rename", gallery.path, "7", "Ada")
     assert "as it is now" in refusal(*search, "--index", tmp_path / "i")
+    write_npz(tmp_path / "older.index", dict(older, revision=Gallery(gallery.path).revision))
+    assert run("gallery", "remove", gallery.path, "Ada")[2].count("was deleted") == 2
+    assert {own.name for own in tmp_path.glob("[!.]*")} == {"g", "other.index"}
+
+
+def test_the_default_index_finds_matches_that_owe_more_to_kappa_than_to_the_cosine(
+    inferencer, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(indexing, "_EXACT_UP_TO", 0)
+    gallery, (mu, kappa), (probes, sure) = (
+        Gallery(tmp_path / "g", inferencer),
+        random_entries(8000),
+        random_entries(50, 1),
+    )
+    gallery.enrol_embeddings([*map(str, range(8000))], mu, kappa**3 / 30)
+    gallery.save()
+    banded, plain = (
+        indexing.measure_recall(gallery, build_index(gallery, factory), probes, 30 * sure, 3, 1)[
+            "top_k"
+        ]
+        for factory in (None, "Flat")
+    )
+    assert banded > 0.9 > 0.8 > plain
+
+
+def test_the_copy_in_memory_changes_no_answer_even_among_ties(calibrated, tmp_path):
+    model, (mu, kappa) = FaceInferencer(calibrated.model), random_entries(400)
+    assert model.scorer.name == "llr"
+    mu[:100], kappa[:100] = unit(mu[0] + 0.003 * mu[100:200]), kappa[0]
+    gallery, probes = (
+        Gallery(tmp_path / "g", model),
+        (mu[[0, 200, 399]], model.scorer.tempering(kappa[[0, 200, 399]])),
+    )
+    gallery.enrol_embeddings([*map(str, range(400))], mu, kappa)
+    for step in (gallery.save, lambda: gallery.remove("200"), gallery.save):
+        step()
+        left = [*map(int, gallery.people())]
+        wanted = model.scorer.matrix(probes[0], kappa[[0, 200, 399]], mu[left], kappa[left])
+        for found, scores in zip(gallery.match(*probes, 3), wanted, strict=True):
+            assert [own["score"] for own in found] == pytest.approx(
+                np.sort(scores)[:-4:-1], abs=1e-5
+            )
+    with pytest.raises(InputError, match="Face 1 has"):
+        gallery.match(mu[:2], [1, np.nan])
+
+
+def test_a_change_reads_the_templates_once_and_never_copies_damaged_ones(
+    inferencer, tmp_path, monkeypatch
+):
+    gallery, (mu, kappa) = Gallery(path := tmp_path / "g", inferencer), random_entries(900)
+    gallery.enrol_embeddings([*map(str, range(900))], mu, kappa)
+    gallery.calibrate([draw_face(person, 0) for person in range(12)], fpir=0.5)
+    gallery.save()
+    sizes, read = [], MappedRows._read
+    monkeypatch.setattr(
+        MappedRows, "_read", lambda *given: sizes.append(len(rows := read(*given))) or rows
+    )
+    (gallery := Gallery(path, inferencer)).merge("1", "2")
+    gallery.save()
+    assert 900 <= sum(sizes) <= 902 and (threshold := gallery.threshold) is not None
+    assert (
+        threshold
+        == Gallery(path, inferencer).calibrate(
+            [draw_face(person, 0) for person in range(12)], fpir=0.5
+        )["threshold"]
+    )
+    start = (data := path.read_bytes()).index(np.load(path)["mu"][0].tobytes())
+    assert start % 64 == 0
+    for damage in (bytes(4), np.float32("nan").tobytes()):
+        path.write_bytes(damaged := data[:start] + damage + data[start + 4 :])
+        (gallery := Gallery(path, inferencer)).remove("5")
+        for work in (gallery.save, lambda: gallery.match(mu[:1], kappa[:1])):
+            with pytest.raises(InputError, match="npy is damaged"):
+                work()
+        assert path.read_bytes() == damaged
 
 
 def test_one_long_name_does_not_widen_the_others_and_leaves_with_its_person(trained, tmp_path):

@@ -120,7 +120,9 @@ def test_a_file_with_a_block_zeroed_or_cut_off_is_refused_or_says_the_same(store
         "m.pth": all_of_checkpoint,
         "m.onnx": all_of_export,
         "c.json": lambda path: [repr(read_calibration(path))],
-        "g.index": lambda path: [faiss.serialize_index(read_index(path, Gallery(stored / "g")))],
+        "g.index": lambda path: [
+            *map(faiss.serialize_index, read_index(path, Gallery(stored / "g")).parts)
+        ],
     }[name]
     wanted = read(stored / name)
     for trial, content in enumerate(damaged((stored / name).read_bytes())):

@@ -1,5 +1,6 @@
 import json
 import runpy
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -7,10 +8,12 @@ import torch
 from helpers import ROOT
 from scipy.stats import special_ortho_group
 from sklearn.linear_model import LogisticRegression
+from torch.nn.functional import normalize
 
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.stats.verification import Roc
 from mmhyperface.people.pairs import all_pairs
+from mmhyperface.scoring import scan, sketch
 from mmhyperface.scoring.fitting import adapted, fit_scoring
 from mmhyperface.scoring.logistic import fit_logistic
 from mmhyperface.scoring.scorers import Cosine, build_scorer
@@ -72,12 +75,43 @@ def test_every_way_to_score_gives_what_the_numpy_example_does(scorer):
     pairs, (mu, kappa, _) = all_pairs(np.arange(40)), faces.map(torch.tensor)
     assert np.allclose(scorer.pairs(pairs, faces), wanted[pairs.first, pairs.second])
     assert np.allclose(scorer.forward(mu[:, None], kappa[:, None], mu, kappa), wanted)
-    coarse = faces.map(np.float32)
-    scores, entries = scorer.best(
-        coarse, [coarse.select(slice(25)), coarse.select(slice(25, 40))], 3
-    )
-    assert np.array_equal(entries, np.argsort(-wanted)[:, :3])
-    assert np.allclose(scores, np.take_along_axis(wanted, entries, 1), atol=1e-3)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 70])
+@pytest.mark.parametrize("spread", [0, 0.05, 2])
+def test_the_best_matches_and_the_sketchs_shortlist_hold_those_of_brute_force(
+    scorer, queries, spread, monkeypatch
+):
+    monkeypatch.setattr(scan, "_QUERIES_AT_ONCE", 32)
+    monkeypatch.setattr(sketch, "_BLOCKS_A_RUN", 2)
+    rng, faces = np.random.default_rng(0), views(400, 3)[0].map(lambda own: np.concatenate(own))
+    faces = faces._replace(kappa=40 * rng.lognormal(0, spread, 3200)).map(np.float32)
+    # Near-copies of the first query, which float16 cannot put in order.
+    faces.mu[100:112] = faces.mu[0] + 0.003 * rng.normal(size=(12, DIM))
+    faces.kappa[100:112], asked = faces.kappa[0], faces.select(slice(queries))
+    blocks = [faces.select(slice(*ends)) for ends in pairwise([0, 5, 5, 1030, 3200])]
+    a, b = (own.map(lambda column: torch.tensor(column).double()) for own in (asked, faces))
+    wanted = scorer.forward(normalize(a.mu)[:, None], a.kappa[:, None], normalize(b.mu), b.kappa)
+    kept = sketch.Sketch(scorer, blocks, "cpu")
+    for k in (1, 7, 100):
+        scores, entries = scorer.best(asked, blocks, k)
+        assert np.allclose(scores, (top := wanted.topk(k)).values, atol=1e-4)
+        assert np.allclose(np.take_along_axis(wanted.numpy(), entries, 1), scores, atol=1e-4)
+        shortlist, tied = kept.shortlist(asked, k)
+        assert not tied.any() and all(len({*row}) == k for row in entries)
+        assert all(
+            {*own} <= {*row} for own, row in zip(top.indices.numpy(), shortlist, strict=True)
+        )
+
+
+def test_a_group_with_a_knot_inside_may_hide_the_best_match(scorer):
+    peak = torch.tensor([0, 0, 5.0, 0, 0, 1]).double().expand(6, 6)
+    ratio = scorer.numbers._replace(means=0 * scorer.numbers.means, slope=1 + 0 * peak, offset=peak)
+    kappa = np.r_[np.full(8192, 1e6), ratio.knots[:5].exp()]
+    faces = FaceEmbedding(np.ones((len(kappa), DIM)), kappa)
+    blocks = faces.select(slice(8192)), faces.select(slice(8192, None))
+    peaked = build_scorer("llr", dict(ratio=ratio.stored()))
+    assert peaked.best(faces.select([0]), blocks, 1)[1] == 8194
 
 
 @pytest.mark.parametrize("labelled", [True, False])
