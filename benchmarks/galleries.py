@@ -98,10 +98,10 @@ def _seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def enrol(folder: Path, _: Like) -> Iterator[str]:
-    seconds = command(
-        "gallery", "enrol", *(folder / own for own in ("model.pth", "gallery", "faces.npz"))
-    )
+def enrol(folder: Path, like: Like) -> Iterator[str]:
+    files = (folder / own for own in ("model.pth", "gallery", "faces.npz"))
+    # Some real faces are under their model's κ floor.
+    seconds = command("gallery", "enrol", *files, *["--force"] * bool(like))
     (folder / "faces.npz").unlink()
     yield f"enrol and save: {seconds:.3g} s, {peak_gigabytes():.2f} GB"
 
@@ -110,7 +110,8 @@ def change(folder: Path, _: Like) -> Iterator[str]:
     """Its peer is a plain copy that reaches the disk, which reads the file once too."""
 
     def copy() -> None:
-        with shutil.copy(folder / "gallery", folder / "copy").open("rb") as file:
+        shutil.copy(folder / "gallery", folder / "copy")
+        with (folder / "copy").open("rb") as file:
             os.fsync(file.fileno())
         (folder / "copy").unlink()
 

@@ -21,9 +21,9 @@ from timing import parse_with_share, sized
 def calibrate(folder: Path, times: int) -> float:
     own = (
         "--max-images",
-        sized(1200, 24) * times,
+        sized(1200, 40) * times,
         "--far",
-        1 / sized(1000, 5),
+        1 / sized(1000, 4),
         "--out",
         folder / "calibration.json",
     )
@@ -32,7 +32,7 @@ def calibrate(folder: Path, times: int) -> float:
 
 def report(listed: bool, folder: Path, times: int) -> float:
     pairs = (
-        ("--pairs", folder / "pairs.txt") if listed else ("--max-images", sized(1200, 24) * times)
+        ("--pairs", folder / "pairs.txt") if listed else ("--max-images", sized(1200, 40) * times)
     )
     return command("report", folder / "model.pth", folder / "faces", *pairs, "--out", folder / "r")
 

@@ -18,7 +18,7 @@ def write_set(folder: Path, times: int, images: int = IMAGES) -> float:
     from mmhyperface.models.storage import save_recognizer
 
     rng, faces = np.random.default_rng(0), folder / "faces"
-    for number in range(times * sized(images, 24)):
+    for number in range(times * sized(images, 40)):
         (person := faces / str(number // 4)).mkdir(parents=True, exist_ok=True)
         image = cv2.resize(rng.integers(256, size=(14, 14, 3), dtype=np.uint8), (112, 112))
         cv2.imwrite(str(person / f"{number}.jpg"), image)
@@ -33,7 +33,7 @@ def write_set(folder: Path, times: int, images: int = IMAGES) -> float:
 
 def growth(folder: Path) -> Iterator[Row]:
     for times in (1, 10):
-        own, images = folder / str(times), times * sized(IMAGES, 24)
+        own, images = folder / str(times), times * sized(IMAGES, 40)
         faces, stored = own / "faces", own / "faces.npz"
         yield f"draw {times * sized(PAIRS, 20):,} pairs", write_set, (own, times)
         yield f"inspect {images:,}", command, ("inspect", faces, "--max-images", images)

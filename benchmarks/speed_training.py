@@ -203,6 +203,7 @@ def _write_recognizer(folder: Path) -> None:
 def kappa_step(stage: Stage) -> None:
     options = {
         **_replacing(dict(NETWORKS["iresnet18"], kappa_head=dict(type="RvMFHead"))),
+        "model.head.num_classes": sized(CLASSES, 100),
         "load_from": str(stage.folder / "model.pth"),
         "train_dataloader.batch_size": sized(2 * SMALL_BATCH, 2),
     }

@@ -85,7 +85,7 @@ class GalleryFile:
         self, path: Path, header: dict[str, Any], arrays: dict[str, Any] | None = None
     ) -> None:
         self.header, self._saved = header, arrays or _empty(header["dim"])
-        self._mu: MappedRows | None = self._saved["mu"] if arrays else None
+        self._mu: MappedRows | None = arrays["mu"] if arrays else None
         self.spool = Spool(header["dim"], path)
         keys = (key.partition("stranger_")[2] for key in self._saved)
         self.strangers = {key: self._saved[f"stranger_{key}"] for key in keys if key}

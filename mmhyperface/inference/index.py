@@ -46,9 +46,8 @@ class BandedIndex:
             positions.append(np.where(places < 0, -1, own[places]))
         found = np.hstack(positions)
         columns = np.hstack(cosines).clip(-1, 1), queries.kappa[:, None], self.kappa[found]
-        scores = scorer.by_cosine(
-            *(torch.from_numpy(own).float() for own in columns), vectors.shape[1]
-        )
+        rough, kappa_a, kappa_b = (torch.from_numpy(own).float() for own in columns)
+        scores = scorer.by_cosine(rough, kappa_a, kappa_b, vectors.shape[1])
         return np.take_along_axis(found, scores.topk(count, sorted=False).indices.numpy(), axis=1)
 
 

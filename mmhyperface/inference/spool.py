@@ -28,7 +28,7 @@ class Spool:
     """
 
     def __init__(self, dim: int, beside: Path) -> None:
-        folder = next(own for own in beside.parents if own.is_dir())
+        folder = next(str(own) for own in beside.parents if own.is_dir())
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.kappa, self._dim, self._lock = array("d"), dim, threading.Lock()

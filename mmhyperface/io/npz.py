@@ -180,7 +180,8 @@ class MappedRows:
         """Copy some rows: in the file's order and a few at a time, as each maps many pages."""
         rows, order = np.empty((len(which), *self.shape[1:]), self._rows.dtype), which.argsort()
         for start in range(0, len(order), _ROWS_A_FETCH):
-            rows[part] = self._read(which[part := order[start : start + _ROWS_A_FETCH]])
+            part = order[start : start + _ROWS_A_FETCH]
+            rows[part] = self._read(which[part])
             self._release()
         return rows
 
