@@ -1,6 +1,6 @@
 """How much longer ten times the input takes, in one warm process.
 
-python benchmarks/growth.py [--share S]
+python benchmarks/growth.py [calibrate] [report] [remove] [--share S]
 """
 
 import argparse
@@ -56,10 +56,14 @@ ROWS: dict[str, Callable[[Path, int], float]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parse_with_share(argparse.ArgumentParser(description=__doc__), argv)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="the first words of some rows (default: all)")
+    starts = tuple(parse_with_share(parser, argv).rows) or ""
+    if not (rows := [row for row in ROWS.items() if row[0].startswith(starts)]):
+        parser.error("choose from calibrate, report, remove")
     with tempfile.TemporaryDirectory() as folder:
         writing: Callable[[Path, int], float] = partial(write_set, images=1200)
-        for title, work in [("", writing), *ROWS.items()]:
+        for title, work in [("", writing), *rows]:
             with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log):
                 sizes = (1, 1, 10) if title else (1, 10)  # The first run loads the libraries.
                 small, large = [work(Path(folder, str(times)), times) for times in sizes][-2:]

@@ -59,12 +59,13 @@ def test_speed_prints_each_row_against_each_baseline(script, capsys):
     ("name", "line", "count"),
     [
         ("scale", r"\d s +[\d.]+ GB$", 19),
-        ("growth", r"\d×$", 4),
+        ("growth calibrate remove", r"\d×$", 2),
         ("galleries", r"GB|FAISS.*×|100.0% of the exact", 8),
     ],
 )
 def test_a_script_prints_all_of_its_figures(script, capsys, name, line, count):
-    script(name).main(TINY)
+    name, *rows = name.split()
+    script(name).main([*rows, *TINY])
     assert len(re.findall(line, capsys.readouterr().out, re.M)) == count
 
 
