@@ -1,6 +1,6 @@
 """How much longer ten times the input takes, in one warm process.
 
-python benchmarks/growth.py
+python benchmarks/growth.py [calibrate] [report] [remove] [--share S]
 """
 
 import argparse
@@ -8,27 +8,38 @@ import contextlib
 import io
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from galleries import open_gallery, write_model
 from scale_growth import write_set
-from scale_scoring import DIM, command, draw_centers, open_gallery, write_model
+from scale_scoring import DIM, command, draw_centers
+from timing import parse_with_share, sized
 
 
 def calibrate(folder: Path, times: int) -> float:
-    own = "--max-images", 1200 * times, "--out", folder / "calibration.json"
+    own = (
+        "--max-images",
+        sized(1200, 40) * times,
+        "--far",
+        1 / sized(1000, 4),
+        "--out",
+        folder / "calibration.json",
+    )
     return command("calibrate", folder / "model.pth", folder / "faces", *own)
 
 
 def report(listed: bool, folder: Path, times: int) -> float:
-    pairs = ("--pairs", folder / "pairs.txt") if listed else ("--max-images", 1200 * times)
+    pairs = (
+        ("--pairs", folder / "pairs.txt") if listed else ("--max-images", sized(1200, 40) * times)
+    )
     return command("report", folder / "model.pth", folder / "faces", *pairs, "--out", folder / "r")
 
 
 def remove(folder: Path, times: int) -> float:
     write_model(folder := folder / "removing")
-    gallery, people = open_gallery(folder), [str(n) for n in range(10_000 * times)]
+    gallery, people = open_gallery(folder), [str(n) for n in range(sized(10_000) * times)]
     gallery.enrol_embeddings(people, draw_centers(len(people)), [float(DIM)] * len(people))
     start = time.perf_counter()
     for person in people:
@@ -44,11 +55,15 @@ ROWS: dict[str, Callable[[Path, int], float]] = {
 }
 
 
-def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help="the first words of some rows (default: all)")
+    starts = tuple(parse_with_share(parser, argv).rows) or ""
+    if not (rows := [row for row in ROWS.items() if row[0].startswith(starts)]):
+        parser.error("choose from calibrate, report, remove")
     with tempfile.TemporaryDirectory() as folder:
         writing: Callable[[Path, int], float] = partial(write_set, images=1200)
-        for title, work in [("", writing), *ROWS.items()]:
+        for title, work in [("", writing), *rows]:
             with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log):
                 sizes = (1, 1, 10) if title else (1, 10)  # The first run loads the libraries.
                 small, large = [work(Path(folder, str(times)), times) for times in sizes][-2:]
