@@ -37,7 +37,7 @@ def lay_out(data: Path, out: Path) -> None:
     family = [data / "fiw" / name for name in apis.open_faces(data / "fiw/own.txt").names]
     order = np.random.default_rng(0).permutation(len(files))
     flat, people = [files[n] for n in order], np.unique(faces.labels, return_inverse=True)[1]
-    both = np.random.default_rng(0).permutation(np.array(flat + family))
+    both = np.random.default_rng(0).permutation(np.array(flat + family)).tolist()
     for folder, own in dict(flat=flat, both=both).items():
         (out / folder).mkdir()
         for number, file in enumerate(own):
@@ -106,7 +106,7 @@ def changes_of(method: str, args: argparse.Namespace) -> dict[str, Any]:
     plain = {"model.pull": 0.0, "train_dataloader.sampler.power": 0.0}
     listed = args.out / "labelled.txt"
     people = {line.split()[1] for line in listed.read_text().splitlines()}
-    changes = {
+    changes: dict[str, dict[str, Any]] = {
         "kl": {**plain, "model.loss": dict(type="VMFKLLoss")},
         "mse": plain,
         "mse-best": {

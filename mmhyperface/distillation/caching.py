@@ -133,9 +133,9 @@ def _write_shards(
     assert model.cache is not None
     size = loader.batch_size or 128
     keys: Any = (
-        run
+        [(index, view) for index in run]
         for view, images in shards
-        for run in BatchSampler([(n, view) for n in images if n not in known], size, False)
+        for run in BatchSampler([n for n in images if n not in known], size, drop_last=False)
     )
     options: Any = dict(num_workers=loader.num_workers, collate_fn=collate_faces)
     batches = DataLoader(dataset, batch_sampler=keys, **options)

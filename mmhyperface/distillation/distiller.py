@@ -82,7 +82,10 @@ class Distiller(FaceModel):
             self.student.shield_from_classifier()
         finished, self.own_space = self.student.source is not None, own_space
         if own_space and not (finished and self.cache):
-            raise InputError("own_space needs a FinishedRecognizer as the student, and a cache.")
+            raise InputError(
+                "model.own_space needs a FinishedRecognizer as the student, and a cache. Give "
+                "those, or set it to False."
+            )
         abroad = finished and self.student.space_id != self.origin["space_id"]
         self.student_unaligned = abroad and not own_space
         if self.student_unaligned:  # This has the right shape, until ``RecognizerHook`` aligns it.

@@ -85,7 +85,7 @@ def _centers_of_run(model: BEADistiller, dataset: Any, rows: np.ndarray) -> tupl
         mu, kappa = (torch.from_numpy(model.cache.rows(rows, field)) for field in ("mu", "kappa"))
         labels = dataset.faces.labels[rows]
     else:
-        parts, labelled = [], []
+        parts, labelled = [], list[int]()
         for images, samples in probed(model, dataset, rows, clean=True):
             parts.append(FaceEmbedding(*model.target(images, samples)).map(Tensor.cpu))
             labelled += samples["label"].tolist() if "label" in samples else [-1] * len(images)
@@ -111,8 +111,8 @@ def find_centers(model: BEADistiller, dataset: Any) -> Centers:
     meet()
     shares = all_gather_object(own)
     found = (shares[number % world_size][number // world_size] for number in range(len(runs)))
-    centers = Centers.join(*zip(*found, strict=True))
-    return Centers(*(None if table is None else table.to(model.device) for table in centers))
+    tables: Any = Centers.join(*zip(*found, strict=True))
+    return Centers._make(None if table is None else table.to(model.device) for table in tables)
 
 
 def prepare(model: Distiller, loader: DataLoader, resumed: bool) -> None:

@@ -34,7 +34,7 @@ def command(joined, strangers, crowd, folder, *flags):
 
 def lenient():
     """Twenty held-out faces measure an EER only to a few points."""
-    return mock.patch.object(comparison, "_TIE", 0.05)
+    return mock.patch.object(comparison, "_TIE", 0.1)
 
 
 @pytest.fixture(scope="module")

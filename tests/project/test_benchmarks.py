@@ -259,3 +259,8 @@ def test_distillation_lays_out_and_compares_methods(script, sets, trained, tmp_p
     first, second = (float(own) for own in re.findall(r"family cosine ([0-9.]+)", text))
     assert first == pytest.approx(eer_and_tar(trained.student, sets / "fiw/test.txt")[0], abs=0.3)
     assert second != first and text.splitlines()[-1].count(" to ") == 6
+
+
+def test_before_training_stops_at_the_first_step(script, sets, trained):
+    flags = "--data", sets / "lfw/train.txt", "--student", trained.student
+    assert row(script("before_training", trained.members[0], *flags), ROOT.name)[0] > 0
