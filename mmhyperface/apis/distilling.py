@@ -84,8 +84,9 @@ def _recipe(student: str, start: Recognizer | None, dim: int, images: int) -> tu
         return "mmhyperface::bea_kd/bea-kd_finished-student.py", settings
     if images < _ENOUGH_FROM_NOTHING:
         warn(
-            f"{images:,} faces are too few to train {student} from nothing, which takes "
-            f"{_ENOUGH_FROM_NOTHING:,} or more. Give a finished model as --student."
+            f"{images:,} faces are too few to train {student} from nothing: on 7,340, a new "
+            "student erred over five times as often as a published one. Give a finished model as "
+            f"--student, or {_ENOUGH_FROM_NOTHING:,} faces or more."
         )
     backbone, neck = ARCHITECTURES[student]
     parts = dict(backbone=backbone, neck=dict(neck, out_channels=dim))
