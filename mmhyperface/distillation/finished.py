@@ -1,4 +1,4 @@
-"""A finished model as a student."""
+"""A finished model as a student, or to fine-tune."""
 
 from bisect import bisect_left
 from itertools import accumulate
@@ -7,8 +7,10 @@ from pathlib import Path
 from mmhyperface.errors import InputError
 from mmhyperface.models.backbones.onnx import OnnxBackbone
 from mmhyperface.models.ensemble import FaceEnsemble
+from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.recognizer import Part, Recognizer
 from mmhyperface.models.storage import load_recognizer
+from mmhyperface.parts import build_part
 from mmhyperface.registry import MODELS
 from mmhyperface.scoring.scorers import Choice
 
@@ -48,4 +50,21 @@ def finished_recognizer(
         weight.requires_grad_(False)
     model.set_kappa_head(kappa_head)
     model.set_scorer(scorer)
+    return model
+
+
+@MODELS.register_module("TunedRecognizer")
+def tuned_recognizer(model_path: str | Path, head: Part, frozen_share: float = 0.0) -> Recognizer:
+    """A ``FinishedRecognizer`` with a new classifier, and without the κ that training outdates.
+
+    Args:
+        model_path: A checkpoint or published weights.
+        head: A ``MarginHead`` or a ``PartialFCHead``.
+        frozen_share: As for ``FinishedRecognizer``.
+    """
+    model = finished_recognizer(model_path, frozen_share=frozen_share, scorer="cosine")
+    if not isinstance(model, FaceRecognizer):
+        raise InputError(f"{model_path} is mmpretrain's. Give it to its own config as load_from.")
+    model.parts.update(head=dict(head), scorer=None)
+    model.head = build_part(head, in_channels=model.dim)
     return model

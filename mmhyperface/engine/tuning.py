@@ -14,40 +14,20 @@ from mmhyperface.compat.distributed import agreed, meet
 from mmhyperface.datasets.dataset import FaceDataset
 from mmhyperface.datasets.sources.face_set import FaceSet
 from mmhyperface.datasets.sources.joined import Subset, readable_part
-from mmhyperface.distillation.finished import finished_recognizer
 from mmhyperface.errors import InputError
 from mmhyperface.evaluation.paired import Run, compare_runs, resampled_figures
 from mmhyperface.inference.embedding import embed_faces, join
 from mmhyperface.io.embeddings import Embeddings
 from mmhyperface.io.files import write_json
 from mmhyperface.models.base import recognizer_of
-from mmhyperface.models.face_recognizer import FaceRecognizer
 from mmhyperface.models.heads.margin import MarginHead
-from mmhyperface.models.recognizer import Part, Recognizer
+from mmhyperface.models.recognizer import Recognizer
 from mmhyperface.models.storage import load_recognizer, save_recognizer
-from mmhyperface.parts import build_part
 from mmhyperface.people.splitting import FEWEST_PEOPLE, MOST_JUDGED, hold_out, labelled_people
-from mmhyperface.registry import DATASETS, HOOKS, MODELS
+from mmhyperface.registry import DATASETS, HOOKS
 
 _IMAGES_FOR_A_CENTER = 20
 _EER, _TAR = "cosine/eer", "cosine/tar@far=1e-03"
-
-
-@MODELS.register_module("TunedRecognizer")
-def tuned_recognizer(model_path: str | Path, head: Part, frozen_share: float = 0.0) -> Recognizer:
-    """A ``FinishedRecognizer`` with a new classifier, and without the κ that training outdates.
-
-    Args:
-        model_path: A checkpoint or published weights.
-        head: A ``MarginHead`` or a ``PartialFCHead``.
-        frozen_share: As for ``FinishedRecognizer``.
-    """
-    model = finished_recognizer(model_path, frozen_share=frozen_share, scorer="cosine")
-    if not isinstance(model, FaceRecognizer):
-        raise InputError(f"{model_path} is mmpretrain's. Give it to its own config as load_from.")
-    model.parts.update(head=dict(head), scorer=None)
-    model.head = build_part(head, in_channels=model.dim)
-    return model
 
 
 @DATASETS.register_module()

@@ -133,7 +133,9 @@ def read_index(path: str | Path, gallery: Gallery) -> Any:
     if (arrays["ratio"].load() if "ratio" in arrays else "") != _correction(gallery):
         raise InputError(f"{path} was built for another scorer than this model's. {remedy}")
     data, restore = arrays["index"].load(), _faiss().deserialize_index
-    if "band" not in arrays:
+    if not (bands := [arrays[key] for key in ("starts", "band", "kappa") if key in arrays]):
         return restore(data)
-    starts, band, kappa = (arrays[key].load() for key in ("starts", "band", "kappa"))
+    if len(bands) < 3:
+        raise InputError(f"{path} is damaged. {remedy}")
+    starts, band, kappa = (own.load() for own in bands)
     return BandedIndex([*map(restore, np.split(data, starts))], band, kappa)

@@ -266,7 +266,7 @@ def test_the_default_index_finds_matches_that_owe_more_to_kappa_than_to_the_cosi
 def test_the_copy_in_memory_changes_no_answer_even_among_ties(calibrated, tmp_path):
     model, (mu, kappa) = FaceInferencer(calibrated.model), random_entries(400)
     assert model.scorer.name == "llr"
-    mu[:100], kappa[:100] = unit(mu[0] + 0.003 * mu[100:200]), kappa[0]
+    mu[:100], kappa[:100] = [*map(unit, mu[0] + 0.003 * mu[100:200])], kappa[0]
     gallery, probes = (
         Gallery(tmp_path / "g", model),
         (mu[[0, 200, 399]], model.scorer.tempering(kappa[[0, 200, 399]])),

@@ -16,6 +16,7 @@ def config(trained, data, tmp_path):
     members = [shutil.copy(path, tmp_path / f"{n}.pth") for n, path in enumerate(trained.members)]
     settings = {
         "model.cache": dict(path=str(tmp_path / "cache"), views=2),
+        "model.pull": 0.0,  # The centres are of a cache's first view, or else of clean faces.
         "train_cfg.max_epochs": 3,
         "custom_hooks": [dict(type="EnsembleHook")],
         # Slowly, so that two runs see nearly the same student at every step.

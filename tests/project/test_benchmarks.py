@@ -256,8 +256,9 @@ def test_distillation_lays_out_and_compares_methods(script, sets, trained, tmp_p
     config = write_config(tmp_path / "c.py", sets, model, **settings)
     flags = "--out", tmp_path, "--config", config, "--methods", "mse", "--seeds", 1
     text = script("distillation", "compare", sets, trained.student, *flags)
-    first, second = (float(own) for own in re.findall(r"family cosine ([0-9.]+)", text))
-    assert first == pytest.approx(eer_and_tar(trained.student, sets / "fiw/test.txt")[0], abs=0.3)
+    first, second = (float(own) for own in re.findall(r"CFP mixed cosine ([0-9.]+)", text))
+    family = float(re.search(r"family cosine ([0-9.]+)", text)[1])
+    assert family == pytest.approx(eer_and_tar(trained.student, sets / "fiw/test.txt")[0], abs=0.3)
     assert second != first and text.splitlines()[-1].count(" to ") == 6
 
 

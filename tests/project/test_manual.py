@@ -336,7 +336,7 @@ class Parsed(Exception):
 
 
 def parse_only(lines):
-    def parse(parser):
+    def parse(parser, *_):
         unknown = parser.parse_known_args()[1]
         assert not unknown, sys.argv
         raise Parsed

@@ -109,7 +109,8 @@ def test_a_student_learns_from_a_cache_whose_teacher_is_gone(old):
 def distiller(folder, kind):
     """BEA-KD's second teacher is an ONNX model that was aligned and given a κ."""
     if kind == "bea":
-        return tiny_distiller([folder / "model.pth", folder / "aligned.pth"])
+        as_then = dict(loss=dict(type="VMFKLLoss"), pull=0)  # The changelog's upgrade step.
+        return tiny_distiller([folder / "model.pth", folder / "aligned.pth"]) | as_then
     model = tiny_distiller([folder / "epoch_1.pth"])
     return dict(model, type="BaselineDistiller", student=tiny_model(), method=dict(type="MEAL"))
 
