@@ -11,16 +11,16 @@ Models:
     Training Data: CFP split
     Trained: true
   Results: []
-- Name: bea-kd_xxs_cfp
+- Name: bea-kd_xxs_1xb64-24e_cfp
   In Collection: BEA and BEA-KD
-  Config: configs/bea_kd/bea-kd_xxs_cfp.py
+  Config: configs/bea_kd/bea-kd_xxs_1xb64-24e_cfp.py
   Metadata:
     Training Data: CFP split
     Trained: true
   Results: []
-- Name: arcface_xxs_cfp
+- Name: arcface_xxs_1xb64-24e_cfp
   In Collection: BEA and BEA-KD
-  Config: configs/bea_kd/arcface_xxs_cfp.py
+  Config: configs/bea_kd/arcface_xxs_1xb64-24e_cfp.py
   Metadata:
     Training Data: CFP split
     Trained: true

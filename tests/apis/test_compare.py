@@ -9,6 +9,7 @@ from processes import distributed
 
 from mmhyperface.apis.comparing import Comparison, _Job
 from mmhyperface.evaluation.paired import compare_runs
+from mmhyperface.models.storage import load_recognizer, save_recognizer
 
 
 def test_pairing_finds_a_small_difference_and_seeds_that_disagree_hide_it():
@@ -67,7 +68,11 @@ def test_a_comparison_trains_scores_and_resumes(data, trained, tmp_path):
     )
     left = found["<b>|"]["cosine/eer@reject=0.2"]["mean"]
     assert left == pytest.approx(student["cosine/eer@reject=0.2"])
-    assert found["<b>|"]["mls_raw/eer"]["mean"] == pytest.approx(student["mls/eer"])
+    assert found["<b>|"]["mls/eer"]["mean"] == pytest.approx(student["mls/eer"])
+    (untempered := load_recognizer(trained.student)).take_fit({})
+    save_recognizer(tmp_path / "raw.pth", untempered)
+    raw = result("test", config, tmp_path / "raw.pth", *plain)
+    assert found["<b>|"]["mls_raw/eer"]["mean"] == pytest.approx(raw["mls/eer"])
     difference = found["<b>|"]["cosine/eer"]["difference"]["mean"]
     assert difference == pytest.approx(student["cosine/eer"] - np.mean(eers))
     _, table, log = run(*command)

@@ -1,4 +1,4 @@
-# EdgeFace XXS from nothing, in 40 minutes of one CPU core. arcface_xxs_cfp.py is its rival.
+# EdgeFace XXS from nothing, in 40 minutes of one CPU core. Its rival is the ArcFace config here.
 _base_ = "./bea-kd_new-student.py"
 
 model = dict(

@@ -1,5 +1,5 @@
-# The network, the views and the steps of bea-kd_xxs_cfp.py, with labels in place of teachers.
-_base_ = "./bea-kd_xxs_cfp.py"
+# The same network, views and steps as its base, with labels in place of teachers.
+_base_ = "./bea-kd_xxs_1xb64-24e_cfp.py"
 
 model = dict(
     _delete_=True,
