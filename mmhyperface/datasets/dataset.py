@@ -99,7 +99,7 @@ def _open(data_root: str | None, ann_file: str | None, **options: Any) -> FaceSe
             "--cfg-options data_root=DIR, or test_root=DIR for a recipe's separate test set; or "
             "first run the command that prepares it."
         )
-    # A network learns whatever framing it is shown, and training names nobody.
+    # Other sizes are accepted here, because a network learns the framing that it trains on.
     faces = open_faces(source, data_root or None, aligned=True, **options)
     with suppress(InputError):  # A damaged image is reported when it is read.
         if faces.decode(0).shape[:2] != (CROP_SIZE, CROP_SIZE):

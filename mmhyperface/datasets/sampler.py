@@ -143,7 +143,7 @@ class PersonSampler(FaceSampler):
         super().__init__(dataset, epoch_size, seed)
         self.run = images_a_person
         self.people = [images for images in dataset.faces.people() if len(images) > 1]
-        self.size = len(self.people)  # The stream deals people, one for each run.
+        self.size = len(self.people)  # The shuffled order is of people, not images.
         if self.run < 2 or not self.people:
             raise InputError(
                 f"PersonSampler needs images_a_person of 2 or more, and people with two images; it "

@@ -111,7 +111,7 @@ def fill_cache(model: Distiller, loader: DataLoader, known: Known | None = None)
     if cache.clean:
         origin["augmentation"] = "clean"
     if cache.manifest is None:
-        meet()  # Everyone has seen that there is none.
+        meet()  # Every process has now found no manifest, so the first may write one.
         cache.start(len(dataset), is_main_process(), **origin)
     _check(cache, origin, dataset)
     cache.check_space()

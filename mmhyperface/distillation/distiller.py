@@ -26,7 +26,7 @@ from mmhyperface.scoring.scorer import Scorer
 from mmhyperface.structures.batch import Samples
 from mmhyperface.structures.embedding import FaceEmbedding
 
-# A teacher's arguments that its ``origin`` speaks for, or that leave its targets as they are.
+# The teacher's arguments that ``origin`` already records, or that do not change its targets.
 _MEMBERSHIP = "members", "weights", "val", "space", "align", "reduce", "flip_test", "_scope_"
 
 
@@ -92,7 +92,7 @@ class Distiller(FaceModel):
             self.student.rotate(torch.eye(self.student.dim, self.origin["dim"]), "")
         elif self.student.dim != self.origin["dim"] and not own_space:
             self.student.resize_embedding(self.origin["dim"])
-        # Nothing holds a student exactly where it began, so its weights name its space anew.
+        # A student in its own space drifts from its start, so it gets a new space_id.
         self.student.join_space("" if own_space else self.origin["space_id"], taught=True)
         self.flip_test, self.dim = self.student.flip_test, self.student.dim
         self.data_preprocessor = self.student.data_preprocessor

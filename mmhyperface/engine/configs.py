@@ -13,7 +13,7 @@ from mmhyperface.errors import InputError
 from mmhyperface.io.shipped import FOLDER, SHIPPED
 
 ROOTS = "data_root", "test_root"
-_NAMES = "type", "prefix", "sets"  # Never paths from a root, whatever they are called.
+_NAMES = "type", "prefix", "sets"  # Settings under these keys are never moved with a data root.
 _TWO_STYLES = (
     "A base that imports its classes is inherited by 'with read_base(): from .base import *', and "
     "any other by '_base_'. examples/mmpretrain has κ and distillation in both styles."

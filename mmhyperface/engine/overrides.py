@@ -84,7 +84,7 @@ def check_options(cfg: Config, options: Mapping[str, Any]) -> None:
                 continue
             if whole not in present:
                 raise unread(key, cfg)
-            # A user's own code may read a variable, unless it is only there to be copied.
+            # Imported code may read a variable, unless the config only copies it elsewhere.
             if "custom_imports" not in present or any(k.endswith(f".{name}") for k in present):
                 raise unread(key, cfg, ": it is a variable, which was used as the file was read")
     peak = next((key for key in present if re.fullmatch(r"param_scheduler.*\.eta_max", key)), None)

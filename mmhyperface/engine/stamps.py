@@ -29,7 +29,7 @@ _INCIDENTAL = {
     "pin_memory",
     "quiet",
     "resume",
-    "tempering",  # The hook, which leaves the weights as they are.
+    "tempering",  # The hook; it changes no weights.
     "test_root",
     "validate_on_bins",
     "work_dir",

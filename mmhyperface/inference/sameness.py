@@ -57,7 +57,7 @@ def name_strangers(judge: Scorer, faces: FaceEmbedding, people: Sequence[str | N
         rows = nameless[start : start + _GROUPED_AT_ONCE]
         found = groups(judge, faces.select(rows), same_among(len(rows)))
         for row, number in zip(rows, found, strict=True):
-            names[row] = f"\x02{start + number}"  # No typed name starts so.
+            names[row] = f"\x02{start + number}"  # Nobody types this character.
     return [*map(str, names)]
 
 

@@ -28,7 +28,7 @@ def rank(
         query, places = np.nonzero(own >= 0)[0], own[own >= 0]
         faces = FaceEmbedding.join([queries.select(part), file.at(places)])
         pairs = Pairs(query, len(own) + np.arange(len(query)), query >= 0)
-        # The plain way, so that a score does not depend on which other candidates there are.
+        # Pair by pair, so that a score's rounding does not depend on the other candidates.
         scores = Scorer.pairs(scorer, pairs, faces)
         best = np.lexsort((-scores, query))[np.arange(len(query)) - query.searchsorted(query) < k]
         cosines = Scorer.pairs(Cosine(), pairs.select(best), faces)

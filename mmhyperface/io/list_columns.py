@@ -12,7 +12,7 @@ from mmhyperface.io.tables import Row
 Columns = Sequence[int | str] | None
 """The image's column and the label's, each by its heading or by its number from 1."""
 
-# Headings that mean the person; that do unless another column may; and that never do.
+# Headings that always mean the person, that mean it if no other column does, and that never do.
 _SURE = re.compile(r"(person|identity)( ?id)?")
 _LIKELY = re.compile(r"(label|class|subject|employee|student|person|(full )?name)( ?(id|name))?")
 _NEVER = re.compile(

@@ -70,7 +70,7 @@ class TeacherCache:
 
     def start(self, images: int, write: bool, **origin: Any) -> None:
         """Begin a cache. Of several processes, one should ``write``."""
-        # Small enough to share out and to lose; large enough for 50 files a view of 13 M images.
+        # A shard is quick to redo after a kill, and 13 M images still make only 50 files a view.
         shard_size = min(1 << 18, max(32, -(-images // 16)))
         self.manifest = dict(
             format_version=FORMAT_VERSION, images=images, shard_size=shard_size, **origin
@@ -138,7 +138,7 @@ class TeacherCache:
     def _sound(self, rows: np.ndarray, path: Path) -> np.ndarray:
         if self._checked:
             whole = _checksums(rows) == rows["checksum"]
-        else:  # A row is one unit vector or several, which damage seldom leaves it.
+        else:  # A sound row holds only unit vectors, so another length means damage.
             squares = np.square(rows["mu"], dtype="f4").sum(axis=1)
             whole = np.abs(squares - squares.round().clip(min=1)) < _ROUNDING
         if not (whole & (rows["kappa"] >= 0)).all():

@@ -87,7 +87,7 @@ def fit_head(
         rest = np.setdiff1d(np.arange(len(views)), held.rows)
         model.take_fit(fit_scoring(faces.select(rest), labels[rest]))
         eer = _gains(model, faces.select(held.rows), held.labels)
-    if pooled:  # It costs nothing to learn from those people too, once they have served.
+    if pooled:  # The held-out people have been scored, so the final fit may use them too.
         heads.fit_pooled(head, regression, held)
         faces = _embedded(model, views)
     model.take_fit(fit_scoring(faces, labels))

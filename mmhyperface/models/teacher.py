@@ -124,7 +124,7 @@ class BEATeacher(FaceEnsemble):
             self._origin["weights"] = sorted(map(list, pairs))
         if whole:
             self.adopt(loaded[0])
-        elif loaded[kept].scorer.ratio:  # It is of this space, and far better than none.
+        elif loaded[kept].scorer.ratio:  # That member's fit is for this space.
             self.take_fit(loaded[kept].scorer.fitted)
         if fusion is not None and reduce == "mean" and (whole or rule != USUAL_FUSION):
             self._origin["fusion"] = rule

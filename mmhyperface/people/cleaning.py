@@ -111,7 +111,7 @@ class Cleaning:
         self.witness, self.ratios = np.full(len(labels), -1), np.full(len(labels), np.nan)
         # The more people there are, the more the nearest stranger resembles a face.
         self._bar = max(_TOGETHER, math.log(labels.max() + 1) + _OVER_CHANCE)
-        self._drop_copies(np.arange(len(labels)))  # First, or they would vouch for each other.
+        self._drop_copies(np.arange(len(labels)))  # First, or copies would confirm each other.
         self._find_groups()
         self._settle_groups()
         self._move_lookalikes(rivals)
@@ -215,7 +215,7 @@ class Cleaning:
         every = np.arange(len(test.vectors))
         found = [_best(_rows(self._means, own), test, every) for own in _blocks(self._home)]
         ratios, witness = map(np.concatenate, zip(*found, strict=True))
-        # Losing a test person's relative does less harm than keeping that person, so no floor here.
+        # No floor here: dropping a test person's relative does less harm than keeping that person.
         shared = ratios > math.log(len(every)) + _OVER_CHANCE_IN_A_TEST
         rows = np.flatnonzero((self.labels != DROPPED) & shared[self.labels])
         labels = self.labels[rows]

@@ -17,14 +17,14 @@ from mmhyperface.people.linkage import Evidence, link, neighbours
 
 _PAIRS = 20_000
 _COPY = 0.999
-# Fitted ratios of published models gain about so much a deviation, and pass 0 at so many.
+# The slope and the zero of published models' fitted ratios, in strangers' standard deviations.
 _RATIO_A_DEVIATION, _EVEN_DEVIATIONS = 3.3, 3.0
 _LOWEST_SHARE = 0.25
 _TOO_ALIKE = 5.0
 """How many times the cosine that their κ predicts. A new camera alone can give one person 3."""
 # A face is inside a cluster, or outside it, at these shares of the cluster's own mean cosine.
 _INSIDE, _OUTSIDE = 0.8, 0.5
-# A cluster is nobody once damage moves this many outside faces into it, and this share of all.
+# A cluster is not a person if damage moves this many other faces, and this share of all, into it.
 _FEWEST_STRAYS, _STRAY_SHARE = 3, 1e-3
 Damaged = Iterable[tuple[np.ndarray, Tensor]]
 """In blocks: some faces' rows, and the μ of their damaged copies, ``(rows, copies, d)``."""

@@ -226,5 +226,5 @@ def link(faces: Evidence, start: Any = None, marks: Any = None, poor: Any = None
         before, sizes = sizes, group.bincount()[group]
         if not len(grown := group[sizes > before].unique()):
             return _joined(faces, group, near, marks).numpy()
-        # All the neighbours of a burst's frames are its own, so groups look for theirs in turn.
+        # A burst's frames have only each other as neighbours, so search again between groups.
         pairs = neighbours(faces.means(group).vectors, rows=grown)

@@ -30,8 +30,8 @@ def evidence_of(scorer: Scorer, faces: FaceEmbedding) -> Evidence:
     if not scorer.ratio:
         return plain_evidence(unit_rows(faces.mu, np.float32))
     scorer, sample = chosen(scorer, "llr"), faces.select(spread(len(faces.mu), _MOST_ADAPTED_ON))
-    # What most photos of one family share is the family, so adapting must count each person once.
-    # Among many people, a group may also be lookalikes, who should count fully: it must be surer.
+    # Count each person once, or adapting would remove the features of the most photographed.
+    # Among many people a group may be lookalikes, so it needs more evidence to count as one.
     rough = _evidence(scorer, sample)
     surer = min(int((np.bincount(link(rough)) > 1).sum()) * _SURER_A_PERSON, _SUREST)
     people = link(rough._replace(offset=rough.offset - surer))

@@ -30,13 +30,13 @@ _POOREST, _BEST = 0.015, 0.3
 _MOST_DIRECTIONS = 32
 _AMPLE_DIMENSIONS = 64
 _DOUBTED_PEOPLE = 20
-"""With this many people, an estimate is believed by about a half."""
+"""An estimate from this many people is shrunk by about a half."""
 _TRUST = 0.8
 """Of what quality changes in the fitted line, this share is kept."""
 _EDGE = 3.3
 """One stranger in a thousand lies this many deviations above the others."""
 _LEEWAY = 0.33
-"""For the score that any pair has at that edge, good faces need at most so many deviations more."""
+"""To reach the score of any pair at that edge, good faces need at most this many deviations more"""
 _MATES_SHARE = 0.1
 _MATES_SPREAD = 1.6
 """How much more widely the cosines of one person's faces scatter than those of strangers."""
@@ -74,7 +74,7 @@ def _shrinking(scatter: Tensor, faces: float, deviation: float, power: float) ->
     sizes, axes = torch.linalg.eigh(scatter / deviation**2)
     usual = sizes[-_MOST_DIRECTIONS - 1 :][0].clamp(min=1)
     excess = (sizes / usual - 1).clamp(min=0) * faces / (faces + 2 / deviation**2)
-    # A weak model tells people apart in few dimensions, and can spare less of any.
+    # A weak model tells people apart in few dimensions, so those are shrunk less.
     spared = min(1, 1 / deviation**2 / _AMPLE_DIMENSIONS)
     return axes * (1 + excess) ** (-power * spared) @ axes.T
 
@@ -106,7 +106,7 @@ def _trials(
     corrected = ratio.corrected(faces.mu, faces.kappa)
     middle, deviation = stranger_cosines(corrected[::views])
     cosines = torch.from_numpy(pair_cosines(pairs, corrected.numpy()))
-    # Where people are too few to show how alike one person's faces are, κ's word is taken for it.
+    # With few people, some same-person cosines are drawn from κ in place of being measured.
     rng, people = np.random.default_rng(0), len(np.unique(labels[has_mate(labels)]))
     imagined = pairs.same & (rng.random(2 * count) * (people + _DOUBTED_PEOPLE) < _DOUBTED_PEOPLE)
     length = vmf.mean_resultant_length(faces.kappa.double(), faces.mu.shape[1])
@@ -139,7 +139,7 @@ def _lines(ratio: Ratio, faces: FaceEmbedding, labels: np.ndarray, views: int) -
     at_edge = at_edge.clamp((highest - slope * _LEEWAY * deviation).where(good, -math.inf), highest)
     offset = at_edge - slope * edge
 
-    # Restraint has bent the lines. One more fit, which changes no order, makes them a ratio again.
+    # After those limits the scores are no true log ratios. A last slope and shift mend that.
     scores = (a @ slope * b).sum(dim=1) * cosines + (a @ offset * b).sum(dim=1)
     scale, shift = logistic(torch.stack([scores, torch.ones_like(scores)], dim=1))
     scale = scale.clamp(min=0.1)

@@ -32,7 +32,7 @@ from mmhyperface.visualization.tables import score_name
 
 _PEOPLE, _FACES_A_PERSON, _PAIRS_OF_A_KIND = 6, 8, 4
 _ENSEMBLE_IMAGES = 600
-_SAMPLES = 100  # Few will do: no figure shows the sampled part of the uncertainty.
+_SAMPLES = 100  # Few samples suffice, as no figure shows the sampled part.
 _USUAL_SCALE = 64.0
 _DOTS: dict[str, Any] = dict(s=7, alpha=0.45, linewidths=0)
 

@@ -206,7 +206,7 @@ class FaceList(ImageFiles):
     def _settle_labels(self, padding: np.ndarray, as_typed: bool) -> None:
         """Turn names into numbers. Unless ``as_typed``, stop at what looks like a typing error."""
         missing = self.labels == UNLABELLED
-        if missing.any() and not missing.all():  # The rarer kind of line is blamed.
+        if missing.any() and not missing.all():  # Report a line of the rarer kind.
             raise self._unreadable(self._offsets[np.argmax(missing == (missing.mean() <= 0.5))])
         if not (self._people or _spelt_twice(self.labels, padding)):
             return

@@ -61,7 +61,7 @@ def open_faces(
     reading = root, check, columns, person_level
     faces = source if isinstance(source, FaceSet) else _open(source, *reading)
     if skip_damaged or aligned:
-        faces = copy.copy(faces) if faces is source else faces  # The caller's stays as it is.
+        faces = copy.copy(faces) if faces is source else faces  # Do not change the caller's set.
         faces.skip_damaged |= skip_damaged
         faces.aligned |= aligned
     if detector and not isinstance(detector, Detector):

@@ -106,7 +106,7 @@ class _Search:
             # A face that is upside down can score nearly as well as an upright one.
             if not len(seen) or (turn != 1 and seen[:, 14].max() >= self._network.sure):
                 break
-        else:  # No look is sure, as with a profile, so the scan may have seen it best.
+        else:  # No closer look was sure, as with a profile, so the scan's own find competes too.
             seen = np.vstack([seen, find])
         best = seen[np.argsort(-seen[:, 14])[:1]]
         best = best[best[:, 14] >= self._network.likely]
