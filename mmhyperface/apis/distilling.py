@@ -55,6 +55,12 @@ _FEWEST_IMAGES, _ENOUGH_FROM_NOTHING = 64, 100_000
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT = 0.1, 4
 _RELATIVE_RATE = 2e-3
 """Adam's steps are as long as the learning rate, so that must follow the size of the weights."""
+_SET_BY_FLAGS = dict(
+    work_dir="Give --work-dir.",
+    data_root="Give --data.",
+    load_from="Give that model as --student.",
+    resume="The same command goes on where it stopped.",
+)
 
 
 def _anywhere(model: str) -> str:
@@ -194,6 +200,8 @@ def distil(
         )
     options = dict(options or {})
     (asked := Config()).merge_from_dict(options)
+    if taken := [key for key in _SET_BY_FLAGS if key in asked]:
+        raise InputError(f"distil sets {taken[0]} itself. {_SET_BY_FLAGS[taken[0]]}")
     add_imports(asked, [])
     fusion = fusion or jobs.fusion_of(asked)
     teacher = BEATeacher(paths, weights="auto", val=val, space=space, fusion=fusion)

@@ -129,6 +129,8 @@ def test_a_student_that_got_worse_replaces_no_file(strangers, crowd, tmp_path):
     assert (tmp_path / "s.pth").read_bytes() == good
     log = run("distil", strangers[0], "--data", crowd / "flat", *flags, "--cfg-options", "lr=1")[2]
     assert "Did you mean optim_wrapper.optimizer.lr" in log
+    ignored = "--data", crowd / "flat", *flags, "--cfg-options", "load_from=other.pth"
+    assert "Give that model as --student" in refusal("distil", strangers[0], *ignored)
 
 
 @pytest.mark.slow

@@ -47,8 +47,9 @@ def script(monkeypatch):
 @pytest.mark.slow
 def test_speed_prints_each_row_against_each_baseline(script, capsys):
     speed = script("speed")
-    # The other rows export to ONNX or start Python, or are the same code with another number.
+    # The other rows are the same code with another network or number.
     rows = "sampled step-mobilefacenet loading hypersface bea-kd normaliser ijb search decompose"
+    rows += " inference-mobilefacenet onnx-mobilefacenet onnx-foreign start"
     speed.main([*rows.split(), "--device", "cpu", *TINY])
     lines = sum(len(speed.ROWS[own].ours) * len(speed.ROWS[own].baselines) for own in rows.split())
     assert capsys.readouterr().out.count("1× (1 to 1)") == lines
