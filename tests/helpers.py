@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import mmengine.config.config
 import numpy as np
+import pytest
 import torch
 from mmengine.config import Config
 
@@ -112,6 +113,8 @@ def run(*args):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = main([str(arg) for arg in args])
+    if torch.__version__ < "2.7" and "Exporting needs torch 2.7" in err.getvalue():
+        pytest.skip("exporting needs torch 2.7")
     return status, out.getvalue(), err.getvalue()
 
 

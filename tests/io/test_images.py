@@ -34,13 +34,15 @@ def test_a_file_gives_the_pixels_that_opencv_reads(kind, options):
     assert np.array_equal(decode_image(file.getvalue()), wanted)
 
 
-@pytest.mark.parametrize("options", [{}, dict(progressive=True), dict(restart_marker_rows=1)])
-def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(options):
-    FACE.save(file := io.BytesIO(), "JPEG", **options)
-    whole = file.getvalue()
+@pytest.mark.parametrize(("progressive", "interval"), [(0, 0), (1, 0), (0, 7)])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(progressive, interval):
+    options = cv2.IMWRITE_JPEG_PROGRESSIVE, progressive, cv2.IMWRITE_JPEG_RST_INTERVAL, interval
+    whole = cv2.imencode(".jpg", np.array(FACE), (cv2.IMWRITE_JPEG_QUALITY, 75, *options))[
+        1
+    ].tobytes()
     for lost in (1, 2):
         assert np.array_equal(decode_image(whole[:-lost]), decode_image(whole))
-    restart = whole.find(b"\xff\xd2") if "restart_marker_rows" in options else 700
+    restart = whole.index(b"\xff\xd2") if interval else 700
     assert all(decode_image(whole[:kept]) is None for kept in (restart, len(whole) - 40))
 
 

@@ -6,6 +6,7 @@ Each release has a folder of its own in ``stored``. All are from drawn faces.
 import json
 import shutil
 
+import cv2
 import numpy as np
 import onnxruntime
 import pytest
@@ -224,6 +225,9 @@ def from_clean_cache(folder, teacher, **settings):
     return write_config(folder / "c.py", folder, model, **SETTINGS, **points, **settings)
 
 
+@pytest.mark.skipif(
+    cv2.__version__ < "5", reason="this cache names its crops by their bytes, as OpenCV 5 cuts them"
+)
 def test_a_run_on_aligned_photos_resumes_from_its_clean_cache(later, old):
     config = from_clean_cache(old, "2/ensemble.pth", **{"train_cfg.max_epochs": 2})
     assert result("cache", config)["new_shards"] == 0
