@@ -39,7 +39,7 @@ def part(name, forward=None, base=nn.Module, **more):
 
 def surest(_, mu, kappa):
     best = kappa.max(dim=1)
-    return mu[torch.arange(len(mu)), best.indices], best.values
+    return mu[torch.arange(mu.shape[0]), best.indices], best.values
 
 
 BACKWARDS = part("Backwards", lambda _, mu_a, kappa_a, mu_b, kappa_b: -(mu_a * mu_b).sum(dim=-1))
