@@ -1,6 +1,7 @@
 """The rows of ``speed.py`` that train. Ours are the shipped configs' steps, under the Runner."""
 
 import os
+import tempfile
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
@@ -90,7 +91,7 @@ def _config(name: str, folder: Path, device: str, options: dict[str, Any]) -> An
 
     shared = {
         "data_root": folder,
-        "work_dir": str(folder / "run"),
+        "work_dir": tempfile.mkdtemp(dir=folder),  # The programs of a row are all alive at once.
         "quiet": True,
         "validate_on_bins": False,
         "default_hooks.checkpoint": None,

@@ -21,13 +21,15 @@ def script(monkeypatch):
     monkeypatch.setenv("BENCHMARK_SHARE", "1")  # So that it is restored.
     timing, training = map(importlib.import_module, ("timing", "speed_training"))
 
-    def lap():
-        raise FirstLapError
-
     def alternate(programs, device, folder, *_):
-        for program in programs:
+        def lap():
+            """As in a real run, each program is still alive when the next starts."""
+            alternate(programs[1:], device, folder)
+            raise FirstLapError
+
+        if programs:
             with pytest.raises(FirstLapError):
-                program(timing.Stage(device, folder, lap))
+                programs[0](timing.Stage(device, folder, lap))
         return [timing.Timing(np.ones(1), 1.0) for _ in programs]
 
     for name in training.NETWORKS:
