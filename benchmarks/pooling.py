@@ -36,13 +36,15 @@ def measure(faces: FaceEmbedding, people: list[np.ndarray], own: Scorer) -> dict
     first, second = np.indices((len(people),) * 2).reshape(2, -1)
     pairs, rng = Pairs(2 * first, 2 * second + 1, first == second), np.random.default_rng(0)
     layouts, cells = [deal(people, rng) for _ in range(DRAWS)], {}
-    tempered = faces._replace(kappa=own.tempering(faces.kappa))
+    tempered, mls = faces._replace(kappa=own.tempering(faces.kappa)), chosen(own, "mls")
     for title, given, fusion, reduce, scorer in [
         ("cosine, mean", faces, False, "sum", Cosine()),
         ("cosine, fusion", faces, True, "sum", Cosine()),
-        ("MLS, raw κ summed and then tempered", faces, True, "sum", own),
-        ("MLS, raw κ averaged and then tempered", faces, True, "mean", own),
+        ("MLS, raw κ summed and then tempered", faces, True, "sum", mls),
+        ("MLS, raw κ averaged and then tempered", faces, True, "mean", mls),
         ("MLS, tempered κ summed", tempered, True, "sum", MLS()),
+        ("the default score, raw κ summed", faces, True, "sum", own),
+        ("the default score, raw κ averaged", faces, True, "mean", own),
     ]:
         pooled = (pool(layout, [given], None, fusion, reduce) for layout in layouts)
         rocs = [Roc(scorer.pairs(pairs, templates), pairs.same) for templates in pooled]
@@ -67,7 +69,7 @@ def main() -> None:
             with torch.no_grad():
                 found = FaceEmbedding.join([*map(model.embed_once, images)]).map(np.asarray)
             people = [own for own in faces.people() if len(own) > 1]
-            columns[f"{name}, {kind}"] = measure(found, people, chosen(model.scorer, "mls"))
+            columns[f"{name}, {kind}"] = measure(found, people, model.scorer)
     rows = [[title, *(own[title] for own in columns.values())] for title in columns["CFP, clean"]]
     print(Table(["EER / TAR at 1e-3, in %", *columns], rows))
 
