@@ -27,7 +27,7 @@ class Lengths:
 
     def __call__(self, images: Tensor) -> Tensor:
         if isinstance(self.model.backbone, OnnxBackbone):
-            outputs = self.network(self.model.preprocess(images).numpy(), self.names)
+            outputs = self.network.run(self.model.preprocess(images).numpy(), self.names)
             own = [torch.from_numpy(x) for x in outputs if x.shape[:1] == (len(images),)]
             return torch.stack([x.reshape(len(x), -1).float().norm(dim=1) for x in own], dim=1)
         found: list[Tensor] = []
