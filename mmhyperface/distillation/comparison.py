@@ -80,7 +80,7 @@ def judge_student(
     ]
     taught = own[0]
     if len(own) > 1:
-        models = [dict(row, eer_by_score={}) for row in models]  # Members have no own scorer.
+        models = [dict(row, eer_by_score={}) for row in models]  # A member has no scorer.
         mu, kappa = (torch.stack([each[column] for each in own], dim=2) for column in (0, 1))
         taught = FaceEmbedding(*teacher.apply_rule(mu, kappa * teacher.weights.cpu()))
         models.append(_row("Ensemble", teacher, people, taught))

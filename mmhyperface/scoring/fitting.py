@@ -36,7 +36,7 @@ _TRUST = 0.8
 _EDGE = 3.3
 """One stranger in a thousand lies this many deviations above the others."""
 _LEEWAY = 0.33
-"""To reach the score of any pair at that edge, good faces need at most this many deviations more"""
+"""To score as any pair does at that edge, good faces need at most this many more deviations."""
 _MATES_SHARE = 0.1
 _MATES_SPREAD = 1.6
 """How much more widely the cosines of one person's faces scatter than those of strangers."""

@@ -37,9 +37,8 @@ def test_a_file_gives_the_pixels_that_opencv_reads(kind, options):
 @pytest.mark.parametrize(("progressive", "interval"), [(0, 0), (1, 0), (0, 7)])
 def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(progressive, interval):
     options = cv2.IMWRITE_JPEG_PROGRESSIVE, progressive, cv2.IMWRITE_JPEG_RST_INTERVAL, interval
-    whole = cv2.imencode(".jpg", np.array(FACE), (cv2.IMWRITE_JPEG_QUALITY, 75, *options))[
-        1
-    ].tobytes()
+    options += cv2.IMWRITE_JPEG_QUALITY, 75
+    whole = cv2.imencode(".jpg", np.array(FACE), options)[1].tobytes()
     for lost in (1, 2):
         assert np.array_equal(decode_image(whole[:-lost]), decode_image(whole))
     restart = whole.index(b"\xff\xd2") if interval else 700
